@@ -1,0 +1,3 @@
+//! The `headstart` program.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! A PostgreSQL store for headstart sessions.

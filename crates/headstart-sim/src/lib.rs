@@ -1,0 +1,1 @@
+//! A scripted model for testing headstart agents, in process or over HTTP.

@@ -1,0 +1,1 @@
+//! Files, search, shell, skills and sub-agents for headstart.

@@ -1,0 +1,82 @@
+//! A reply as it streams, in a form that belongs to no wire.
+
+use serde::{Deserialize, Serialize};
+
+use crate::message::{Block, Tokens, Vendor};
+
+/// One step of a streamed reply.
+///
+/// The `usize` in a variant is a block's position in the reply. Positions rise in the order that
+/// blocks open, may skip numbers and are never reused. Events of different blocks may interleave.
+///
+/// A model passes a call's input on as text, in whatever pieces it has. The runtime decides when
+/// the call is complete, so no model parses or repairs input.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum ModelEvent {
+    /// More text. Unless a [`Block`](Self::Block) replaces them, the pieces are the block.
+    Text(usize, String),
+    /// More reasoning, to show. Only a [`Block`](Self::Block) puts reasoning in the history.
+    Thinking(usize, String),
+    /// A whole block that is not a call.
+    Block(usize, Block),
+    /// A call opens.
+    CallStart(usize, CallStart),
+    /// More of a call's input.
+    CallInput(usize, String),
+    /// The wire closed the call. That proves nothing about its input, but it lets a call with no
+    /// input start as soon as the next block opens, and not only at a clean end.
+    CallEnd(usize),
+    /// The wire says that the call is incomplete. If it has not started, it never does.
+    CallCut(usize),
+    /// Another model takes over, and the calls and reasoning so far are withdrawn. The block marks
+    /// the spot in the history.
+    Fallback(usize, Block),
+    /// The tokens that the named model has used in this reply so far. It replaces the previous
+    /// counts for that model.
+    Usage(String, Tokens),
+    /// The server is there, but has nothing new.
+    Alive,
+    /// The wire's terminator. A stream that ends without it is broken.
+    End(StopReason),
+}
+
+/// What is known of a call when it opens.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct CallStart {
+    /// The wire's id. The runtime replaces one that is empty, illegal or already in use.
+    pub id: String,
+    /// The tool's name.
+    pub name: String,
+    /// Provider data to send back with the call.
+    pub vendor: Option<Vendor>,
+}
+
+impl CallStart {
+    /// A call with no provider data.
+    pub fn new(id: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { id: id.into(), name: name.into(), vendor: None }
+    }
+}
+
+/// Why a reply ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum StopReason {
+    /// The model finished, with or without calls. This is the only clean ending.
+    Done,
+    /// The provider paused the turn, and wants the history back with this reply at its end.
+    Paused,
+    /// The reply reached its token limit.
+    MaxTokens,
+    /// The reply reached the end of the context window.
+    ContextFull,
+    /// The model or a filter refused.
+    Refusal,
+    /// The provider withdrew the reply, and asking again may help.
+    Withdrawn,
+    /// A reason that the runtime does not know. It ends the run.
+    Other(String),
+}

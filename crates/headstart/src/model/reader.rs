@@ -1,0 +1,98 @@
+//! Drives a reply's stream through the assembler, under deadlines.
+
+use std::{pin::Pin, time::Duration};
+
+use futures_util::StreamExt;
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use super::{Assembler, ModelEvent, ReplyStream, Step};
+use crate::{
+    error::{Error, ErrorKind},
+    util::deadline,
+};
+
+/// How long a model may keep the runtime waiting.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Deadlines {
+    /// With no event at all.
+    pub(crate) silence: Duration,
+    /// With nothing but signs of life.
+    pub(crate) progress: Duration,
+}
+
+impl Default for Deadlines {
+    fn default() -> Self {
+        Self { silence: Duration::from_secs(300), progress: Duration::from_secs(900) }
+    }
+}
+
+pub(crate) struct Reader {
+    stream: ReplyStream,
+    assembler: Assembler,
+    deadlines: Deadlines,
+    heard: Instant,
+    progressed: Instant,
+    /// Never later than either deadline. It is moved only when it fires, not for each event.
+    timer: Pin<Box<Sleep>>,
+}
+
+impl Reader {
+    pub(crate) fn new(stream: ReplyStream, deadlines: Deadlines) -> Self {
+        let now = Instant::now();
+        let timer = Box::pin(sleep_until(deadline(now, deadlines.silence.min(deadlines.progress))));
+        let assembler = Assembler::default();
+        Self { stream, assembler, deadlines, heard: now, progressed: now, timer }
+    }
+
+    /// The next step. Safe to cancel. Nothing follows [`Step::End`] or an error.
+    pub(crate) async fn next(&mut self, taken: impl Fn(&str) -> bool) -> Result<Step, Error> {
+        loop {
+            if let Some(step) = self.assembler.pop() {
+                return Ok(step);
+            }
+            // A stream that is always ready must not keep the worker from the calls it starts.
+            tokio::task::consume_budget().await;
+            let event = tokio::select! {
+                biased;
+                event = self.stream.next() => event.unwrap_or_else(|| Err(ended_early()))?,
+                () = &mut self.timer => {
+                    self.check_deadlines()?;
+                    continue;
+                }
+            };
+            self.heard = Instant::now();
+            match event {
+                ModelEvent::Alive => self.check_deadlines()?,
+                _ => self.progressed = self.heard,
+            }
+            self.assembler.push(event, &taken)?;
+        }
+    }
+
+    pub(crate) fn assembler(&mut self) -> &mut Assembler {
+        &mut self.assembler
+    }
+
+    /// Closes the stream.
+    pub(crate) fn into_assembler(self) -> Assembler {
+        self.assembler
+    }
+
+    fn check_deadlines(&mut self) -> Result<(), Error> {
+        let Deadlines { silence, progress } = self.deadlines;
+        let (silent, stuck) = (deadline(self.heard, silence), deadline(self.progressed, progress));
+        let message = match Instant::now() {
+            now if now >= silent => format!("the model was silent for {silence:?}"),
+            now if now >= stuck => format!("the model made no progress for {progress:?}"),
+            _ => {
+                self.timer.as_mut().reset(silent.min(stuck));
+                return Ok(());
+            }
+        };
+        Err(Error::new(ErrorKind::Timeout, message))
+    }
+}
+
+fn ended_early() -> Error {
+    Error::new(ErrorKind::Connection, "the reply ended before its closing event")
+}

@@ -1,0 +1,61 @@
+//! What is asked of a model.
+
+use std::sync::Arc;
+
+use crate::{
+    json::Json,
+    message::{Message, ToolSpec},
+};
+
+/// One request to a model. Cheap to clone.
+///
+/// A model that cannot express an option must fail with
+/// [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported) and name it.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Request {
+    /// The system prompt.
+    pub system: Option<Arc<str>>,
+    /// The history. Between compactions, each request's messages extend the last one's.
+    pub messages: Arc<Vec<Message>>,
+    /// The tools on offer, in a stable order. A deferred tool is listed only if the model
+    /// [searches tools](super::Model::searches_tools) itself.
+    pub tools: Arc<[ToolSpec]>,
+    /// Whether the model may or must call a tool.
+    pub tool_choice: ToolChoice,
+    /// Whether the reply may hold one call at most.
+    pub single_call: bool,
+    /// The most tokens to write, in place of the model's own setting.
+    pub max_tokens: Option<u32>,
+    /// A JSON Schema that the text of the answer must match.
+    pub output_schema: Option<Json>,
+}
+
+impl Request {
+    /// A request with no system prompt and no tools.
+    pub fn new(messages: impl IntoIterator<Item = Message>) -> Self {
+        Self { messages: Arc::new(messages.into_iter().collect()), ..Self::default() }
+    }
+
+    /// Sets the system prompt.
+    #[must_use]
+    pub fn with_system(mut self, system: impl Into<Arc<str>>) -> Self {
+        self.system = Some(system.into());
+        self
+    }
+}
+
+/// Whether the model may or must call a tool.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ToolChoice {
+    /// The model decides.
+    #[default]
+    Auto,
+    /// It must call some tool.
+    Any,
+    /// It must call this tool.
+    Tool(String),
+    /// It must not call a tool.
+    None,
+}

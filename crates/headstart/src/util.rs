@@ -1,0 +1,79 @@
+//! Small helpers that know nothing of agents.
+
+use std::{
+    any::Any,
+    borrow::Cow,
+    fmt,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+/// Locks a mutex. No user code runs under our locks, so poison carries no meaning.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// `from + wait`, where a wait too long to represent means "in thirty years".
+pub(crate) fn deadline(from: Instant, wait: Duration) -> Instant {
+    from + wait.min(Duration::from_secs(30 * 365 * 86_400))
+}
+
+/// Keeps the head and tail of `text`, `max` bytes in all, and says how much was left out.
+pub(crate) fn clip(text: &str, max: usize) -> Cow<'_, str> {
+    if text.len() <= max {
+        return text.into();
+    }
+    let head = text.floor_char_boundary(max / 2);
+    let tail = text.ceil_char_boundary(text.len() - max / 2);
+    let (left_out, head, tail) = (tail - head, &text[..head], &text[tail..]);
+    format!("{head}\n[{left_out} bytes left out]\n{tail}").into()
+}
+
+/// The text that a panic was raised with.
+pub(crate) fn panic_text(panic: &(dyn Any + Send)) -> &str {
+    let literal = panic.downcast_ref::<&str>().copied();
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    literal.or(formatted).unwrap_or("no message")
+}
+
+/// Values derived from an immutable owner, one for each type. A wire keeps its encoding of a
+/// message here, so that the message is encoded once however many requests carry it.
+///
+/// A clone starts empty, because its owner is about to differ.
+#[derive(Default)]
+pub(crate) struct Memo(Mutex<Vec<Arc<dyn Any + Send + Sync>>>);
+
+impl Memo {
+    pub(crate) fn get_or_try<T: Any + Send + Sync, E>(
+        &self,
+        derive: impl FnOnce() -> Result<T, E>,
+    ) -> Result<Arc<T>, E> {
+        let known = lock(&self.0).iter().find(|value| value.is::<T>()).cloned();
+        if let Some(Ok(value)) = known.map(Arc::downcast) {
+            return Ok(value);
+        }
+        let value = Arc::new(derive()?);
+        lock(&self.0).push(value.clone());
+        Ok(value)
+    }
+}
+
+impl Clone for Memo {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+impl PartialEq for Memo {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl fmt::Debug for Memo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
+}
