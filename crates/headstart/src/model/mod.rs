@@ -2,9 +2,13 @@
 
 mod assembler;
 mod event;
+#[cfg(feature = "http")]
+mod http;
 mod reader;
 mod reply;
 mod request;
+#[cfg(feature = "http")]
+mod sse;
 
 use std::{fmt, pin::Pin, sync::Arc};
 

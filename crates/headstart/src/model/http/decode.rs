@@ -1,0 +1,109 @@
+//! From a body's chunks to model events. No I/O, no clock.
+
+use std::collections::VecDeque;
+
+use bytes::{Buf, Bytes};
+
+use super::failure::{self, MAX_ERROR_BYTES};
+use crate::{
+    error::Error,
+    model::{ModelEvent, sse},
+};
+
+/// Where a [`Decoder`] puts its events.
+pub(crate) type Events = VecDeque<ModelEvent>;
+
+/// Reads one reply of one wire.
+///
+/// What it pushed before failing is delivered before the error. It is not called again after an
+/// error or a [`ModelEvent::End`], and need not push [`ModelEvent::Alive`].
+pub(crate) trait Decoder: Send + 'static {
+    /// Takes the next event.
+    fn event(&mut self, event: &sse::Event, out: &mut Events) -> Result<(), Error>;
+
+    /// The body is over and the reply has not ended. Either ends it or says what is missing.
+    fn finish(&mut self, out: &mut Events) -> Result<(), Error>;
+}
+
+/// Decodes a body one event at a time, so that a call can start before the rest of its chunk has
+/// been looked at.
+#[derive(Debug)]
+pub(super) struct Pump<D> {
+    decoder: D,
+    parser: sse::Parser,
+    chunk: Bytes,
+    events: Events,
+    error: Option<Error>,
+    /// The start of the body, until an event shows that it is a stream.
+    head: Option<Vec<u8>>,
+    /// Whether bytes have arrived since the last item.
+    heard: bool,
+}
+
+impl<D: Decoder> Pump<D> {
+    pub(super) fn new(decoder: D) -> Self {
+        Self {
+            decoder,
+            parser: sse::Parser::default(),
+            chunk: Bytes::new(),
+            events: Events::new(),
+            error: None,
+            head: Some(Vec::new()),
+            // The headers are the first sign of life.
+            heard: true,
+        }
+    }
+
+    /// Takes the next chunk, once [`next`](Self::next) has returned `None`.
+    pub(super) fn feed(&mut self, chunk: Bytes) {
+        if let Some(head) = &mut self.head {
+            head.extend_from_slice(&chunk[..chunk.len().min(MAX_ERROR_BYTES - head.len())]);
+            let is_document = matches!(head.trim_ascii_start().first(), Some(b'{' | b'[' | b'<'));
+            if is_document && head.len() == MAX_ERROR_BYTES {
+                self.error = Some(failure::not_a_stream(&String::from_utf8_lossy(head)));
+            }
+        }
+        self.chunk = chunk;
+        self.heard = true;
+    }
+
+    /// Takes the end of the body. The items that remain close with the reply's end or an error.
+    pub(super) fn finish(&mut self) {
+        if let Some(event) = self.parser.finish() {
+            self.head = None;
+            // An event that was cut cannot be read, but the cause is then the early end.
+            let error = self.decoder.event(&event, &mut self.events).err();
+            self.error = error.filter(|error| error.kind() != crate::ErrorKind::Protocol);
+        }
+        if self.error.is_some() || matches!(self.events.back(), Some(ModelEvent::End(_))) {
+            return;
+        }
+        let head = String::from_utf8_lossy(self.head.as_deref().unwrap_or_default());
+        let head = head.trim_start_matches('\u{feff}').trim_start();
+        let is_stream = [":", "event", "data"].iter().any(|start| head.starts_with(start));
+        self.error = if is_stream || head.is_empty() {
+            self.decoder.finish(&mut self.events).err()
+        } else {
+            Some(failure::not_a_stream(head))
+        };
+    }
+
+    /// The next item, or `None` if that takes another chunk.
+    pub(super) fn next(&mut self) -> Option<Result<ModelEvent, Error>> {
+        while self.events.is_empty() && self.error.is_none() && !self.chunk.is_empty() {
+            self.error = self.decode_one().err();
+        }
+        let heard = std::mem::take(&mut self.heard);
+        let item = self.events.pop_front().map(Ok).or_else(|| self.error.take().map(Err));
+        item.or_else(|| heard.then_some(Ok(ModelEvent::Alive)))
+    }
+
+    fn decode_one(&mut self) -> Result<(), Error> {
+        let mut rest = &self.chunk[..];
+        let event = self.parser.next(&mut rest)?;
+        self.chunk.advance(self.chunk.len() - rest.len());
+        let Some(event) = event else { return Ok(()) };
+        self.head = None;
+        self.decoder.event(&event, &mut self.events)
+    }
+}

@@ -1,0 +1,172 @@
+//! Turns statuses, error bodies and transport failures into errors.
+
+use std::time::{Duration, SystemTime};
+
+use reqwest::{StatusCode, header::HeaderMap};
+use serde_json::Value;
+
+use crate::error::{Error, ErrorKind};
+
+/// How much of a body that is not an event stream is read.
+pub(super) const MAX_ERROR_BYTES: usize = 64 << 10;
+
+/// How much of a server's own words an error repeats.
+const MAX_QUOTE_BYTES: usize = 1_000;
+
+/// How servers say that the prompt does not fit, in lower case.
+const TOO_LONG: &[&str] = &[
+    "prompt is too long",
+    "input is too long",
+    "context_length_exceeded",
+    "exceed context limit",
+    "exceed_context_size",
+    "exceeds the available context",
+    "exceeds the context window",
+    "exceeds the maximum number of tokens",
+    "maximum context length",
+    "maximum prompt length",
+    "reduce the length of the messages",
+    "request_too_large",
+];
+
+/// The error for a response whose status is not a success.
+pub(super) fn rejected(status: StatusCode, headers: &HeaderMap, body: &str) -> Error {
+    let header = |name: &str| headers.get(name)?.to_str().ok().map(str::trim);
+    let report = Report::read(body);
+    let mut message = format!("HTTP {}", status.as_u16());
+    match (report.text.is_empty(), status.canonical_reason()) {
+        (false, _) => message.extend([": ", &report.text]),
+        (true, Some(reason)) => message.extend([" ", reason]),
+        (true, None) => {}
+    }
+    if status.is_redirection() {
+        message.push_str(" (redirects are not followed; check the base URL)");
+    }
+    if let Some(id) = header("request-id").or_else(|| header("x-request-id")) {
+        message.extend([" (request ", &quote(id), ")"]);
+    }
+    let kind = report.kind(Some(status.as_u16()));
+    let mut error = Error::new(kind, message).with_status(status.as_u16());
+    match header("x-should-retry") {
+        Some("true") => error = error.with_retryable(true),
+        Some("false") => error = error.with_retryable(false),
+        _ => {}
+    }
+    match delay(header("retry-after-ms"), header("retry-after")) {
+        Some(delay) => error.with_retry_after(delay),
+        None => error,
+    }
+}
+
+/// The error that a server reported after a good status. `data` is the whole event or body.
+pub(crate) fn reported(data: &str) -> Error {
+    let report = Report::read(data);
+    Error::new(report.kind(report.status), format!("the provider reported {}", report.text))
+}
+
+/// The error for an event that cannot be read.
+pub(crate) fn malformed(cause: impl std::fmt::Display) -> Error {
+    let message = format!("the reply has a malformed event: {}", quote(&cause.to_string()));
+    Error::new(ErrorKind::Protocol, message).with_retryable(true)
+}
+
+/// The error for a good status whose body is not an event stream.
+pub(super) fn not_a_stream(body: &str) -> Error {
+    if serde_json::from_str::<Value>(body).is_ok_and(|body| !body["error"].is_null()) {
+        return reported(body);
+    }
+    let what = if body.trim_start().starts_with('<') { "an HTML page" } else { "a body" };
+    let message = format!(
+        "the server answered with {what} that is not an event stream (check the base URL): {}",
+        quote(body)
+    );
+    Error::new(ErrorKind::Protocol, message)
+}
+
+/// The error for a connection that failed. `what` says at which step.
+pub(super) fn transport(what: &str, error: reqwest::Error) -> Error {
+    let error = error.without_url();
+    let kind = if error.is_timeout() { ErrorKind::Timeout } else { ErrorKind::Connection };
+    Error::new(kind, format!("{what}: {}", root_cause(&error))).with_source(error)
+}
+
+/// The innermost error, which is the one of reqwest's that names the cause.
+pub(super) fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+/// What an error body says, in any of the shapes that servers use.
+struct Report {
+    /// The error's type and message, for people.
+    text: String,
+    /// The text and the error's code, in lower case.
+    clues: String,
+    /// A status given inside the body.
+    status: Option<u16>,
+}
+
+impl Report {
+    fn read(body: &str) -> Self {
+        let json = serde_json::from_str::<Value>(body).unwrap_or_default();
+        let json = json.get(0).unwrap_or(&json);
+        let error = json.get("error").unwrap_or(json);
+        let message =
+            [error, &error["message"], &error["detail"]].into_iter().find_map(Value::as_str);
+        let text = match (error["type"].as_str(), message) {
+            (Some(kind), Some(message)) => quote(&format!("{kind}: {message}")),
+            (_, message) => quote(message.unwrap_or(body)),
+        };
+        let status = [&error["code"], &error["status_code"]]
+            .into_iter()
+            .filter_map(|code| u16::try_from(code.as_u64()?).ok())
+            .find(|code| (400..600).contains(code));
+        let clues = format!("{text} {}", error["code"].as_str().unwrap_or_default());
+        Self { clues: clues.to_lowercase(), text, status }
+    }
+
+    fn kind(&self, status: Option<u16>) -> ErrorKind {
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| self.clues.contains(phrase));
+        match status {
+            Some(401..=403) => ErrorKind::Auth,
+            _ if says(&["insufficient_quota"]) => ErrorKind::Auth,
+            Some(429) => ErrorKind::RateLimited,
+            _ if says(TOO_LONG) => ErrorKind::ContextTooLong,
+            Some(413) => ErrorKind::ContextTooLong,
+            Some(408 | 504) => ErrorKind::Timeout,
+            Some(409 | 500..) => ErrorKind::Server,
+            Some(400..) => ErrorKind::InvalidRequest,
+            Some(_) => ErrorKind::Config,
+            None if says(&["authentication_", "permission_", "billing_"]) => ErrorKind::Auth,
+            None if says(&["rate_limit"]) => ErrorKind::RateLimited,
+            None if says(&["timeout_error"]) => ErrorKind::Timeout,
+            None if says(&["invalid_request", "not_found_error"]) => ErrorKind::InvalidRequest,
+            None => ErrorKind::Server,
+        }
+    }
+}
+
+/// The start of a server's text, on one line and with no control characters.
+fn quote(text: &str) -> String {
+    let head = &text[..text.floor_char_boundary(MAX_QUOTE_BYTES)];
+    let words = head.split(|c: char| c.is_whitespace() || c.is_control());
+    let mut words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+    if head.len() < text.len() {
+        // Half a key would escape being hidden.
+        if let Some(last) = words.last_mut() {
+            *last = last.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "-_".contains(c));
+        }
+        words.push("…");
+    }
+    words.join(" ")
+}
+
+/// The delay that `retry-after-ms` or `retry-after` asks for.
+fn delay(millis: Option<&str>, after: Option<&str>) -> Option<Duration> {
+    let number = |text: &str, per_second: f64| {
+        Duration::try_from_secs_f64(text.parse::<f64>().ok()? / per_second).ok()
+    };
+    millis.and_then(|millis| number(millis, 1e3)).or_else(|| number(after?, 1.0)).or_else(|| {
+        let date = httpdate::parse_http_date(after?).ok()?;
+        Some(date.duration_since(SystemTime::now()).unwrap_or_default())
+    })
+}

@@ -1,0 +1,18 @@
+//! What every wire over HTTP shares: the endpoint, request bodies, failures and the reply's stream.
+//!
+//! A wire encodes a body with [`Object`], and hands it to [`Endpoint::stream`] with a [`Decoder`].
+
+mod decode;
+mod endpoint;
+mod failure;
+mod object;
+mod options;
+mod stream;
+
+pub(crate) use self::{
+    decode::{Decoder, Events},
+    endpoint::{Auth, Endpoint},
+    failure::{malformed, reported},
+    object::{Fields, Object, push_json},
+    options::{Options, Secret, env},
+};
