@@ -1,0 +1,107 @@
+//! Plays a reply in process, as the events that a client would decode from it.
+
+use futures_util::stream;
+use headstart::{
+    Error, ErrorKind, Json,
+    message::{Block, Thinking, Vendor, VendorRole},
+    model::{CallStart, ModelEvent, ReplyStream, StopReason},
+};
+use serde_json::json;
+
+use crate::{
+    VENDOR,
+    fault::Rejection,
+    plan::{Event, Slot},
+    playback::{Facts, Playback, server_call_block},
+    turn::Kind,
+};
+
+pub(crate) fn stream(playback: Playback) -> ReplyStream {
+    Box::pin(stream::unfold(Some((playback, StopReason::Done)), |state| async {
+        let (mut playback, mut stop) = state?;
+        loop {
+            let event = playback.next().await?;
+            match translate(event, &playback.facts, &mut stop) {
+                Ok(None) => {}
+                Ok(Some(event)) => return Some((Ok(event), Some((playback, stop)))),
+                Err(error) => return Some((Err(error), None)),
+            }
+        }
+    }))
+}
+
+fn translate(
+    event: Event,
+    facts: &Facts,
+    stop: &mut StopReason,
+) -> Result<Option<ModelEvent>, Error> {
+    Ok(match event {
+        Event::Start => Some(ModelEvent::Usage(facts.model.to_string(), facts.opening_tokens())),
+        Event::Open(slot) => match &slot.part.kind {
+            Kind::Call { name, .. } => {
+                Some(ModelEvent::CallStart(slot.at, CallStart::new(facts.call_id(&slot), name)))
+            }
+            Kind::Fallback => {
+                Some(ModelEvent::Fallback(slot.at, vendor_block(facts.fallback_block(), None)))
+            }
+            _ => None,
+        },
+        Event::Delta(Slot { at, part }, range) => {
+            let piece = part.body[range].to_owned();
+            Some(match part.kind {
+                Kind::Text => ModelEvent::Text(at, piece),
+                Kind::Thinking => ModelEvent::Thinking(at, piece),
+                Kind::Call { .. } => ModelEvent::CallInput(at, piece),
+                _ => ModelEvent::Alive,
+            })
+        }
+        Event::Close(slot, _) if slot.part.is_call() => Some(ModelEvent::CallEnd(slot.at)),
+        Event::Close(slot, sent) => {
+            whole(&slot, sent, facts)?.map(|b| ModelEvent::Block(slot.at, b))
+        }
+        Event::Withdraw(slot) => slot.part.is_call().then_some(ModelEvent::CallCut(slot.at)),
+        Event::Stop(reason) => {
+            *stop = reason;
+            Some(ModelEvent::Usage(facts.model.to_string(), facts.tokens))
+        }
+        Event::End => Some(ModelEvent::End(stop.clone())),
+        Event::Ping => Some(ModelEvent::Alive),
+        Event::Reject(rejection) => return Err(rejection.into_error()),
+        Event::Error => return Err(Error::new(ErrorKind::Server, Rejection::overloaded().message)),
+        Event::Disconnect => {
+            return Err(Error::new(ErrorKind::Connection, "the script dropped the connection"));
+        }
+        Event::Chunk(_) => {
+            let message = "a recording can be replayed only over HTTP: use `Server`";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+    })
+}
+
+/// The block that closes with `sent` bytes of its body.
+fn whole(slot: &Slot, sent: usize, facts: &Facts) -> Result<Option<Block>, Error> {
+    let body = &slot.part.body[..sent];
+    Ok(Some(match &slot.part.kind {
+        Kind::Text => Block::text(body),
+        Kind::Thinking => {
+            let mut thinking = Thinking::new(body);
+            thinking.vendor =
+                Some(Vendor::new(VENDOR, json!({"signature": facts.signature(slot)})));
+            Block::Thinking(thinking)
+        }
+        Kind::ServerCall { id, name } => {
+            let json = server_call_block(id, name, body).parse()?;
+            vendor_block(json, Some(VendorRole::ServerCall(id.clone())))
+        }
+        Kind::Whole { json, answers } => {
+            vendor_block(json.clone(), answers.clone().map(VendorRole::ServerResult))
+        }
+        Kind::Call { .. } | Kind::Fallback => return Ok(None),
+    }))
+}
+
+fn vendor_block(json: Json, role: Option<VendorRole>) -> Block {
+    let mut vendor = Vendor::new(VENDOR, json);
+    vendor.role = role;
+    Block::Vendor(vendor)
+}

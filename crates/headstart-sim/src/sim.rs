@@ -1,0 +1,224 @@
+//! The scripted model: takes a request, checks it and picks its reply.
+
+use std::{
+    fmt,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use headstart::{
+    message::{Price, Tokens},
+    model::{Model, ReplyStream, Request, StopReason},
+};
+use tokio::time::Instant;
+
+use crate::{
+    BYTES_PER_TOKEN, Conversation, Turn, check, direct,
+    fault::Rejection,
+    log::Log,
+    plan::{self, Cue, Event},
+    playback::{Facts, Playback},
+    seal::Seal,
+    turn::Kind,
+};
+
+/// A [`Model`] that follows a script, and rejects the requests that a real API would.
+///
+/// Clones are cheap, and share the script and the log: give one to the agent and keep one for
+/// assertions. A rejected request uses up no turn.
+#[derive(Clone)]
+pub struct Sim {
+    script: Arc<dyn Fn(&Conversation) -> Turn + Send + Sync>,
+    log: Arc<Mutex<Log>>,
+    name: Arc<str>,
+    price: Option<Price>,
+    context_window: Option<u64>,
+    checks: bool,
+    log_size: usize,
+}
+
+impl Sim {
+    /// A model that gives these replies in order, and then an error that is not retryable.
+    ///
+    /// ```
+    /// let sim = headstart_sim::Sim::new(["Hello.", "Goodbye."]);
+    /// ```
+    pub fn new(turns: impl IntoIterator<Item = impl Into<Turn>>) -> Self {
+        let turns: Vec<Turn> = turns.into_iter().map(Into::into).collect();
+        let next = AtomicUsize::new(0);
+        Self::from_fn(move |_| {
+            let at = next.fetch_add(1, Ordering::Relaxed);
+            turns.get(at).cloned().unwrap_or_else(|| {
+                let (wanted, has) = (at + 1, turns.len());
+                let message = format!("the script has run out: turn {wanted} of {has} was wanted");
+                Turn::rejecting(Rejection::invalid(message))
+            })
+        })
+    }
+
+    /// A model whose reply depends on the request, so that it can serve many sessions at once.
+    ///
+    /// ```
+    /// use headstart_sim::{Sim, Turn};
+    /// use serde_json::json;
+    ///
+    /// let sim = Sim::from_fn(|asked| match asked.last_results()[..] {
+    ///     [] => Turn::new().call("weather", json!({"city": asked.last_user_text()})),
+    ///     [result, ..] => Turn::new().text(format!("It is {}.", result.text())),
+    /// });
+    /// ```
+    pub fn from_fn(script: impl Fn(&Conversation) -> Turn + Send + Sync + 'static) -> Self {
+        Self {
+            script: Arc::new(script),
+            log: Arc::default(),
+            name: "sim".into(),
+            price: None,
+            context_window: None,
+            checks: true,
+            log_size: 1000,
+        }
+    }
+
+    /// Sets the model's name, which is `sim` by default. Over HTTP the client names the model.
+    #[must_use]
+    pub fn with_name(self, name: impl Into<Arc<str>>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Gives the model a price.
+    #[must_use]
+    pub fn with_price(self, price: Price) -> Self {
+        Self { price: Some(price), ..self }
+    }
+
+    /// Gives the model a context window. A prompt of more [tokens](Conversation::tokens) gets the
+    /// error "prompt is too long".
+    #[must_use]
+    pub fn with_context_window(self, tokens: u64) -> Self {
+        Self { context_window: Some(tokens), ..self }
+    }
+
+    /// Sets whether requests are checked, as they are by default. A check takes time in proportion
+    /// to the number of blocks in the history.
+    #[must_use]
+    pub fn with_checks(self, checks: bool) -> Self {
+        Self { checks, ..self }
+    }
+
+    /// Sets how many of the latest requests are kept: 1,000 by default, and never more than 128 MiB
+    /// of HTTP bodies. Use 0 for a load run.
+    #[must_use]
+    pub fn with_log_size(self, requests: usize) -> Self {
+        Self { log_size: requests, ..self }
+    }
+
+    /// The requests that are [kept](Self::with_log_size), oldest first, rejected ones included.
+    pub fn requests(&self) -> Vec<Conversation> {
+        self.log().requests.iter().cloned().collect()
+    }
+
+    /// How many requests have come, kept or not.
+    pub fn request_count(&self) -> usize {
+        self.log().count
+    }
+
+    /// Why requests were invalid, for the latest 1,000 that were. Errors that the script asked for
+    /// and prompts that were too long are not among them, so most tests expect none.
+    pub fn rejections(&self) -> Vec<String> {
+        self.log().rejections.iter().cloned().collect()
+    }
+
+    /// Answers a request that arrived at `origin`.
+    pub(crate) fn play(&self, asked: &Conversation, model: Arc<str>, origin: Instant) -> Playback {
+        let number = self.log().add_request(asked, self.log_size);
+        let turn = match self.admit(asked) {
+            Ok(()) => (self.script)(asked),
+            Err(rejection) => Turn::rejecting(rejection),
+        };
+        let cues = plan::cues(&turn);
+        let (mut written, mut thinks, mut pauses) = (0, false, false);
+        for event in cues.iter().filter_map(Cue::event) {
+            match event {
+                Event::Open(slot) => thinks |= matches!(slot.part.kind, Kind::Thinking),
+                Event::Delta(_, range) => written += range.len(),
+                Event::Stop(stop) => pauses = *stop == StopReason::Paused,
+                // Only a client can tell how a recording ends.
+                Event::Chunk(_) => pauses = true,
+                _ => {}
+            }
+        }
+        let seal = if thinks || pauses { Seal::of(asked.messages()) } else { Seal::default() };
+        if pauses {
+            self.log().add_pause(seal.prompt);
+        }
+        let estimate = || Tokens::new(asked.tokens(), written.div_ceil(BYTES_PER_TOKEN) as u64);
+        let tokens = turn.usage.unwrap_or_else(estimate);
+        Playback::new(cues, origin, Facts { model, number, tokens, seal })
+    }
+
+    /// Notes why a request is invalid.
+    pub(crate) fn reject(&self, why: String) -> Rejection {
+        self.log().add_rejection(why.clone());
+        Rejection::invalid(why)
+    }
+
+    fn admit(&self, asked: &Conversation) -> Result<(), Rejection> {
+        if self.checks {
+            self.check(asked.request()).map_err(|why| self.reject(why))?;
+        }
+        match self.context_window.map(|window| (asked.tokens(), window)) {
+            Some((tokens, window)) if tokens > window => {
+                Err(Rejection::too_long(&format!("{tokens} tokens > {window} maximum")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check(&self, request: &Request) -> Result<(), String> {
+        let known = self.log().good_tools.clone();
+        if !known.is_some_and(|known| Arc::ptr_eq(&known, &request.tools)) {
+            check::tools(&request.tools)?;
+            self.log().good_tools = Some(request.tools.clone());
+        }
+        check::request(request, |prompt| self.log().pauses.contains(&prompt))
+    }
+
+    /// The script never runs under this lock, so poison carries no meaning.
+    fn log(&self) -> MutexGuard<'_, Log> {
+        self.log.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Model for Sim {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn stream(&self, request: Request) -> ReplyStream {
+        let asked = Conversation::new(request, None);
+        direct::stream(self.play(&asked, self.name.clone(), Instant::now()))
+    }
+
+    fn provider(&self) -> &str {
+        "headstart-sim"
+    }
+
+    fn price(&self, _model: &str) -> Option<Price> {
+        self.price
+    }
+
+    fn context_window(&self) -> Option<u64> {
+        self.context_window
+    }
+}
+
+impl fmt::Debug for Sim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sim")
+            .field("name", &self.name)
+            .field("requests", &self.request_count())
+            .finish_non_exhaustive()
+    }
+}
