@@ -3,13 +3,19 @@
 
 mod effects;
 mod error;
+pub mod event;
 mod json;
+mod line;
 pub mod message;
 pub mod model;
+pub mod policy;
+mod scope;
+pub mod tool;
 mod util;
 
 pub use crate::{
     effects::{Effects, Resource},
     error::{BoxError, Error, ErrorKind},
     json::Json,
+    scope::{Budget, RunContext},
 };

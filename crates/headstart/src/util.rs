@@ -4,10 +4,12 @@ use std::{
     any::Any,
     borrow::Cow,
     fmt,
+    panic::AssertUnwindSafe,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
+use futures_util::FutureExt;
 use tokio::time::Instant;
 
 /// Locks a mutex. No user code runs under our locks, so poison carries no meaning.
@@ -31,11 +33,13 @@ pub(crate) fn clip(text: &str, max: usize) -> Cow<'_, str> {
     format!("{head}\n[{left_out} bytes left out]\n{tail}").into()
 }
 
-/// The text that a panic was raised with.
-pub(crate) fn panic_text(panic: &(dyn Any + Send)) -> &str {
-    let literal = panic.downcast_ref::<&str>().copied();
-    let formatted = panic.downcast_ref::<String>().map(String::as_str);
-    literal.or(formatted).unwrap_or("no message")
+/// Runs the application's code, and turns a panic into its text.
+pub(crate) async fn caught<T>(work: impl Future<Output = T>) -> Result<T, String> {
+    AssertUnwindSafe(work).catch_unwind().await.map_err(|panic| {
+        let literal = panic.downcast_ref::<&str>().copied();
+        let formatted = panic.downcast_ref::<String>().map(String::as_str);
+        literal.or(formatted).unwrap_or("no message").to_owned()
+    })
 }
 
 /// Values derived from an immutable owner, one for each type. A wire keeps its encoding of a

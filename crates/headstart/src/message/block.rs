@@ -202,6 +202,12 @@ impl ToolResult {
         Self { id: id.into(), status, content: [Block::text(text)].into(), loads: Vec::new() }
     }
 
+    /// Adds text after the content.
+    #[must_use]
+    pub fn with_text(self, text: impl Into<String>) -> Self {
+        Self { content: self.content.iter().cloned().chain([Block::text(text)]).collect(), ..self }
+    }
+
     /// Whether the model is to take this for an error.
     pub fn is_error(&self) -> bool {
         self.status != CallStatus::Finished

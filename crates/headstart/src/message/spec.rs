@@ -1,6 +1,6 @@
 //! A tool as the model sees it.
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc};
 
 use super::Vendor;
 use crate::{json::Json, util::Memo};
@@ -135,6 +135,13 @@ impl ToolSpec {
 
     pub(crate) fn memo(&self) -> &Memo {
         &self.0.memo
+    }
+
+    /// The spec of a deferred tool once it has been found, made once so that it is encoded once.
+    pub(crate) fn loaded(&self) -> Self {
+        let derive = || Ok::<_, Infallible>(self.clone().with_deferred(false));
+        let Ok(loaded) = self.memo().get_or_try(derive);
+        Self::clone(&loaded)
     }
 
     fn with_line(self, label: &str, text: &str) -> Self {

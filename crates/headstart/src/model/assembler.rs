@@ -261,6 +261,8 @@ impl Assembler {
                 }
                 // Any other text after the close is parsed with it, and makes it invalid.
                 Scan::Closed(_) if !rest.trim_start().starts_with('{') => {
+                    let field = call.take_field().map(|(name, value)| Step::Field(at, name, value));
+                    self.steps.extend(field);
                     call.input.push_str(rest);
                     self.complete(at);
                     return Ok(());

@@ -1,12 +1,16 @@
 //! The contract between the runtime and a model, and the models that ship with it.
 
+#[cfg(feature = "http")]
+mod anthropic;
 mod assembler;
 mod event;
+mod exchange;
 #[cfg(feature = "http")]
 mod http;
 mod reader;
 mod reply;
 mod request;
+mod retry;
 #[cfg(feature = "http")]
 mod sse;
 
@@ -14,9 +18,16 @@ use std::{fmt, pin::Pin, sync::Arc};
 
 use futures_core::Stream;
 
+#[cfg(feature = "http")]
+pub use self::anthropic::{
+    Anthropic, AnthropicBuilder, Effort, PromptCache, ThinkingMode, ToolSearch,
+};
 pub(crate) use self::{
     assembler::{Assembler, Step},
+    exchange::{Exchange, record_failure},
     reader::{Deadlines, Reader},
+    reply::take_over,
+    retry::Allowance,
 };
 pub use self::{
     event::{CallStart, ModelEvent, StopReason},

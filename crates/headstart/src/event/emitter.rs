@@ -1,0 +1,98 @@
+//! Sends a run's events to everyone who listens.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{
+        Arc, Mutex, Weak,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{Event, EventKind, Feed, RunId};
+use crate::util::lock;
+
+/// A hook that sees every event.
+pub(crate) type Observer = Arc<dyn Fn(&Event) + Send + Sync>;
+
+/// The subscribers of a session.
+#[derive(Debug, Default)]
+pub(crate) struct Audience(Mutex<Vec<Weak<Feed>>>);
+
+impl Audience {
+    pub(crate) fn join(&self) -> Arc<Feed> {
+        let feed = Arc::default();
+        let mut feeds = lock(&self.0);
+        feeds.retain(|feed| feed.strong_count() > 0);
+        feeds.push(Arc::downgrade(&feed));
+        feed
+    }
+
+    pub(crate) fn dismiss(&self) {
+        self.feeds().iter().for_each(|feed| feed.close());
+    }
+
+    fn feeds(&self) -> Vec<Arc<Feed>> {
+        lock(&self.0).iter().filter_map(Weak::upgrade).collect()
+    }
+}
+
+/// One run's voice and clock.
+pub(crate) struct Emitter {
+    pub(crate) run: RunId,
+    pub(crate) attempt: AtomicU32,
+    /// The start of the outermost run, so that a whole tree shares one clock.
+    pub(crate) epoch: Instant,
+    /// The reader of the run itself.
+    pub(crate) watcher: Weak<Feed>,
+    pub(crate) audience: Arc<Audience>,
+    pub(crate) observers: Vec<Observer>,
+    /// The run that this one is nested in, with the attempt and id of the call.
+    pub(crate) parent: Option<(Arc<Emitter>, u32, String)>,
+}
+
+impl Emitter {
+    pub(crate) fn now(&self) -> Duration {
+        self.epoch.elapsed()
+    }
+
+    pub(crate) fn attempt(&self) -> u32 {
+        self.attempt.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn next_attempt(&self) -> u32 {
+        self.attempt.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    pub(crate) fn emit(&self, kind: impl FnOnce() -> EventKind) {
+        self.emit_in(self.attempt(), kind);
+    }
+
+    /// Emits an event of the given attempt. It is not even built if nobody listens.
+    pub(crate) fn emit_in(&self, attempt: u32, kind: impl FnOnce() -> EventKind) {
+        let (watcher, feeds) = (self.watcher.upgrade(), self.audience.feeds());
+        if watcher.is_none()
+            && feeds.is_empty()
+            && self.observers.is_empty()
+            && self.parent.is_none()
+        {
+            return;
+        }
+        let event = Event { kind: kind(), run: self.run, attempt, at: self.now() };
+        for observer in &self.observers {
+            if catch_unwind(AssertUnwindSafe(|| observer(&event))).is_err() {
+                tracing::error!("an event hook panicked");
+            }
+        }
+        feeds.iter().for_each(|feed| feed.push(event.clone()));
+        if let Some((parent, attempt, id)) = &self.parent {
+            let nested = || EventKind::Nested { id: id.clone(), event: Box::new(event.clone()) };
+            parent.emit_in(*attempt, nested);
+        }
+        if let Some(watcher) = watcher {
+            watcher.push(event);
+        }
+    }
+}

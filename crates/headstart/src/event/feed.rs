@@ -1,0 +1,124 @@
+//! The bounded queue between a run and one reader of its events.
+
+use std::{
+    collections::VecDeque,
+    sync::Mutex,
+    task::{Context, Poll, Waker},
+};
+
+use super::{Event, EventKind};
+use crate::util::lock;
+
+const MAX_EVENTS: usize = 8192;
+const MAX_TEXT_BYTES: usize = 4 << 20;
+
+/// Never makes the sender wait. Deltas in a row merge. With too much text queued, new deltas are
+/// dropped; with too many events, the oldest are. Either leaves an [`EventKind::Lost`].
+#[derive(Debug, Default)]
+pub(crate) struct Feed(Mutex<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    queue: VecDeque<Event>,
+    text_bytes: usize,
+    closed: bool,
+    reader: Option<Waker>,
+}
+
+impl Feed {
+    pub(crate) fn push(&self, event: Event) {
+        self.change(|state| state.push(event));
+    }
+
+    /// Ends the stream after what is queued.
+    pub(crate) fn close(&self) {
+        self.change(|state| state.closed = true);
+    }
+
+    pub(crate) fn poll_next(&self, cx: &mut Context<'_>) -> Poll<Option<Event>> {
+        let mut state = lock(&self.0);
+        match state.pop() {
+            None if !state.closed => {
+                state.reader = Some(cx.waker().clone());
+                Poll::Pending
+            }
+            event => Poll::Ready(event),
+        }
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        let mut state = lock(&self.0);
+        if !state.closed {
+            change(&mut state);
+        }
+        let reader = state.reader.take();
+        drop(state);
+        if let Some(reader) = reader {
+            reader.wake();
+        }
+    }
+}
+
+impl State {
+    fn push(&mut self, mut event: Event) {
+        match delta_len(&event) {
+            len if self.text_bytes + len > MAX_TEXT_BYTES => {
+                event.kind = EventKind::Lost { count: 1 }
+            }
+            len => self.text_bytes += len,
+        }
+        if self.queue.back_mut().is_some_and(|last| merge(last, &event)) {
+            return;
+        }
+        self.queue.push_back(event);
+        if self.queue.len() > MAX_EVENTS
+            && let (Some(first), Some(second)) = (self.pop(), self.pop())
+        {
+            let count = stands_for(&first) + stands_for(&second);
+            self.queue.push_front(Event { kind: EventKind::Lost { count }, ..second });
+        }
+    }
+
+    fn pop(&mut self) -> Option<Event> {
+        self.queue.pop_front().inspect(|event| self.text_bytes -= delta_len(event))
+    }
+}
+
+fn stands_for(event: &Event) -> u64 {
+    if let EventKind::Lost { count } = event.kind { count } else { 1 }
+}
+
+fn delta_len(event: &Event) -> usize {
+    match &event.kind {
+        EventKind::TextDelta { text, .. }
+        | EventKind::ThinkingDelta { text, .. }
+        | EventKind::CallProgress { text, .. } => text.len(),
+        EventKind::Nested { event, .. } => delta_len(event),
+        _ => 0,
+    }
+}
+
+/// Adds `next` to `last` if it only continues it.
+fn merge(last: &mut Event, next: &Event) -> bool {
+    use EventKind::{CallProgress, Lost, Nested, TextDelta, ThinkingDelta};
+    if (last.run, last.attempt) != (next.run, next.attempt) {
+        return false;
+    }
+    match (&mut last.kind, &next.kind) {
+        (TextDelta { index, text }, TextDelta { index: same, text: more })
+        | (ThinkingDelta { index, text }, ThinkingDelta { index: same, text: more })
+            if index == same =>
+        {
+            text.push_str(more);
+        }
+        (CallProgress { id, text }, CallProgress { id: same, text: more }) if id == same => {
+            text.push_str(more);
+        }
+        (Nested { id, event }, Nested { id: same, event: more }) if id == same => {
+            return merge(event, more);
+        }
+        (Lost { count }, Lost { count: more }) => *count += more,
+        _ => return false,
+    }
+    true
+}

@@ -1,0 +1,218 @@
+//! What a run tells the outside: events as it goes, and an outcome at its end.
+
+mod emitter;
+mod feed;
+mod outcome;
+mod timeline;
+
+use std::{fmt, str::FromStr, time::Duration};
+
+use serde::{Serialize, Serializer};
+use uuid::Uuid;
+
+pub(crate) use self::{
+    emitter::{Audience, Emitter, Observer},
+    feed::Feed,
+};
+pub use self::{
+    outcome::{Outcome, PendingCall, RunError, Stop},
+    timeline::{CallTiming, RequestTiming, Timeline, Wait},
+};
+use crate::{
+    error::{Error, ErrorKind},
+    message::{Block, Notice, ToolCall, ToolResult, Usage},
+};
+
+/// Names one run, in every process. It is written as a UUID.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RunId(Uuid);
+
+impl RunId {
+    pub(crate) fn new() -> Self {
+        Self(Uuid::new_v4())
+    }
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for RunId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let malformed = |_| Error::new(ErrorKind::InvalidRequest, "a run's id is a UUID");
+        text.parse().map(Self).map_err(malformed)
+    }
+}
+
+impl Serialize for RunId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// Something that happened in a run. It serializes as one flat object with a `type`.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Event {
+    /// What happened.
+    #[serde(flatten)]
+    pub kind: EventKind,
+    /// The run that it happened in.
+    pub run: RunId,
+    /// The reply that it belongs to, counted from 1 in each run; 0 before the first.
+    pub attempt: u32,
+    /// When it happened, on the clock of the run's [`Timeline`].
+    #[serde(rename = "at_ms", serialize_with = "millis")]
+    pub at: Duration,
+}
+
+/// The kinds of [`Event`]. An `index` is a block's position in its reply.
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum EventKind {
+    /// The run's turn has come. Its prompt is stored, if there is a store.
+    #[non_exhaustive]
+    RunStarted {
+        /// The id of its session.
+        session: String,
+    },
+    /// A notice has entered the history.
+    #[non_exhaustive]
+    NoticeDelivered {
+        /// Its source.
+        source: String,
+    },
+    /// An independent notice is being answered, by the run that this event belongs to.
+    #[non_exhaustive]
+    AsideStarted {
+        /// The notice.
+        notice: Notice,
+    },
+    /// Older messages were replaced by a summary.
+    #[non_exhaustive]
+    Compacted {
+        /// How many.
+        messages: usize,
+    },
+    /// A reply begins.
+    #[non_exhaustive]
+    AttemptStarted {
+        /// The name of the model that was asked.
+        model: String,
+    },
+    /// More text.
+    #[non_exhaustive]
+    TextDelta {
+        /// The block.
+        index: usize,
+        /// The new text.
+        text: String,
+    },
+    /// More reasoning.
+    #[non_exhaustive]
+    ThinkingDelta {
+        /// The block.
+        index: usize,
+        /// The new text.
+        text: String,
+    },
+    /// A block other than a call is whole.
+    #[non_exhaustive]
+    BlockComplete {
+        /// Its position.
+        index: usize,
+        /// The block.
+        block: Block,
+    },
+    /// A call is complete and in line. A `CallFinished` follows, unless the call is deferred.
+    #[non_exhaustive]
+    CallQueued {
+        /// Its position.
+        index: usize,
+        /// The call.
+        call: ToolCall,
+    },
+    /// A call is waiting for the approver.
+    #[non_exhaustive]
+    ApprovalRequested {
+        /// The call's id.
+        id: String,
+    },
+    /// A call has passed the gate.
+    #[non_exhaustive]
+    CallStarted {
+        /// The call's id.
+        id: String,
+    },
+    /// A running call has something to show. Pieces follow one another like output on a terminal.
+    #[non_exhaustive]
+    CallProgress {
+        /// The call's id.
+        id: String,
+        /// The new text.
+        text: String,
+    },
+    /// A call has its result, whether or not it ran.
+    #[non_exhaustive]
+    CallFinished {
+        /// The result.
+        result: ToolResult,
+    },
+    /// Background work has ended.
+    #[non_exhaustive]
+    TaskFinished {
+        /// Its real result, under the id of the call that began it.
+        result: ToolResult,
+    },
+    /// Nothing of this attempt enters the history, and none of its writes started. Take back what
+    /// you showed of it.
+    #[non_exhaustive]
+    AttemptVoid {
+        /// The cause.
+        reason: String,
+    },
+    /// The model will be asked again after a failure.
+    #[non_exhaustive]
+    Retrying {
+        /// The failure.
+        reason: String,
+        /// How long the run waits first.
+        #[serde(rename = "delay_ms", serialize_with = "millis")]
+        delay: Duration,
+    },
+    /// An event of a run inside one of this run's calls.
+    #[non_exhaustive]
+    Nested {
+        /// The call's id.
+        id: String,
+        /// The inner run's event.
+        event: Box<Event>,
+    },
+    /// The reader fell behind, and events were dropped here.
+    #[non_exhaustive]
+    Lost {
+        /// How many.
+        count: u64,
+    },
+    /// The run is over.
+    #[non_exhaustive]
+    RunFinished {
+        /// Why.
+        stop: Stop,
+        /// The answer.
+        text: String,
+        /// The failure, when `stop` is [`Stop::Failed`].
+        error: Option<String>,
+        /// What the run used.
+        usage: Usage,
+    },
+}
+
+fn millis<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(duration.as_micros() as f64 / 1e3)
+}

@@ -1,0 +1,124 @@
+//! How a run ended.
+
+use std::{fmt, sync::Arc};
+
+use serde::Serialize;
+
+use super::{RunId, Timeline};
+use crate::{
+    error::{Error, ErrorKind},
+    json::Json,
+    message::{Message, Usage},
+};
+
+/// What a run leaves behind.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The text of the run's last reply.
+    pub text: String,
+    /// Why the run ended. Only [`Stop::Done`] means that the model finished its answer.
+    pub stop: Stop,
+    /// What the run used, with its void attempts, compaction and nested runs.
+    pub usage: Usage,
+    /// The session's whole history.
+    pub messages: Arc<Vec<Message>>,
+    /// When each request and call took place.
+    pub timeline: Timeline,
+    /// The calls that wait for an approval, when `stop` is [`Stop::Suspended`].
+    pub pending: Vec<PendingCall>,
+    /// The ids of the background calls that were cancelled because the run could wait no longer.
+    pub cancelled_tasks: Vec<String>,
+    /// The run's id.
+    pub run: RunId,
+    /// The id of its session.
+    pub session: String,
+}
+
+/// Why a run ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Stop {
+    /// The model finished.
+    Done,
+    /// The answer was cut at the token limit or the end of the context window.
+    MaxTokens,
+    /// The model or a filter refused.
+    Refusal,
+    /// The run used all its rounds.
+    MaxRounds,
+    /// A budget is spent.
+    Budget,
+    /// The run was interrupted or dropped, or its session closed.
+    Interrupted,
+    /// A call was denied with an order to stop, for this reason.
+    Denied(String),
+    /// A call is deferred until someone resolves it.
+    Suspended,
+    /// The run failed. Its outcome is in a [`RunError`].
+    Failed,
+    /// The provider gave this stop reason, which the runtime does not know.
+    Other(String),
+}
+
+/// A call that waits for an approval, which may come from another process.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct PendingCall {
+    /// The call's id.
+    pub id: String,
+    /// The tool's name.
+    pub name: String,
+    /// The exact input that an approval lets run, after any rewrite hooks.
+    pub input: Json,
+}
+
+/// A run that failed, with the history and usage that it had reached.
+#[derive(Clone)]
+pub struct RunError(Box<(Error, Outcome)>);
+
+impl RunError {
+    pub(crate) fn new(error: Error, outcome: Outcome) -> Self {
+        Self(Box::new((error, Outcome { stop: Stop::Failed, ..outcome })))
+    }
+
+    /// The class of the cause.
+    pub fn kind(&self) -> ErrorKind {
+        self.error().kind()
+    }
+
+    /// The cause.
+    pub fn error(&self) -> &Error {
+        &self.0.0
+    }
+
+    /// What the run had done. Its history is valid.
+    pub fn outcome(&self) -> &Outcome {
+        &self.0.1
+    }
+}
+
+impl From<RunError> for Error {
+    fn from(failure: RunError) -> Self {
+        failure.0.0
+    }
+}
+
+impl fmt::Display for RunError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self.error(), f)
+    }
+}
+
+impl fmt::Debug for RunError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self.error(), f)
+    }
+}
+
+impl std::error::Error for RunError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.error().source()
+    }
+}

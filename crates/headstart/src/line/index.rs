@@ -1,0 +1,109 @@
+//! Finds conflicts without comparing every pair of calls.
+
+use std::{
+    collections::BTreeSet,
+    hash::{BuildHasher, RandomState},
+};
+
+use crate::effects::Effects;
+
+/// A place leaves a mark at each resource that it claims, and at each resource above those. A
+/// claim then conflicts with the marks at or below its own resource, and with those made exactly
+/// at one above it.
+///
+/// Resources are known by a keyed hash. A collision could only make a call wait needlessly.
+#[derive(Debug, Default)]
+pub(super) struct Index {
+    marks: BTreeSet<(Mark, u64)>,
+    hasher: RandomState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Mark {
+    resource: u64,
+    /// The claim is on something below the resource, not on all of it.
+    below: bool,
+    write: bool,
+}
+
+pub(super) type Marks = Vec<Mark>;
+
+impl Index {
+    pub(super) fn insert(&mut self, place: u64, effects: &Effects) -> Marks {
+        let mut marks = Marks::new();
+        for (resource, write) in effects.claims() {
+            let above = resource.keys_above().map(|key| (key, true));
+            let keys = above.chain([(resource.key(), false)]);
+            marks.extend(keys.map(|(key, below)| Mark { resource: self.hash(key), below, write }));
+        }
+        self.marks.extend(marks.iter().map(|&mark| (mark, place)));
+        marks
+    }
+
+    pub(super) fn remove(&mut self, place: u64, marks: &Marks) {
+        for &mark in marks {
+            self.marks.remove(&(mark, place));
+        }
+    }
+
+    /// The last place before `place` that conflicts with `effects`.
+    pub(super) fn latest_conflict(&self, place: u64, effects: &Effects) -> Option<u64> {
+        let mut latest = None;
+        for (resource, we_write) in effects.claims() {
+            let own = self.hash(resource.key());
+            let above = resource.keys_above().map(|key| (self.hash(key), false));
+            for (resource, below) in above.chain([(own, false), (own, true)]) {
+                for write in [true, false].into_iter().filter(|&write| write || we_write) {
+                    let mark = Mark { resource, below, write };
+                    let found = self.marks.range((mark, 0)..(mark, place)).next_back();
+                    latest = latest.max(found.map(|&(_, place)| place));
+                }
+            }
+        }
+        latest
+    }
+
+    fn hash(&self, key: &str) -> u64 {
+        if key.is_empty() { 0 } else { self.hasher.hash_one(key) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::effects::Resource;
+
+    fn draw(dice: &mut fastrand::Rng) -> Effects {
+        (0..dice.usize(..3)).fold(Effects::pure(), |effects, _| {
+            let path = (0..dice.usize(..4)).map(|_| ["a", "ab", "a/b", ""][dice.usize(..4)]);
+            let resource = path.fold(Resource::everything(), |above, name| above.child(name));
+            effects.and(if dice.bool() {
+                Effects::reads(resource)
+            } else {
+                Effects::writes(resource)
+            })
+        })
+    }
+
+    #[test]
+    fn it_agrees_with_comparing_every_pair() {
+        let mut dice = fastrand::Rng::with_seed(1);
+        for _ in 0..300 {
+            let (mut index, mut live) = (Index::default(), Vec::new());
+            for place in 0..12 {
+                let effects = draw(&mut dice);
+                let marks = index.insert(place, &effects);
+                live.push((place, effects, marks));
+                if dice.usize(..3) == 0 {
+                    let (gone, _, marks) = live.remove(dice.usize(..live.len()));
+                    index.remove(gone, &marks);
+                }
+            }
+            for (at, (place, effects, _)) in live.iter().enumerate() {
+                let expected =
+                    live[..at].iter().rfind(|(_, earlier, _)| earlier.conflicts_with(effects));
+                assert_eq!(index.latest_conflict(*place, effects), expected.map(|found| found.0));
+            }
+        }
+    }
+}

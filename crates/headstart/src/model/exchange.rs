@@ -1,0 +1,110 @@
+//! One request made on behalf of a run: checked against its budgets, traced and charged.
+
+use tracing::{Instrument, Span, field::Empty};
+
+use super::{Allowance, Assembler, Deadlines, Model, Reader, Reply, Request};
+use crate::{
+    error::{Error, ErrorKind},
+    message::Usage,
+    scope::{RunContext, Scope},
+};
+
+/// A reply being read. Whatever it has reported is charged when it is dropped, however it ended.
+pub(crate) struct Exchange<'a> {
+    pub(crate) reader: Reader,
+    pub(crate) span: Span,
+    model: &'a dyn Model,
+    scope: &'a Scope,
+}
+
+impl<'a> Exchange<'a> {
+    pub(crate) fn open(
+        model: &'a dyn Model,
+        request: Request,
+        scope: &'a Scope,
+    ) -> Result<Self, Error> {
+        if model.price(model.name()).is_none() {
+            scope.meter.allow_unpriced(model.name())?;
+        }
+        let span = tracing::info_span!(
+            "chat",
+            otel.name = %format_args!("chat {}", model.name()),
+            otel.kind = "client",
+            otel.status_code = Empty,
+            error.type = Empty,
+            gen_ai.operation.name = "chat",
+            gen_ai.provider.name = model.provider(),
+            gen_ai.request.model = model.name(),
+            gen_ai.conversation.id = &*scope.session,
+            gen_ai.response.model = Empty,
+            gen_ai.usage.input_tokens = Empty,
+            gen_ai.usage.output_tokens = Empty,
+            gen_ai.usage.cache_read.input_tokens = Empty,
+        );
+        let limits = &scope.limits;
+        let deadlines =
+            Deadlines { silence: limits.silence_timeout, progress: limits.progress_timeout };
+        let reader = Reader::new(span.in_scope(|| model.stream(request)), deadlines);
+        Ok(Self { reader, span, model, scope })
+    }
+
+    /// Closes the stream and hands over what it held.
+    pub(crate) fn close(mut self) -> Assembler {
+        self.charge();
+        std::mem::take(self.reader.assembler())
+    }
+
+    fn charge(&mut self) {
+        let mut usage = Usage::default();
+        for (name, tokens) in self.reader.assembler().usage() {
+            usage.add(name, *tokens, self.model.price(name).map(|price| price.cost(tokens)));
+            self.span.record("gen_ai.response.model", name);
+        }
+        if usage == Usage::default() {
+            return;
+        }
+        // OpenTelemetry has no unsigned integers, and its bridge would export them as text.
+        let (tokens, signed) = (usage.tokens(), |count| i64::try_from(count).unwrap_or(i64::MAX));
+        self.span.record("gen_ai.usage.input_tokens", signed(tokens.prompt()));
+        self.span.record("gen_ai.usage.output_tokens", signed(tokens.output));
+        self.span.record("gen_ai.usage.cache_read.input_tokens", signed(tokens.cache_read));
+        self.scope.meter.charge(&usage);
+    }
+}
+
+impl Drop for Exchange<'_> {
+    fn drop(&mut self) {
+        self.charge();
+    }
+}
+
+/// Marks a span as failed, with the class of the failure and none of its text.
+pub(crate) fn record_failure(span: &Span, class: impl std::fmt::Debug) {
+    span.record("otel.status_code", "error");
+    span.record("error.type", tracing::field::debug(class));
+}
+
+impl RunContext {
+    /// Asks a model one question on the side, as a reviewer or a summariser does. The request is
+    /// retried like the run's own, and counts towards its usage and budgets.
+    pub async fn ask(&self, model: &dyn Model, request: Request) -> Result<Reply, Error> {
+        let mut allowance = Allowance::default();
+        loop {
+            if self.0.meter.is_spent() {
+                return Err(Error::new(ErrorKind::Limit, "the budget is spent"));
+            }
+            let mut exchange = Exchange::open(model, request.clone(), &self.0)?;
+            let reading = Reply::read_from(&mut exchange.reader).instrument(exchange.span.clone());
+            let error = match reading.await {
+                Ok(reply) => return Ok(reply),
+                Err(error) => error,
+            };
+            record_failure(&exchange.span, error.kind());
+            drop(exchange);
+            match allowance.retry(&error, &self.0.limits) {
+                Some(delay) => tokio::time::sleep(delay).await,
+                None => return Err(error),
+            }
+        }
+    }
+}

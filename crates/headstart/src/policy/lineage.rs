@@ -1,0 +1,102 @@
+//! The verdict on a call, from its own agent's policy and those of the runs above it.
+
+use std::sync::Arc;
+
+use super::{Approval, Hooks, Permissions, Verdict, permissions::Ruling};
+use crate::{
+    event::{EventKind, Wait},
+    tool::{Call, Parsed, Registered, ToolError},
+};
+
+/// One agent's hooks and permissions.
+#[derive(Debug, Default)]
+pub(crate) struct Policy {
+    pub(crate) hooks: Hooks,
+    /// With none set, a nested run adds nothing to what it inherits.
+    pub(crate) permissions: Option<Permissions>,
+}
+
+/// The policies that bind a run, the outermost first. Each can only take permission away.
+#[derive(Clone, Debug)]
+pub(crate) struct Lineage {
+    policies: Vec<Arc<Policy>>,
+    /// What applies if the outermost agent set no permissions.
+    fallback: Permissions,
+}
+
+impl Lineage {
+    pub(crate) fn new(above: Option<&Self>, own: Arc<Policy>) -> Self {
+        let inherited = above.into_iter().flat_map(|above| above.policies.iter().cloned());
+        Self { policies: inherited.chain([own]).collect(), fallback: Permissions::default() }
+    }
+
+    fn permissions(&self) -> impl Iterator<Item = &Permissions> {
+        self.policies.iter().enumerate().filter_map(|(depth, policy)| {
+            policy.permissions.as_ref().or((depth == 0).then_some(&self.fallback))
+        })
+    }
+
+    fn always_permits(&self, tool: &Registered) -> bool {
+        self.permissions().all(|set| set.always_runs(tool.parts.spec.name(), tool.parts.trusted))
+    }
+
+    /// Whether nothing here can deny a call of this tool.
+    pub(crate) fn never_denies(&self, tool: &Registered) -> bool {
+        self.policies.iter().all(|policy| policy.hooks.guard.is_empty())
+            && self.always_permits(tool)
+    }
+
+    /// Applies the rules, then the guards, and asks the approver last, so that nobody is asked
+    /// about a call that would be denied anyway. A call that is already `approved` is not asked
+    /// about or deferred again, but can still be denied.
+    pub(crate) async fn verdict(
+        &self,
+        call: &Call,
+        tool: &Registered,
+        input: &Parsed,
+        approved: bool,
+    ) -> Result<Verdict, ToolError> {
+        let mut question = None;
+        if !self.always_permits(tool) {
+            let access = tool.parts.tool.access(input, call.context()).await?;
+            for (at, permissions) in self.permissions().enumerate() {
+                match permissions.judge(call.name(), tool.parts.trusted, &access) {
+                    Ruling::Run => {}
+                    Ruling::Ask => _ = question.get_or_insert((at, access.preview.clone())),
+                    Ruling::Deny(reason) => return Ok(Verdict::Deny(reason)),
+                }
+            }
+        }
+        let mut deferred = false;
+        for guard in self.policies.iter().flat_map(|policy| &policy.hooks.guard) {
+            match guard.run(call.clone()).await {
+                Ok(Verdict::Allow) => {}
+                Ok(Verdict::Defer) => deferred = true,
+                Ok(denial) => return Ok(denial),
+                Err(error) => return Ok(Verdict::Deny(format!("The call is blocked: {error}."))),
+            }
+        }
+        Ok(match question {
+            _ if approved => Verdict::Allow,
+            _ if deferred => Verdict::Defer,
+            Some((asker, preview)) => {
+                self.ask(asker, Approval { call: call.clone(), preview }).await
+            }
+            None => Verdict::Allow,
+        })
+    }
+
+    /// Asks the outermost approver. One further in than the policy that asks has no say.
+    async fn ask(&self, asker: usize, approval: Approval) -> Verdict {
+        let Some(approver) =
+            self.permissions().take(asker + 1).find_map(Permissions::approver_hook)
+        else {
+            return Verdict::deny("The call needs approval, and there is nobody to ask.");
+        };
+        let state = &approval.call.cx.call;
+        state.waits_for(Wait::Approval);
+        state.emit(|id| EventKind::ApprovalRequested { id });
+        let verdict = approver.run(approval).await;
+        verdict.unwrap_or_else(|error| Verdict::Deny(format!("The call is not approved: {error}.")))
+    }
+}

@@ -1,0 +1,45 @@
+//! Who decides what: hooks, permissions and ready-made policies.
+
+mod condense;
+mod hooks;
+mod lineage;
+mod permissions;
+mod reviewer;
+mod rule;
+mod triage;
+
+pub(crate) use self::lineage::{Lineage, Policy};
+pub use self::{
+    hooks::Hooks,
+    permissions::{Approval, Mode, Permissions},
+    reviewer::Reviewer,
+    rule::Rule,
+};
+
+/// A guard's or an approver's decision on one call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// No objection. From a guard, this leaves the other guards and the permissions their say.
+    Allow,
+    /// The call does not run, and the model reads the reason.
+    Deny(String),
+    /// The call does not run, no other call starts, and the run ends.
+    DenyAndStop(String),
+    /// The decision comes later, through [`Session::resolve`](crate::Session::resolve). Calls
+    /// that conflict with this one wait with it, the others finish, and the run ends as
+    /// [suspended](crate::event::Stop::Suspended). In a nested run or a fork, this denies.
+    Defer,
+}
+
+impl Verdict {
+    /// Denies the call.
+    pub fn deny(reason: impl Into<String>) -> Self {
+        Self::Deny(reason.into())
+    }
+
+    /// Denies the call and ends the run.
+    pub fn deny_and_stop(reason: impl Into<String>) -> Self {
+        Self::DenyAndStop(reason.into())
+    }
+}

@@ -1,0 +1,201 @@
+//! Modes, rules and the approver.
+
+use std::{fmt, str::FromStr, time::Duration};
+
+use super::{Rule, Verdict, hooks::Hook, rule::Catch};
+use crate::{
+    error::{BoxError, Error, ErrorKind},
+    tool::{Access, Action, Call, Level},
+};
+
+/// What a tool that is not [trusted](crate::tool::Tool::is_trusted) may do without asking.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Reads inside the workspace run. The rest asks.
+    #[default]
+    Default,
+    /// File writes and edits inside the workspace run too.
+    AcceptEdits,
+    /// Only reads run. The rest is denied, even if a rule allows it.
+    Plan,
+    /// Everything runs, unless a deny or ask rule says otherwise.
+    Bypass,
+}
+
+impl FromStr for Mode {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text {
+            "default" => Ok(Self::Default),
+            "accept-edits" => Ok(Self::AcceptEdits),
+            "plan" => Ok(Self::Plan),
+            "bypass" => Ok(Self::Bypass),
+            _ => Err(Error::new(
+                ErrorKind::Config,
+                format!(
+                    "{text:?} is no permission mode: use default, accept-edits, plan or bypass"
+                ),
+            )),
+        }
+    }
+}
+
+/// Which calls run, which are denied, and who is asked about the rest.
+///
+/// A deny rule wins over an ask rule, that over an allow rule, and that over the mode. Every
+/// action of a call must be allowed. This is no sandbox: a call that runs can do whatever the
+/// process can.
+///
+/// ```
+/// use headstart::policy::{Mode, Permissions, Verdict};
+///
+/// let permissions = Permissions::new(Mode::AcceptEdits)
+///     .allow("bash(cargo test*)".parse()?)
+///     .deny("read_file(*.env)".parse()?)
+///     .approver(|_approval| async { Ok(Verdict::deny("Not during the freeze.")) });
+/// # Ok::<(), headstart::Error>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct Permissions {
+    mode: Mode,
+    allow: Vec<Rule>,
+    ask: Vec<Rule>,
+    deny: Vec<Rule>,
+    approver: Option<Hook<Approval, Verdict>>,
+    approval_timeout: Option<Duration>,
+}
+
+/// What the rules and the mode say, from the mildest to the strictest.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Ruling {
+    Run,
+    Ask,
+    Deny(String),
+}
+
+const APPROVAL_TIMEOUT: Duration = Duration::from_secs(3600);
+
+impl Permissions {
+    /// A mode, with no rules and no approver.
+    pub fn new(mode: Mode) -> Self {
+        Self { mode, ..Self::default() }
+    }
+
+    /// Lets matching calls run without asking.
+    #[must_use]
+    pub fn allow(mut self, rule: Rule) -> Self {
+        self.allow.push(rule);
+        self
+    }
+
+    /// Sends matching calls to the approver.
+    #[must_use]
+    pub fn ask(mut self, rule: Rule) -> Self {
+        self.ask.push(rule);
+        self
+    }
+
+    /// Denies matching calls.
+    #[must_use]
+    pub fn deny(mut self, rule: Rule) -> Self {
+        self.deny.push(rule);
+        self
+    }
+
+    /// Sets who decides on the calls that ask, those of nested runs included. Without an approver,
+    /// or if it fails, they are denied.
+    ///
+    /// Several calls may be asking at once. The future is dropped if its call is cancelled.
+    #[must_use]
+    pub fn approver<F, Fut>(mut self, approver: F) -> Self
+    where
+        F: Fn(Approval) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Verdict, BoxError>> + Send + 'static,
+    {
+        self.approver = Some(Hook::new("the approver", APPROVAL_TIMEOUT, approver));
+        self
+    }
+
+    /// Sets how long the approver may take. The default is an hour; for longer, it can
+    /// [defer](Verdict::Defer).
+    #[must_use]
+    pub fn approval_timeout(self, timeout: Duration) -> Self {
+        Self { approval_timeout: Some(timeout), ..self }
+    }
+
+    pub(super) fn approver_hook(&self) -> Option<Hook<Approval, Verdict>> {
+        let timeout = self.approval_timeout.unwrap_or(APPROVAL_TIMEOUT);
+        self.approver.as_ref().map(|hook| hook.with_timeout(timeout))
+    }
+
+    /// Whether every call of a tool runs, whatever its input.
+    pub(super) fn always_runs(&self, tool: &str, trusted: bool) -> bool {
+        let mut restrictions = self.deny.iter().chain(&self.ask);
+        if trusted {
+            return !restrictions.any(|rule| rule.names(tool));
+        }
+        // An action of such a tool may fall under another tool's rules.
+        restrictions.next().is_none()
+            && match self.mode {
+                Mode::Bypass => true,
+                Mode::Plan => false,
+                _ => self.allow.iter().any(|rule| rule.allows_all_of(tool)),
+            }
+    }
+
+    pub(super) fn judge(&self, tool: &str, trusted: bool, access: &Access) -> Ruling {
+        let rulings = access.actions.iter().map(|action| self.judge_one(tool, trusted, action));
+        rulings.max().unwrap_or(Ruling::Ask)
+    }
+
+    fn judge_one(&self, tool: &str, trusted: bool, action: &Action) -> Ruling {
+        if let Some(rule) = self.deny.iter().find(|rule| rule.catches(tool, action) == Catch::Yes) {
+            return Ruling::Deny(format!("The rule `{rule}` forbids this call."));
+        }
+        let is_read = matches!(action.level, Level::Read | Level::ReadOutside);
+        if self.mode == Mode::Plan && !trusted && !is_read {
+            return Ruling::Deny("In plan mode only reads may run.".into());
+        }
+        if self.deny.iter().chain(&self.ask).any(|rule| rule.catches(tool, action) != Catch::No) {
+            return Ruling::Ask;
+        }
+        match (self.mode, action.level) {
+            (Mode::Bypass, _) | (_, Level::Read) | (Mode::AcceptEdits, Level::Edit) => Ruling::Run,
+            _ if trusted || self.allow.iter().any(|rule| rule.allows(tool, action)) => Ruling::Run,
+            _ => Ruling::Ask,
+        }
+    }
+}
+
+impl fmt::Debug for Permissions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Permissions")
+            .field("mode", &self.mode)
+            .field("allow", &self.allow)
+            .field("ask", &self.ask)
+            .field("deny", &self.deny)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A question for the approver.
+#[derive(Clone, Debug)]
+pub struct Approval {
+    pub(super) call: Call,
+    pub(super) preview: Option<String>,
+}
+
+impl Approval {
+    /// The call.
+    pub fn call(&self) -> &Call {
+        &self.call
+    }
+
+    /// What to show: the command or the diff if the tool gives one, and otherwise the input. It
+    /// holds the model's text, so escape it for wherever it goes.
+    pub fn preview(&self) -> &str {
+        self.preview.as_deref().unwrap_or(self.call.input().as_str())
+    }
+}

@@ -1,0 +1,297 @@
+//! A tool of any kind, with what the application declares about it.
+
+use std::{fmt, marker::PhantomData, sync::Arc};
+
+use futures_util::future::BoxFuture;
+use serde::de::DeserializeOwned;
+
+use super::{
+    Fields, Parsed, Tool, ToolContext, ToolError,
+    erased::{Answer, Erased},
+};
+use crate::{effects::Effects, error::Error, json::Json, message::ToolSpec};
+
+/// A tool of any kind, and the place to declare or override its effects. Cheap to clone.
+///
+/// `I` is the type in which closures such as [`effects`](Self::effects) receive the input.
+///
+/// ```
+/// use headstart::{Effects, Resource, tool::tool_fn};
+///
+/// #[derive(serde::Deserialize, schemars::JsonSchema)]
+/// struct SetStock {
+///     sku: String,
+///     level: u32,
+/// }
+///
+/// let tool = tool_fn("set_stock", "Set an item's stock level.", |input: SetStock, _| async move {
+///     Ok(format!("{} is now at {}.", input.sku, input.level))
+/// })
+/// .effects(|input| Effects::writes(Resource::new("stock").child(&input.sku)));
+/// ```
+pub struct DynTool<I = Json> {
+    pub(crate) parts: Parts,
+    input: PhantomData<fn(I)>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Parts {
+    pub(crate) tool: Arc<dyn Erased>,
+    pub(crate) spec: ToolSpec,
+    pub(crate) trusted: bool,
+    pub(crate) prepare: Option<Arc<Prepare>>,
+    classifier: Classifier,
+    /// The most that a call can do, where that has been declared.
+    ceiling: Option<Effects>,
+    irreversible: bool,
+    background: Option<Arc<OfInput<bool>>>,
+}
+
+type OfInput<T> = dyn Fn(&Parsed, &Json) -> Result<T, Error> + Send + Sync;
+type AsyncClassifier = dyn Fn(&Json, ToolContext) -> Answer<'static, Effects> + Send + Sync;
+type Prepare = dyn Fn(Fields, ToolContext) -> BoxFuture<'static, ()> + Send + Sync;
+
+#[derive(Clone)]
+enum Classifier {
+    Own(Effects),
+    Fixed(Effects),
+    Sync(Arc<OfInput<Effects>>),
+    Async(Arc<AsyncClassifier>),
+}
+
+impl<I> DynTool<I> {
+    pub(super) fn wrap<T: Tool>(tool: T) -> Self {
+        let parts = Parts {
+            spec: tool.spec(),
+            trusted: tool.is_trusted(),
+            prepare: None,
+            classifier: Classifier::Own(tool.effects()),
+            ceiling: None,
+            irreversible: false,
+            background: None,
+            tool: Arc::new(tool),
+        };
+        Self { parts, input: PhantomData }
+    }
+
+    /// The name, description and schema.
+    pub fn spec(&self) -> &ToolSpec {
+        &self.parts.spec
+    }
+
+    /// The most that any call of the tool can do.
+    pub fn max_effects(&self) -> Effects {
+        self.parts.max_effects()
+    }
+
+    /// Changes the name, description or schema.
+    #[must_use]
+    pub fn map_spec(mut self, change: impl FnOnce(ToolSpec) -> ToolSpec) -> Self {
+        self.parts.spec = change(self.parts.spec);
+        self
+    }
+
+    /// Asks the provider to hold the model to the schema.
+    #[must_use]
+    pub fn strict(self) -> Self {
+        self.map_spec(|spec| spec.with_strict(true))
+    }
+
+    /// Keeps the tool out of the prompt until a search finds it.
+    #[must_use]
+    pub fn deferred(self) -> Self {
+        self.map_spec(|spec| spec.with_deferred(true))
+    }
+
+    /// Declares that no call touches anything. Each starts as soon as it is complete.
+    #[must_use]
+    pub fn pure(self) -> Self {
+        self.fixed_effects(Effects::pure())
+    }
+
+    /// Declares that calls may read anything and write nothing.
+    #[must_use]
+    pub fn read_only(self) -> Self {
+        self.fixed_effects(Effects::read_only())
+    }
+
+    /// Declares the same effects for every call, in place of the tool's own.
+    #[must_use]
+    pub fn fixed_effects(mut self, effects: Effects) -> Self {
+        self.parts.classifier = Classifier::Fixed(effects);
+        self
+    }
+
+    /// Holds every call until the model's message has ended cleanly, whatever its other effects.
+    #[must_use]
+    pub fn irreversible(mut self) -> Self {
+        self.parts.irreversible = true;
+        self
+    }
+
+    /// Declares the most that a classifying closure returns, which is otherwise taken to be
+    /// everything, irreversibly. It matters where the tool is a sub-agent's, whose own effects are
+    /// those of all its tools.
+    #[must_use]
+    pub fn at_most(mut self, effects: Effects) -> Self {
+        self.parts.ceiling = Some(effects);
+        self
+    }
+
+    /// Makes the tool follow the permission mode, like one from outside the application.
+    #[must_use]
+    pub fn untrusted(mut self) -> Self {
+        self.parts.trusted = false;
+        self
+    }
+
+    /// Makes every call answer "started" at once and deliver its result later, as a notice.
+    ///
+    /// The work keeps a place in line on the resources that it names. A claim on everything names
+    /// none.
+    #[must_use]
+    pub fn background(mut self) -> Self {
+        self.parts.background = Some(Arc::new(|_, _| Ok(true)));
+        self
+    }
+
+    /// Runs `prepare` as soon as the model names the tool, while the input is still being written,
+    /// to open a connection or warm a cache.
+    ///
+    /// It must have no visible effect: the call may never run, and the [`Fields`] have not been
+    /// validated. The call does not wait for it, and it is dropped when the call ends. It is
+    /// skipped wherever a guard, a rule or the mode could deny the call.
+    #[must_use]
+    pub fn prepare<F, Fut>(mut self, prepare: F) -> Self
+    where
+        F: Fn(Fields, ToolContext) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = ()> + Send + 'static,
+    {
+        self.parts.prepare = Some(Arc::new(move |fields, cx| Box::pin(prepare(fields, cx))));
+        self
+    }
+
+    /// Changes the type in which closures receive the input. It is decoded from the call's JSON,
+    /// so a struct with only the fields of interest will do.
+    pub fn with_input<T>(self) -> DynTool<T> {
+        DynTool { parts: self.parts, input: PhantomData }
+    }
+}
+
+impl<I: DeserializeOwned + 'static> DynTool<I> {
+    /// Wraps a [`Tool`].
+    pub fn new(tool: impl Tool<Input = I>) -> Self {
+        Self::wrap(tool)
+    }
+
+    /// Derives each call's effects from its input, in place of the tool's own.
+    #[must_use]
+    pub fn effects(mut self, classify: impl Fn(&I) -> Effects + Send + Sync + 'static) -> Self {
+        self.parts.classifier = Classifier::Sync(of_input(classify));
+        self
+    }
+
+    /// Like [`effects`](Self::effects), for a classifier that waits, fails or needs the context.
+    /// See [`Tool::classify`].
+    #[must_use]
+    pub fn classify<F, Fut>(mut self, classify: F) -> Self
+    where
+        F: Fn(I, ToolContext) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Effects, ToolError>> + Send + 'static,
+    {
+        self.parts.classifier = Classifier::Async(Arc::new(move |input, cx| {
+            let classifying = input.decode().map(|input| classify(input, cx));
+            Box::pin(async { classifying?.await })
+        }));
+        self
+    }
+
+    /// Like [`background`](Self::background), for the calls that `when` picks.
+    #[must_use]
+    pub fn background_when(mut self, when: impl Fn(&I) -> bool + Send + Sync + 'static) -> Self {
+        self.parts.background = Some(of_input(when));
+        self
+    }
+}
+
+/// Lets a closure use the tool's own decoded input where the types agree.
+fn of_input<I, T>(read: impl Fn(&I) -> T + Send + Sync + 'static) -> Arc<OfInput<T>>
+where
+    I: DeserializeOwned + 'static,
+{
+    Arc::new(move |parsed, json| match parsed.downcast_ref() {
+        Some(input) => Ok(read(input)),
+        None => Ok(read(&json.decode()?)),
+    })
+}
+
+impl Parts {
+    pub(crate) fn max_effects(&self) -> Effects {
+        self.flagged(match (&self.classifier, &self.ceiling) {
+            (Classifier::Fixed(effects), _)
+            | (_, Some(effects))
+            | (Classifier::Own(effects), None) => effects.clone(),
+            (_, None) => Effects::everything().irreversible(),
+        })
+    }
+
+    pub(crate) async fn classify(
+        &self,
+        parsed: &Parsed,
+        input: &Json,
+        cx: &ToolContext,
+    ) -> Result<Effects, ToolError> {
+        Ok(self.flagged(match &self.classifier {
+            Classifier::Own(_) => self.tool.classify(parsed, cx).await?,
+            Classifier::Fixed(effects) => effects.clone(),
+            Classifier::Sync(classify) => classify(parsed, input)?,
+            Classifier::Async(classify) => classify(input, cx.clone()).await?,
+        }))
+    }
+
+    pub(crate) fn in_background(&self, parsed: &Parsed, input: &Json) -> bool {
+        match &self.background {
+            Some(when) => when(parsed, input).unwrap_or(false),
+            None => self.tool.in_background(parsed),
+        }
+    }
+
+    fn flagged(&self, effects: Effects) -> Effects {
+        if self.irreversible { effects.irreversible() } else { effects }
+    }
+}
+
+impl<I> Clone for DynTool<I> {
+    fn clone(&self) -> Self {
+        Self { parts: self.parts.clone(), input: PhantomData }
+    }
+}
+
+impl<I> fmt::Debug for DynTool<I> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("DynTool").field(&self.spec().name()).finish()
+    }
+}
+
+/// Something that an agent can take as a tool.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a tool",
+    note = "call a `#[tool]` function to get its tool: `.tool(weather())`, not `.tool(weather)`",
+    note = "wrap a closure in `tool_fn`, or implement `Tool`"
+)]
+pub trait IntoTool {
+    /// Erases the tool's types.
+    fn into_tool(self) -> DynTool;
+}
+
+impl<T: Tool> IntoTool for T {
+    fn into_tool(self) -> DynTool {
+        DynTool::wrap(self)
+    }
+}
+
+impl<I> IntoTool for DynTool<I> {
+    fn into_tool(self) -> DynTool {
+        self.with_input()
+    }
+}

@@ -1,0 +1,140 @@
+//! Tools: what the model can call.
+//!
+//! | you have | use |
+//! |---|---|
+//! | an async function | `#[tool]` |
+//! | a closure and an input type | [`tool_fn`] |
+//! | a closure and a JSON Schema | [`raw_tool`] |
+//! | state, or a say in permissions | the [`Tool`] trait |
+//! | a list that changes | the [`Toolset`] trait |
+//!
+//! Each becomes a [`DynTool`], on which the application declares or overrides effects.
+
+mod access;
+mod context;
+mod dynamic;
+mod erased;
+mod function;
+mod output;
+mod prepare;
+mod registry;
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+pub(crate) use self::{
+    access::Level,
+    context::{CallState, Launch},
+    erased::Parsed,
+    prepare::FieldSender,
+    registry::{Registered, Registry, Toolbox},
+};
+pub use self::{
+    access::{Access, Action},
+    context::{Call, ToolContext},
+    dynamic::{DynTool, IntoTool},
+    function::{raw_tool, tool_fn},
+    output::{ToolError, ToolOutput},
+    prepare::Fields,
+};
+use crate::{effects::Effects, message::ToolSpec};
+
+/// A tool with state of its own.
+///
+/// ```
+/// use std::sync::atomic::{AtomicI64, Ordering};
+///
+/// use headstart::{
+///     Effects, Resource,
+///     message::ToolSpec,
+///     tool::{Tool, ToolContext, ToolError, ToolOutput},
+/// };
+///
+/// #[derive(serde::Deserialize, schemars::JsonSchema)]
+/// struct Add {
+///     amount: i64,
+/// }
+///
+/// struct Counter(AtomicI64);
+///
+/// impl Tool for Counter {
+///     type Input = Add;
+///
+///     fn spec(&self) -> ToolSpec {
+///         ToolSpec::of::<Add>("add", "Add to the counter, and get its old value.")
+///     }
+///
+///     fn effects(&self) -> Effects {
+///         Effects::writes(Resource::new("counter"))
+///     }
+///
+///     async fn call(&self, input: Add, _: ToolContext) -> Result<ToolOutput, ToolError> {
+///         Ok(self.0.fetch_add(input.amount, Ordering::Relaxed).to_string().into())
+///     }
+/// }
+/// ```
+pub trait Tool: Send + Sync + 'static {
+    /// The input, decoded once it has passed the schema. [`Json`](crate::Json) takes it as it is.
+    type Input: DeserializeOwned + Send + Sync + 'static;
+
+    /// The name, description and schema. Asked for once.
+    fn spec(&self) -> ToolSpec;
+
+    /// Runs one call, in a task of its own.
+    ///
+    /// When a read is cancelled its future is dropped. A write is only
+    /// [signalled](ToolContext::cancelled), and keeps its place in line until the future ends.
+    fn call(
+        &self,
+        input: Self::Input,
+        cx: ToolContext,
+    ) -> impl Future<Output = Result<ToolOutput, ToolError>> + Send;
+
+    /// The most that any call can do. Asked for once.
+    fn effects(&self) -> Effects {
+        Effects::everything()
+    }
+
+    /// What this call does, which should lie within [`effects`](Self::effects).
+    ///
+    /// It runs before the earlier calls have ended. To look at something that they could change,
+    /// first await [`ToolContext::settled`]. After an error the call conflicts with everything.
+    fn classify(
+        &self,
+        _input: &Self::Input,
+        _cx: &ToolContext,
+    ) -> impl Future<Output = Result<Effects, ToolError>> + Send {
+        async { Ok(self.effects()) }
+    }
+
+    /// Whether the tool runs without asking unless a rule says otherwise, as the application's own
+    /// do. One that is not trusted follows the permission mode. Asked for once.
+    fn is_trusted(&self) -> bool {
+        true
+    }
+
+    /// What this call asks permission for. It runs after the conflicting calls have ended, and
+    /// only if a rule or the mode depends on it. An error fails the call.
+    fn access(
+        &self,
+        _input: &Self::Input,
+        _cx: &ToolContext,
+    ) -> impl Future<Output = Result<Access, ToolError>> + Send {
+        async { Ok(Access::new([Action::opaque()])) }
+    }
+
+    /// Whether this call answers "started" at once and delivers its result later, as a notice.
+    fn in_background(&self, _input: &Self::Input) -> bool {
+        false
+    }
+}
+
+/// Tools that come and go, such as those of an MCP server.
+pub trait Toolset: Send + Sync + 'static {
+    /// The tools as they are now, in a stable order. It is asked before every round, so it must be
+    /// quick, and return the same `Arc` for as long as nothing has changed.
+    ///
+    /// A tool with an illegal or taken name, or a bad schema, is left out with a warning.
+    fn tools(&self) -> Arc<[DynTool]>;
+}

@@ -1,0 +1,174 @@
+//! An agent's tools by name, checked and ready to validate input.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, OnceLock},
+};
+
+use jsonschema::Validator;
+use serde_json::Value;
+
+use super::{DynTool, Parsed, Toolset, dynamic::Parts};
+use crate::{
+    error::{Error, ErrorKind},
+    json::Json,
+    message::ToolSpec,
+    util::{clip, lock},
+};
+
+/// A tool that has been checked.
+pub(crate) struct Registered {
+    pub(crate) parts: Parts,
+    validator: Validator,
+}
+
+impl Registered {
+    fn new(tool: &DynTool) -> Result<Self, Error> {
+        let name = tool.spec().name();
+        let bad = |why: String| Error::new(ErrorKind::Config, format!("tool {name:?}: {why}"));
+        let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+        if !(1..=64).contains(&name.len()) || !name.bytes().all(legal) {
+            return Err(bad("a name has 1 to 64 ASCII letters, digits, `_` and `-`".into()));
+        }
+        let schema: Value =
+            tool.spec().schema().decode().map_err(|error| bad(error.to_string()))?;
+        let is_union = ["anyOf", "oneOf", "allOf"].iter().any(|key| schema.get(key).is_some());
+        if schema["type"] != "object" || is_union {
+            return Err(bad(
+                "its input must be one object, such as a struct with named fields".into()
+            ));
+        }
+        let validator = jsonschema::options()
+            .with_retriever(NoFetching)
+            .build(&schema)
+            .map_err(|error| bad(format!("its schema is not valid: {error}")))?;
+        Ok(Self { parts: tool.parts.clone(), validator })
+    }
+
+    /// Checks input against the schema and decodes it. An error is for the model to read.
+    pub(crate) fn validate(&self, input: &Json) -> Result<Parsed, String> {
+        let mismatch = |why: &str| format!("The input is not valid: {}.", clip(why, 2000));
+        let value: Value = input.decode().map_err(|error| mismatch(&error.to_string()))?;
+        if !self.validator.is_valid(&value) {
+            let faults = self.validator.iter_errors(&value).take(5).map(|fault| {
+                match fault.instance_path().to_string() {
+                    path if path.is_empty() => fault.masked().to_string(),
+                    path => format!("at {path}, {}", fault.masked()),
+                }
+            });
+            return Err(mismatch(&faults.collect::<Vec<_>>().join("; ")));
+        }
+        self.parts.tool.parse(input).map_err(|error| mismatch(&error.to_string()))
+    }
+}
+
+/// Refuses every `$ref` to another document, even if the host enables jsonschema's resolvers.
+struct NoFetching;
+
+impl jsonschema::Retrieve for NoFetching {
+    fn retrieve(&self, _: &jsonschema::Uri<String>) -> Result<Value, crate::BoxError> {
+        Err("a `$ref` to another document is never fetched".into())
+    }
+}
+
+/// The tools of one round, in the order that they were added.
+#[derive(Clone, Default)]
+pub(crate) struct Registry {
+    by_name: HashMap<String, Arc<Registered>>,
+    order: Vec<Arc<Registered>>,
+    catalogue: OnceLock<Arc<[ToolSpec]>>,
+    up_front: OnceLock<Arc<[ToolSpec]>>,
+}
+
+impl Registry {
+    fn add(&mut self, tool: Arc<Registered>) -> Result<(), Error> {
+        let name = tool.parts.spec.name();
+        if self.by_name.contains_key(name) {
+            return Err(Error::new(ErrorKind::Config, format!("two tools are named {name:?}")));
+        }
+        self.by_name.insert(name.to_owned(), tool.clone());
+        self.order.push(tool);
+        Ok(())
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Arc<Registered>> {
+        self.by_name.get(name)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Parts> {
+        self.order.iter().map(|tool| &tool.parts)
+    }
+
+    pub(crate) fn catalogue(&self) -> &Arc<[ToolSpec]> {
+        self.catalogue.get_or_init(|| self.iter().map(|tool| tool.spec.clone()).collect())
+    }
+
+    /// What a request lists: the tools that are not deferred, or all if the provider searches
+    /// them itself, and then those that a local search has `loaded`.
+    pub(crate) fn offer(&self, provider_searches: bool, loaded: &[String]) -> Arc<[ToolSpec]> {
+        let base = if provider_searches {
+            self.catalogue()
+        } else {
+            self.up_front.get_or_init(|| {
+                self.catalogue().iter().filter(|spec| !spec.is_deferred()).cloned().collect()
+            })
+        };
+        if loaded.is_empty() {
+            return base.clone();
+        }
+        let is_loaded =
+            |spec: &ToolSpec| spec.is_deferred() && loaded.iter().any(|name| name == spec.name());
+        let found = loaded.iter().filter_map(|name| Some(&self.get(name)?.parts.spec));
+        let found = found.filter(|spec| spec.is_deferred()).map(ToolSpec::loaded);
+        base.iter().filter(|spec| !is_loaded(spec)).cloned().chain(found).collect()
+    }
+
+    /// Only the named tools.
+    pub(crate) fn subset(&self, names: &[String]) -> Result<Self, Error> {
+        if let Some(name) = names.iter().find(|name| self.get(name).is_none()) {
+            return Err(Error::new(ErrorKind::Config, format!("no tool is named {name:?}")));
+        }
+        let mut subset = Self::default();
+        let mut chosen = self
+            .order
+            .iter()
+            .filter(|tool| names.iter().any(|name| name == tool.parts.spec.name()));
+        chosen.try_for_each(|tool| subset.add(tool.clone()))?;
+        Ok(subset)
+    }
+}
+
+/// An agent's fixed tools and its toolsets.
+pub(crate) struct Toolbox {
+    fixed: Registry,
+    sets: Vec<Arc<dyn Toolset>>,
+    /// The registry, and the lists that it was built from.
+    current: Mutex<(Arc<Registry>, Vec<Arc<[DynTool]>>)>,
+}
+
+impl Toolbox {
+    pub(crate) fn new(tools: &[DynTool], sets: Vec<Arc<dyn Toolset>>) -> Result<Self, Error> {
+        let mut fixed = Registry::default();
+        tools.iter().try_for_each(|tool| fixed.add(Arc::new(Registered::new(tool)?)))?;
+        let current = Mutex::new((Arc::new(fixed.clone()), Vec::new()));
+        Ok(Self { fixed, sets, current })
+    }
+
+    /// The tools as they are now.
+    pub(crate) fn registry(&self) -> Arc<Registry> {
+        let lists: Vec<_> = self.sets.iter().map(|set| set.tools()).collect();
+        let (registry, built_from) = &mut *lock(&self.current);
+        if !lists.iter().map(Arc::as_ptr).eq(built_from.iter().map(Arc::as_ptr)) {
+            let mut rebuilt = self.fixed.clone();
+            for tool in lists.iter().flat_map(|list| list.iter()) {
+                if let Err(error) =
+                    Registered::new(tool).and_then(|tool| rebuilt.add(Arc::new(tool)))
+                {
+                    tracing::warn!(%error, "a tool was left out");
+                }
+            }
+            (*registry, *built_from) = (Arc::new(rebuilt), lists);
+        }
+        registry.clone()
+    }
+}
