@@ -1,0 +1,229 @@
+//! Sets up an [`Anthropic`].
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Anthropic, Effort, PromptCache, ThinkingMode, ToolSearch,
+    options::{MIN_BUDGET, Settings},
+};
+use crate::{
+    error::{Error, ErrorKind},
+    json::Json,
+    message::Price,
+    model::http::{Auth, Endpoint, Fields, Options, Secret, env},
+};
+
+const DEFAULT_URL: &str = "https://api.anthropic.com";
+
+/// The version that gateways and local servers know too.
+const VERSION: &str = "2023-06-01";
+
+const KEY_HEADER: Auth = Auth::Header("x-api-key");
+
+/// The options of an [`Anthropic`]. Its `Debug` shows no key, URL or header value.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct AnthropicBuilder {
+    settings: Settings,
+    http: Options,
+    auth: Auth,
+    betas: Vec<String>,
+}
+
+impl AnthropicBuilder {
+    pub(super) fn new(model: String) -> Self {
+        let settings = Settings::new(model);
+        Self { settings, http: Options::default(), auth: KEY_HEADER, betas: Vec::new() }
+    }
+
+    /// Sets the key, which is sent as `x-api-key`. The default is `ANTHROPIC_API_KEY`.
+    pub fn api_key(mut self, key: impl Into<String>) -> Self {
+        (self.http.key, self.auth) = (Some(Secret::new(key)), KEY_HEADER);
+        self
+    }
+
+    /// Sets a bearer token in place of a key. With neither, and no key in the environment, it is
+    /// `ANTHROPIC_AUTH_TOKEN`.
+    pub fn auth_token(mut self, token: impl Into<String>) -> Self {
+        (self.http.key, self.auth) = (Some(Secret::new(token)), Auth::Bearer);
+        self
+    }
+
+    /// Sets the server, with or without `/v1`. The default is `ANTHROPIC_BASE_URL`, or else
+    /// Anthropic's.
+    pub fn base_url(mut self, url: impl Into<String>) -> Self {
+        self.http.base_url = Some(Secret::new(url));
+        self
+    }
+
+    /// Sets the most tokens that a reply may have. The default is 32,000.
+    pub fn max_tokens(mut self, tokens: u32) -> Self {
+        self.settings.max_tokens = tokens;
+        self
+    }
+
+    /// Sets how the model reasons. The default is the model's own.
+    pub fn thinking(mut self, mode: ThinkingMode) -> Self {
+        self.settings.thinking = Some(mode);
+        self
+    }
+
+    /// Sets the effort. The default is the model's own.
+    pub fn effort(mut self, effort: Effort) -> Self {
+        self.settings.effort = Some(effort);
+        self
+    }
+
+    /// Sets how long prompts are cached. The default is five minutes.
+    pub fn cache(mut self, cache: PromptCache) -> Self {
+        self.settings.cache = cache;
+        self
+    }
+
+    /// Sets whether the server sends a call's input as it is written, without holding it back to
+    /// check it. On by default, except for strict tools. The runtime checks input either way.
+    pub fn eager_input_streaming(mut self, eager: bool) -> Self {
+        self.settings.eager_input = eager;
+        self
+    }
+
+    /// Declares a tool that the provider runs, such as web search. It is never run here.
+    pub fn server_tool(mut self, declaration: impl Into<Json>) -> Self {
+        self.settings.server_tools.push(declaration.into());
+        self
+    }
+
+    /// Lets the provider search deferred tools, which saves the round that a local search takes.
+    pub fn tool_search(mut self, search: ToolSearch) -> Self {
+        self.settings.tool_search = Some(search);
+        self
+    }
+
+    /// Adds a name to the `anthropic-beta` header.
+    pub fn beta(mut self, name: impl Into<String>) -> Self {
+        self.betas.push(name.into());
+        self
+    }
+
+    /// Sets a header, in place of any other of that name.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.http.headers.push((name.into(), Secret::new(value)));
+        self
+    }
+
+    /// Sets a top-level field of every request, other than `messages`, `tools` and `stream`.
+    ///
+    /// It replaces a field of that name, except that two objects are merged one level deep. `null`
+    /// removes the field.
+    pub fn body_field(mut self, name: impl Into<String>, value: impl Into<Json>) -> Self {
+        self.http.set_field(name.into(), value.into());
+        self
+    }
+
+    /// Sets the price of a model and its dated ids, in place of the built-in one.
+    pub fn price(mut self, model: impl Into<String>, price: Price) -> Self {
+        self.settings.prices.insert(model.into(), price);
+        self
+    }
+
+    /// Sets how many tokens fit in the context, in place of the built-in figure.
+    pub fn context_window(mut self, tokens: u64) -> Self {
+        self.settings.context_window = Some(tokens);
+        self
+    }
+
+    /// Sets how long making a connection may take. The default is ten seconds.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.http.connect_timeout = timeout;
+        self
+    }
+
+    /// Checks the options. No connection is made yet.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Config`] if there is no key, or an option is malformed.
+    pub fn build(self) -> Result<Anthropic, Error> {
+        self.build_in(env)
+    }
+
+    fn build_in(self, env: impl Fn(&str) -> Option<Secret>) -> Result<Anthropic, Error> {
+        let Self { settings, mut http, auth, betas } = self;
+        check(&settings)?;
+        let (key, auth) = (http.key.take().map(|key| (key, auth)))
+            .or_else(|| Some((env("ANTHROPIC_API_KEY")?, KEY_HEADER)))
+            .or_else(|| Some((env("ANTHROPIC_AUTH_TOKEN")?, Auth::Bearer)))
+            .ok_or_else(|| {
+                config(
+                    "no API key: set ANTHROPIC_API_KEY (or ANTHROPIC_AUTH_TOKEN for a bearer \
+                     token); for a local server that needs none, any text will do",
+                )
+            })?;
+        http.key = Some(key);
+        http.base_url = http.base_url.or_else(|| env("ANTHROPIC_BASE_URL"));
+        let betas = betas.join(",");
+        let mut headers = vec![("anthropic-version", VERSION)];
+        headers.extend((!betas.is_empty()).then_some(("anthropic-beta", betas.as_str())));
+        let endpoint = Endpoint::new(http, DEFAULT_URL, route, auth, &headers)?;
+        Ok(Anthropic { endpoint, settings: Arc::new(settings) })
+    }
+}
+
+fn route(base: &str) -> String {
+    let root = ["/v1/messages", "/v1"].iter().find_map(|tail| base.strip_suffix(tail));
+    format!("{}/v1/messages", root.unwrap_or(base))
+}
+
+fn check(settings: &Settings) -> Result<(), Error> {
+    if settings.model.trim().is_empty() {
+        return Err(config("the model's name is empty"));
+    }
+    if settings.max_tokens == 0 {
+        return Err(config("`max_tokens` must be at least 1"));
+    }
+    if let Some(ThinkingMode::Budget(budget)) = settings.thinking
+        && !(MIN_BUDGET..settings.max_tokens).contains(&budget)
+    {
+        return Err(config(format!(
+            "a thinking budget must be at least {MIN_BUDGET} and below `max_tokens` ({}), but is \
+             {budget}",
+            settings.max_tokens
+        )));
+    }
+    for tool in &settings.server_tools {
+        if tool.decode::<Fields>().ok().and_then(|tool| tool.get::<String>("type")).is_none() {
+            return Err(config("a server tool must be an object with a `type`"));
+        }
+    }
+    Ok(())
+}
+
+fn config(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Config, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_key_says_what_to_set() {
+        let builder = Anthropic::builder("m").base_url("http://127.0.0.1:1");
+        let error = builder.build_in(|_| None).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Config);
+        assert!(error.to_string().contains("set ANTHROPIC_API_KEY"), "{error}");
+    }
+
+    #[test]
+    fn the_environment_fills_in_what_is_not_given() {
+        let env = |name: &str| match name {
+            "ANTHROPIC_AUTH_TOKEN" => Some(Secret::new("dummy")),
+            "ANTHROPIC_BASE_URL" => Some(Secret::new("http://127.0.0.1:1/env")),
+            _ => None,
+        };
+        let url = |builder: AnthropicBuilder| builder.build_in(env).unwrap().endpoint.to_string();
+        assert_eq!(url(Anthropic::builder("m")), "http://127.0.0.1:1/env/v1/messages");
+        let given = Anthropic::builder("m").base_url("http://127.0.0.1:2");
+        assert_eq!(url(given), "http://127.0.0.1:2/v1/messages");
+    }
+}

@@ -1,0 +1,102 @@
+//! Anthropic's Messages API.
+
+mod block;
+mod builder;
+mod catalog;
+mod decode;
+mod message;
+mod options;
+mod request;
+mod strict;
+mod usage;
+
+use std::sync::Arc;
+
+pub use self::{
+    builder::AnthropicBuilder,
+    options::{Effort, PromptCache, ThinkingMode, ToolSearch},
+};
+use self::{decode::MessageDecoder, options::Settings};
+use super::{Model, ReplyStream, Request, WarmUp, http::Endpoint};
+use crate::{error::Error, message::Price};
+
+/// The name on the vendor data of this wire.
+const WIRE: &str = "anthropic";
+
+/// The type of the vendor block that holds a code execution container's id. It is not a block of
+/// the API's: the id goes back as the request's `container`.
+const CONTAINER: &str = "container";
+
+/// A model behind Anthropic's Messages API, or behind any server that speaks it.
+///
+/// Clones share their connections.
+///
+/// ```
+/// use headstart::model::{Anthropic, Effort, Model, ThinkingMode};
+///
+/// let model = Anthropic::builder("claude-sonnet-5-6")
+///     .base_url("http://127.0.0.1:8080")
+///     .api_key("unused")
+///     .thinking(ThinkingMode::Adaptive)
+///     .effort(Effort::High)
+///     .build()?;
+/// assert_eq!(model.context_window(), Some(1_000_000));
+/// # Ok::<(), headstart::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Anthropic {
+    endpoint: Endpoint,
+    settings: Arc<Settings>,
+}
+
+impl Anthropic {
+    /// A model with the default options.
+    ///
+    /// The key is `ANTHROPIC_API_KEY` or else `ANTHROPIC_AUTH_TOKEN`, and it is an error if neither
+    /// is set. `ANTHROPIC_BASE_URL` names a server other than Anthropic's.
+    pub fn from_env(model: impl Into<String>) -> Result<Self, Error> {
+        Self::builder(model).build()
+    }
+
+    /// Starts from the default options.
+    pub fn builder(model: impl Into<String>) -> AnthropicBuilder {
+        AnthropicBuilder::new(model.into())
+    }
+}
+
+impl Model for Anthropic {
+    fn name(&self) -> &str {
+        &self.settings.model
+    }
+
+    fn stream(&self, request: Request) -> ReplyStream {
+        let body = request::streamed(&self.settings, self.endpoint.fields(), &request);
+        self.endpoint.stream(body, MessageDecoder::new(self.name()))
+    }
+
+    fn provider(&self) -> &str {
+        "anthropic"
+    }
+
+    fn price(&self, model: &str) -> Option<Price> {
+        let set = |model| self.settings.prices.get(model).copied();
+        set(model).or_else(|| set(catalog::undated(model))).or_else(|| catalog::price(model))
+    }
+
+    fn context_window(&self) -> Option<u64> {
+        self.settings.context_window.or_else(|| catalog::context_window(self.name()))
+    }
+
+    fn searches_tools(&self) -> bool {
+        self.settings.tool_search.is_some()
+    }
+
+    fn warm_up(&self, prefix: Option<Request>) -> WarmUp {
+        let Self { endpoint, settings } = self.clone();
+        Box::pin(async move {
+            let body =
+                prefix.and_then(|prefix| request::warm(&settings, endpoint.fields(), prefix));
+            endpoint.warm_up(body.transpose()?).await
+        })
+    }
+}

@@ -1,0 +1,104 @@
+//! What can be asked of the API beyond a request's own fields.
+
+use std::collections::BTreeMap;
+
+use crate::{json::Json, message::Price};
+
+/// The smallest thinking budget that the API takes.
+pub(super) const MIN_BUDGET: u32 = 1_024;
+
+/// How a model reasons before and between its calls. Not every model takes every mode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ThinkingMode {
+    /// The model decides when and how much.
+    Adaptive,
+    /// Up to this many tokens, for older models: at least 1,024, and fewer than `max_tokens`.
+    Budget(u32),
+    /// Between calls, but not up front.
+    BetweenTools,
+    /// Not at all.
+    Disabled,
+}
+
+/// How many tokens a model is willing to spend on a reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Effort {
+    /// The fewest.
+    Low,
+    /// More than `Low`.
+    Medium,
+    /// More than `Medium`.
+    High,
+    /// More than `High`.
+    XHigh,
+    /// The most.
+    Max,
+}
+
+impl Effort {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+            Self::XHigh => "xhigh",
+            Self::Max => "max",
+        }
+    }
+}
+
+/// How long the provider keeps a prompt for the next request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PromptCache {
+    /// The request says nothing of caching.
+    Off,
+    /// Five minutes from its last use.
+    #[default]
+    FiveMinutes,
+    /// An hour from its last use. Writing it costs more.
+    OneHour,
+}
+
+/// How the provider searches deferred tools.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ToolSearch {
+    /// The model writes a regular expression.
+    Regex,
+    /// The model writes a query in words.
+    Bm25,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Settings {
+    pub(super) model: String,
+    pub(super) max_tokens: u32,
+    pub(super) thinking: Option<ThinkingMode>,
+    pub(super) effort: Option<Effort>,
+    pub(super) cache: PromptCache,
+    pub(super) eager_input: bool,
+    pub(super) server_tools: Vec<Json>,
+    pub(super) tool_search: Option<ToolSearch>,
+    pub(super) prices: BTreeMap<String, Price>,
+    pub(super) context_window: Option<u64>,
+}
+
+impl Settings {
+    pub(super) fn new(model: String) -> Self {
+        Self {
+            model,
+            max_tokens: 32_000,
+            thinking: None,
+            effort: None,
+            cache: PromptCache::default(),
+            eager_input: true,
+            server_tools: Vec::new(),
+            tool_search: None,
+            prices: BTreeMap::new(),
+            context_window: None,
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! Builds a request's body, mostly by copying what was encoded for an earlier one.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{
+    PromptCache, ThinkingMode, ToolSearch,
+    message::{attached, encoded, ours},
+    options::{MIN_BUDGET, Settings},
+    strict,
+};
+use crate::{
+    error::{Error, ErrorKind},
+    json::Json,
+    message::{Message, ToolSpec},
+    model::{
+        Request, ToolChoice,
+        http::{Object, push_json},
+    },
+};
+
+type Extras = [(String, Json)];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Reply,
+    /// To cache the whole request.
+    WarmHistory,
+    /// To cache the tools and system prompt. The one message is there because the API needs one.
+    WarmPreamble,
+}
+
+/// The body that asks for a streamed reply.
+pub(super) fn streamed(
+    settings: &Settings,
+    extras: &Extras,
+    request: &Request,
+) -> Result<Vec<u8>, Error> {
+    body(settings, extras, request, Purpose::Reply)
+}
+
+/// The body that only fills the prompt cache, if there is anything to fill it with.
+pub(super) fn warm(
+    settings: &Settings,
+    extras: &Extras,
+    mut prefix: Request,
+) -> Option<Result<Vec<u8>, Error>> {
+    let is_empty = prefix.system.is_none() && prefix.tools.is_empty() && prefix.messages.is_empty();
+    if is_empty || settings.cache == PromptCache::Off {
+        return None;
+    }
+    // The API refuses these when no tokens may be written.
+    prefix.output_schema = None;
+    if matches!(prefix.tool_choice, ToolChoice::Any | ToolChoice::Tool(_)) {
+        prefix.tool_choice = ToolChoice::Auto;
+    }
+    let mut purpose = Purpose::WarmHistory;
+    if prefix.messages.is_empty() {
+        prefix.messages = Arc::new(vec![Message::user(".")]);
+        purpose = Purpose::WarmPreamble;
+    }
+    Some(body(settings, extras, &prefix, purpose))
+}
+
+fn body(
+    settings: &Settings,
+    extras: &Extras,
+    request: &Request,
+    purpose: Purpose,
+) -> Result<Vec<u8>, Error> {
+    let messages: Vec<_> = request.messages.iter().map(encoded).collect::<Result<_, _>>()?;
+    if messages.iter().all(|message| message.json.is_empty()) {
+        return Err(invalid("the request has no message with any content"));
+    }
+    let tools: Vec<_> = request.tools.iter().map(declared).collect::<Result<_, _>>()?;
+    let system = request.system.as_deref().filter(|system| !system.trim().is_empty());
+    let cache = cache_control(settings.cache);
+    // A container expires, so it is asked for only within the turn that it served.
+    let turn = messages.iter().rev().take_while(|message| !message.opens_turn);
+    let container = turn.filter_map(|message| message.container.as_ref()).next();
+
+    let sizes =
+        messages.iter().map(|m| m.json.len() + 1).chain(tools.iter().map(|t| t.0.len() + 64));
+    let mut out = Vec::with_capacity(sizes.sum::<usize>() + system.map_or(0, str::len) + 1024);
+    let mut body = Object::with_extras(&mut out, extras);
+    body.field("model", &settings.model);
+    let max_tokens = if purpose == Purpose::Reply {
+        let max_tokens = request.max_tokens.unwrap_or(settings.max_tokens);
+        body.field("max_tokens", &max_tokens).field("stream", &true);
+        max_tokens
+    } else {
+        body.key("max_tokens").push(b'0');
+        0
+    };
+    body.optional("thinking", settings.thinking.and_then(|mode| thinking(mode, max_tokens)))
+        .optional("output_config", output_config(settings, request)?)
+        .optional("container", container)
+        .optional("cache_control", cache.as_ref().filter(|_| purpose != Purpose::WarmPreamble));
+
+    // The mark above moves with the history. A second one, after the tools and the system prompt,
+    // lets other conversations share those.
+    if !(tools.is_empty() && settings.server_tools.is_empty() && settings.tool_search.is_none()) {
+        let mark = cache.as_ref().filter(|_| system.is_none());
+        write_tools(body.key("tools"), settings, &request.tools, &tools, mark);
+        body.optional("tool_choice", tool_choice(request));
+    } else if matches!(request.tool_choice, ToolChoice::Any | ToolChoice::Tool(_)) {
+        return Err(invalid("`tool_choice` demands a call, but the request has no tools"));
+    }
+    let system = system.map(|text| [System { text, cache_control: cache.as_ref() }]);
+    body.optional("system", system).array("messages", messages.iter().map(|m| &m.json)).end();
+    Ok(out)
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "text")]
+struct System<'a> {
+    text: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cache_control: Option<&'a Value>,
+}
+
+#[derive(Serialize)]
+struct OutputConfig {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    effort: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    format: Option<Format>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "json_schema")]
+struct Format {
+    schema: Json,
+}
+
+fn output_config(settings: &Settings, request: &Request) -> Result<Option<OutputConfig>, Error> {
+    let effort = settings.effort.map(|effort| effort.name());
+    let schema = request.output_schema.as_ref().map(|schema| strict::adapt(schema, "the answer"));
+    let format = schema.transpose()?.map(|schema| Format { schema });
+    Ok((effort.is_some() || format.is_some()).then_some(OutputConfig { effort, format }))
+}
+
+fn cache_control(cache: PromptCache) -> Option<Value> {
+    match cache {
+        PromptCache::Off => None,
+        PromptCache::FiveMinutes => Some(json!({ "type": "ephemeral" })),
+        PromptCache::OneHour => Some(json!({ "type": "ephemeral", "ttl": "1h" })),
+    }
+}
+
+/// A budget shrinks to fit a request's own `max_tokens`, and goes if it cannot.
+fn thinking(mode: ThinkingMode, max_tokens: u32) -> Option<Value> {
+    Some(match mode {
+        ThinkingMode::Adaptive => json!({ "type": "adaptive" }),
+        ThinkingMode::BetweenTools => json!({ "type": "between_tools" }),
+        ThinkingMode::Disabled => json!({ "type": "disabled" }),
+        ThinkingMode::Budget(_) if max_tokens <= MIN_BUDGET => return None,
+        ThinkingMode::Budget(budget) => {
+            json!({ "type": "enabled", "budget_tokens": budget.min(max_tokens - 1) })
+        }
+    })
+}
+
+fn tool_choice(request: &Request) -> Option<Value> {
+    let mut choice = match &request.tool_choice {
+        ToolChoice::None => return Some(json!({ "type": "none" })),
+        ToolChoice::Auto if !request.single_call => return None,
+        ToolChoice::Auto => json!({ "type": "auto" }),
+        ToolChoice::Any => json!({ "type": "any" }),
+        ToolChoice::Tool(name) => json!({ "type": "tool", "name": name }),
+    };
+    if request.single_call {
+        choice["disable_parallel_tool_use"] = true.into();
+    }
+    Some(choice)
+}
+
+/// A tool's object without its closing brace. What depends on the model's settings is added after
+/// it, since one spec can serve several models.
+struct Declared(Vec<u8>);
+
+fn declared(tool: &ToolSpec) -> Result<Arc<Declared>, Error> {
+    tool.memo().get_or_try(|| {
+        let mut json = Vec::new();
+        let mut object = Object::new(&mut json);
+        object.field("name", tool.name());
+        if ours(tool.vendor()).is_some() {
+            for (name, value) in attached(tool.vendor(), &["name"])?.0 {
+                object.field(&name, value);
+            }
+        } else {
+            let schema = match tool.is_strict() {
+                true => strict::adapt(tool.schema(), &format!("the tool `{}`", tool.name()))?,
+                false => tool.schema().clone(),
+            };
+            object
+                .optional("description", Some(tool.description()).filter(|text| !text.is_empty()))
+                .field("input_schema", &schema)
+                .optional("strict", tool.is_strict().then_some(true));
+        }
+        Ok(Declared(json))
+    })
+}
+
+/// Writes the `tools` array, with `mark` on the last tool that is in the prompt.
+fn write_tools(
+    out: &mut Vec<u8>,
+    settings: &Settings,
+    specs: &[ToolSpec],
+    declared: &[Arc<Declared>],
+    mark: Option<&Value>,
+) {
+    let search = settings.tool_search.map(|search| match search {
+        ToolSearch::Regex => {
+            r#"{"type":"tool_search_tool_regex_20251119","name":"tool_search_tool_regex"}"#
+        }
+        ToolSearch::Bm25 => {
+            r#"{"type":"tool_search_tool_bm25_20251119","name":"tool_search_tool_bm25"}"#
+        }
+    });
+    let is_deferred = |spec: &ToolSpec| spec.is_deferred() && search.is_some();
+    let last = specs.iter().rposition(|spec| !is_deferred(spec));
+    let mut separator = b'[';
+    for tool in settings.server_tools.iter().map(Json::as_str).chain(search) {
+        out.push(std::mem::replace(&mut separator, b','));
+        out.extend_from_slice(tool.as_bytes());
+    }
+    for (at, (spec, declared)) in specs.iter().zip(declared).enumerate() {
+        out.push(std::mem::replace(&mut separator, b','));
+        out.extend_from_slice(&declared.0);
+        if settings.eager_input && !spec.is_strict() && ours(spec.vendor()).is_none() {
+            out.extend_from_slice(br#","eager_input_streaming":true"#);
+        }
+        if is_deferred(spec) {
+            out.extend_from_slice(br#","defer_loading":true"#);
+        }
+        if let Some(mark) = mark.filter(|_| Some(at) == last) {
+            out.extend_from_slice(br#","cache_control":"#);
+            push_json(out, mark);
+        }
+        out.push(b'}');
+    }
+    out.push(b']');
+}
+
+fn invalid(message: &str) -> Error {
+    Error::new(ErrorKind::InvalidRequest, message)
+}

@@ -1,0 +1,107 @@
+//! Rewrites a JSON Schema into the subset that constrained output takes.
+//!
+//! Objects are closed, and a constraint outside the subset moves into the description. The runtime
+//! still checks input against the schema as it was written.
+
+use serde::Serialize;
+use serde_json::{Value, value::RawValue};
+
+use crate::{
+    error::{Error, ErrorKind},
+    json::Json,
+    model::http::Fields,
+};
+
+const MAX_DEPTH: usize = 64;
+
+const FORMATS: [&str; 10] =
+    ["date", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "time", "uri", "uuid"];
+
+/// `owner` names what the schema describes, for the error.
+pub(super) fn adapt(schema: &Json, owner: &str) -> Result<Json, Error> {
+    node(schema.decode()?, 0).map_err(|cause| {
+        let message = format!("the schema of {owner} cannot be enforced: {cause}");
+        Error::new(ErrorKind::Unsupported, message)
+    })
+}
+
+fn node(schema: &RawValue, depth: usize) -> Result<Json, Error> {
+    if depth > MAX_DEPTH {
+        return Err(unfit(format!("it nests deeper than {MAX_DEPTH} levels")));
+    }
+    let fields: Fields = parse(schema).map_err(|_| unfit("a part of it has no type"))?;
+    let child = |schema| node(schema, depth + 1);
+    let (mut kept, mut notes) = (Members::default(), Vec::new());
+    for (name, value) in &fields.0 {
+        let mut name = name.as_str();
+        let adapted = match name {
+            "properties" | "$defs" | "definitions" => {
+                let members = parse::<Fields>(value)?.0.into_iter();
+                let members = members.map(|(name, schema)| Ok((name, child(schema)?)));
+                Json::encode(&Members(members.collect::<Result<_, Error>>()?))?
+            }
+            "anyOf" | "allOf" | "oneOf" if name != "oneOf" || !has(&fields, "anyOf") => {
+                name = if name == "oneOf" { "anyOf" } else { name };
+                let schemas = parse::<Vec<&RawValue>>(value)?.into_iter().map(child);
+                Json::encode(&schemas.collect::<Result<Vec<_>, _>>()?)?
+            }
+            "items" if value.get().starts_with('{') => child(value)?,
+            "$ref" if value.get() == r##""#""## => return Err(unfit("it is recursive")),
+            "additionalProperties" if value.get() != "false" && !has(&fields, "properties") => {
+                return Err(unfit("it has a map, whose keys are not known"));
+            }
+            "additionalProperties" | "description" | "$schema" | "$id" | "$comment" => continue,
+            _ if is_supported(name, value) => Json::encode(value)?,
+            _ => {
+                notes.push(format!("{name}: {value}"));
+                continue;
+            }
+        };
+        kept.0.push((name.to_owned(), adapted));
+    }
+    let notes = (!notes.is_empty()).then(|| format!("({})", notes.join(", ")));
+    let description: Vec<String> = fields.get("description").into_iter().chain(notes).collect();
+    if !description.is_empty() {
+        kept.0.push(("description".to_owned(), Json::encode(&description.join(" "))?));
+    }
+    let is_object = match fields.get::<Value>("type") {
+        Some(Value::Array(types)) => types.iter().any(|kind| kind == "object"),
+        Some(kind) => kind == "object",
+        None => has(&fields, "properties"),
+    };
+    if is_object {
+        kept.0.push(("additionalProperties".to_owned(), Value::Bool(false).into()));
+    }
+    Json::encode(&kept)
+}
+
+fn is_supported(name: &str, value: &RawValue) -> bool {
+    match name {
+        "type" | "required" | "enum" | "const" | "default" | "title" | "pattern" | "$ref" => true,
+        "minItems" => matches!(value.get(), "0" | "1"),
+        "format" => FORMATS.contains(&value.get().trim_matches('"')),
+        _ => false,
+    }
+}
+
+/// An object whose members keep their order: the model writes fields in the order of the schema.
+#[derive(Default)]
+struct Members(Vec<(String, Json)>);
+
+impl Serialize for Members {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(name, value)| (name, value)))
+    }
+}
+
+fn has(fields: &Fields<'_>, name: &str) -> bool {
+    fields.get::<&RawValue>(name).is_some()
+}
+
+fn parse<'a, T: serde::Deserialize<'a>>(value: &'a RawValue) -> Result<T, Error> {
+    serde_json::from_str(value.get()).map_err(|error| unfit(error.to_string()))
+}
+
+fn unfit(cause: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Unsupported, cause)
+}

@@ -1,0 +1,89 @@
+//! Attributes a reply's token counts to the models that used them.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::{
+    message::Tokens,
+    model::{ModelEvent, http::Events},
+};
+
+/// A `usage` object. Its counts are cumulative, and one that is absent has not changed.
+#[derive(Debug, Deserialize)]
+pub(super) struct Counts {
+    input_tokens: Option<u64>,
+    output_tokens: Option<u64>,
+    cache_read_input_tokens: Option<u64>,
+    cache_creation_input_tokens: Option<u64>,
+    cache_creation: Option<CacheCreation>,
+    iterations: Option<Vec<Counts>>,
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    model: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+struct CacheCreation {
+    ephemeral_1h_input_tokens: Option<u64>,
+}
+
+impl Counts {
+    fn over(&self, old: Tokens) -> Tokens {
+        let written = old.cache_write.saturating_add(old.cache_write_long);
+        let long = self.cache_creation.as_ref().and_then(|split| split.ephemeral_1h_input_tokens);
+        let long = long.unwrap_or(old.cache_write_long);
+        Tokens {
+            input: self.input_tokens.unwrap_or(old.input),
+            output: self.output_tokens.unwrap_or(old.output),
+            cache_read: self.cache_read_input_tokens.unwrap_or(old.cache_read),
+            cache_write: self.cache_creation_input_tokens.unwrap_or(written).saturating_sub(long),
+            cache_write_long: long,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Meter {
+    /// The model that began the reply.
+    first: String,
+    /// The model that is writing, which differs after a fallback.
+    current: String,
+    totals: Tokens,
+    /// Whether `iterations` has been seen. It covers work that the totals leave out.
+    is_itemised: bool,
+}
+
+impl Meter {
+    pub(super) fn new(model: &str) -> Self {
+        let (first, current) = (model.to_owned(), model.to_owned());
+        Self { first, current, totals: Tokens::default(), is_itemised: false }
+    }
+
+    pub(super) fn fall_back_to(&mut self, model: String) {
+        self.current = model;
+    }
+
+    pub(super) fn report(&mut self, counts: &Counts, out: &mut Events) {
+        self.totals = counts.over(self.totals);
+        let iterations = counts.iterations.as_deref().unwrap_or_default();
+        if iterations.is_empty() {
+            if !self.is_itemised {
+                out.push_back(ModelEvent::Usage(self.current.clone(), self.totals));
+            }
+            return;
+        }
+        self.is_itemised = true;
+        // The first model has been reported already, so its counts must be replaced in any case.
+        let mut models = BTreeMap::from([(&self.first, Tokens::default())]);
+        for iteration in iterations {
+            let is_fallback = iteration.kind.as_deref() == Some("fallback_message");
+            let implied = if is_fallback { &self.current } else { &self.first };
+            let model = iteration.model.as_ref().unwrap_or(implied);
+            *models.entry(model).or_default() += iteration.over(Tokens::default());
+        }
+        let mut models = Vec::from_iter(models);
+        models.sort_by_key(|(model, _)| **model == self.current);
+        out.extend(models.into_iter().map(|(model, used)| ModelEvent::Usage(model.clone(), used)));
+    }
+}
