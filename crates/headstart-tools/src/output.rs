@@ -1,0 +1,89 @@
+//! Output of any length, kept in bounded memory.
+
+use std::collections::VecDeque;
+
+/// Collects bytes, and keeps only the first and the last of them.
+#[derive(Debug)]
+pub(crate) struct HeadTail {
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+    half: usize,
+    total: u64,
+}
+
+impl HeadTail {
+    /// A collector that keeps at most `limit` bytes, half from each end.
+    pub(crate) fn new(limit: usize) -> Self {
+        Self { head: Vec::new(), tail: VecDeque::new(), half: limit / 2, total: 0 }
+    }
+
+    /// Adds bytes, which may begin or end inside a character.
+    pub(crate) fn push(&mut self, bytes: &[u8]) {
+        self.total += bytes.len() as u64;
+        let (head, rest) = bytes.split_at(bytes.len().min(self.half - self.head.len()));
+        self.head.extend_from_slice(head);
+        let rest = &rest[rest.len().saturating_sub(self.half)..];
+        self.tail.drain(..(self.tail.len() + rest.len()).saturating_sub(self.half));
+        self.tail.extend(rest);
+    }
+
+    /// What was kept, cut between characters, with a line that says how much was left out. Bytes
+    /// that are not UTF-8 become U+FFFD.
+    pub(crate) fn finish(self) -> String {
+        let Self { mut head, tail, total, .. } = self;
+        let tail = Vec::from(tail);
+        if total == (head.len() + tail.len()) as u64 {
+            head.extend(tail);
+            return String::from_utf8_lossy(&head).into_owned();
+        }
+        let (head, tail) = (without_cut_end(&head), without_cut_start(&tail));
+        format!(
+            "{}\n[{} bytes left out]\n{}",
+            String::from_utf8_lossy(head),
+            total - (head.len() + tail.len()) as u64,
+            String::from_utf8_lossy(tail),
+        )
+    }
+}
+
+/// `bytes` without the unfinished UTF-8 character that they may end in.
+pub(crate) fn without_cut_end(bytes: &[u8]) -> &[u8] {
+    let continuations = bytes.iter().rev().take(3).take_while(|byte| continues(byte)).count();
+    let last = bytes.len().saturating_sub(continuations + 1);
+    match str::from_utf8(&bytes[last..]) {
+        Err(error) if error.error_len().is_none() => &bytes[..last],
+        _ => bytes,
+    }
+}
+
+/// `bytes` without the rest of a UTF-8 character that they may begin with.
+pub(crate) fn without_cut_start(bytes: &[u8]) -> &[u8] {
+    &bytes[bytes.iter().take(3).take_while(|byte| continues(byte)).count()..]
+}
+
+fn continues(byte: &u8) -> bool {
+    byte & 0xC0 == 0x80
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn collect(text: &str, limit: usize, chunk: usize) -> String {
+        let mut output = HeadTail::new(limit);
+        text.as_bytes().chunks(chunk).for_each(|bytes| output.push(bytes));
+        output.finish()
+    }
+
+    #[test]
+    fn output_that_fits_is_whole() {
+        assert_eq!(collect("日本語", 10, 1), "日本語");
+    }
+
+    #[test]
+    fn longer_output_is_cut_between_characters_however_it_arrives() {
+        for chunk in 1..=22 {
+            assert_eq!(collect("日本語のテキスト", 14, chunk), "日本\n[12 bytes left out]\nスト");
+        }
+    }
+}
