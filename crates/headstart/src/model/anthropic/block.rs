@@ -82,6 +82,7 @@ impl Open {
                 out.extend((!text.is_empty()).then(|| ModelEvent::Thinking(at, text.clone())));
                 State::Thinking { text, signature: string("signature") }
             }
+            "tool_use" if string("name").is_empty() => return Err(malformed("a call has no name")),
             "tool_use" => {
                 let mut call = CallStart::new(string("id"), string("name"));
                 let preset = fields.get::<Option<&RawValue>>("input").flatten();

@@ -1,0 +1,10 @@
+//! The wires, through the public API and over loopback.
+#![cfg(feature = "http")]
+
+mod anthropic;
+mod anthropic_http;
+mod anthropic_recordings;
+mod anthropic_requests;
+mod anthropic_streams;
+mod sse;
+mod support;
