@@ -89,7 +89,7 @@ impl Emitter {
         feeds.iter().for_each(|feed| feed.push(event.clone()));
         if let Some((parent, attempt, id)) = &self.parent {
             let nested = || EventKind::Nested { id: id.clone(), event: Box::new(event.clone()) };
-            parent.emit_in(*attempt, nested);
+            parent.emit_in(*attempt, &nested as &dyn Fn() -> EventKind);
         }
         if let Some(watcher) = watcher {
             watcher.push(event);
