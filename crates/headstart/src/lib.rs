@@ -6,12 +6,18 @@ mod error;
 pub mod event;
 mod json;
 mod line;
+#[cfg(feature = "macros")]
+#[doc(hidden)]
+pub mod macro_support;
 pub mod message;
 pub mod model;
 pub mod policy;
 mod scope;
 pub mod tool;
 mod util;
+
+#[cfg(feature = "macros")]
+pub use headstart_macros::tool;
 
 pub use crate::{
     effects::{Effects, Resource},

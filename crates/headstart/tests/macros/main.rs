@@ -1,0 +1,5 @@
+//! `#[tool]`, as its users meet it.
+#![cfg(feature = "macros")]
+
+pub mod lints;
+mod specs;
