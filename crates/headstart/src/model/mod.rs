@@ -5,8 +5,11 @@ mod anthropic;
 mod assembler;
 mod event;
 mod exchange;
+mod hermes;
 #[cfg(feature = "http")]
 mod http;
+#[cfg(feature = "http")]
+mod openai;
 mod reader;
 mod reply;
 mod request;
@@ -22,6 +25,8 @@ use futures_core::Stream;
 pub use self::anthropic::{
     Anthropic, AnthropicBuilder, Effort, PromptCache, ThinkingMode, ToolSearch,
 };
+#[cfg(feature = "http")]
+pub use self::openai::{OpenAi, OpenAiBuilder};
 pub(crate) use self::{
     assembler::{Assembler, Step},
     exchange::{Exchange, record_failure},
@@ -31,6 +36,7 @@ pub(crate) use self::{
 };
 pub use self::{
     event::{CallStart, ModelEvent, StopReason},
+    hermes::Hermes,
     reply::Reply,
     request::{Request, ToolChoice},
 };

@@ -1,0 +1,155 @@
+//! Sets up an [`OpenAi`].
+
+use std::{sync::Arc, time::Duration};
+
+use super::{OpenAi, Settings};
+use crate::{
+    error::{Error, ErrorKind},
+    json::Json,
+    message::Price,
+    model::http::{Auth, Endpoint, Options, Secret, env},
+};
+
+const DEFAULT_URL: &str = "https://api.openai.com/v1";
+
+/// The options of an [`OpenAi`]. Its `Debug` shows no key, URL or header value.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct OpenAiBuilder {
+    settings: Settings,
+    http: Options,
+}
+
+impl OpenAiBuilder {
+    pub(super) fn new(model: String) -> Self {
+        Self { settings: Settings { model, ..Settings::default() }, http: Options::default() }
+    }
+
+    /// Sets the key, which is sent as a bearer token. The default is `OPENAI_API_KEY`. With an
+    /// empty one, none is sent.
+    pub fn api_key(mut self, key: impl Into<String>) -> Self {
+        self.http.key = Some(Secret::new(key));
+        self
+    }
+
+    /// Sets the URL that `/chat/completions` is added to; one with no path gets `/v1` first. The
+    /// default is `OPENAI_BASE_URL`, or else OpenAI's.
+    pub fn base_url(mut self, url: impl Into<String>) -> Self {
+        self.http.base_url = Some(Secret::new(url));
+        self
+    }
+
+    /// Sets the most tokens that a reply may have. The default is the server's own.
+    pub fn max_tokens(mut self, tokens: u32) -> Self {
+        self.settings.max_tokens = Some(tokens);
+        self
+    }
+
+    /// Sets whether calls wait for the reply's finish reason, for a server that follows a call's
+    /// arguments with a revised object. The last object then counts, and no call starts early.
+    ///
+    /// It is off by default, and a second object is then a protocol error.
+    pub fn wait_for_finish(mut self, wait: bool) -> Self {
+        self.settings.wait_for_finish = wait;
+        self
+    }
+
+    /// Sets a header, in place of any other of that name.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.http.headers.push((name.into(), Secret::new(value)));
+        self
+    }
+
+    /// Sets a top-level field of every request, other than `messages`, `tools` and `stream`.
+    ///
+    /// It replaces a field of that name, except that two objects are merged one level deep. `null`
+    /// removes the field.
+    pub fn body_field(mut self, name: impl Into<String>, value: impl Into<Json>) -> Self {
+        self.http.set_field(name.into(), value.into());
+        self
+    }
+
+    /// Sets the price of a model. None is built in. Usage is reported under the name that the model
+    /// was built with, whatever the server calls it.
+    pub fn price(mut self, model: impl Into<String>, price: Price) -> Self {
+        self.settings.prices.insert(model.into(), price);
+        self
+    }
+
+    /// Sets how many tokens fit in the context, so that a history is compacted before it is full.
+    pub fn context_window(mut self, tokens: u64) -> Self {
+        self.settings.context_window = Some(tokens);
+        self
+    }
+
+    /// Sets how long making a connection may take. The default is ten seconds.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.http.connect_timeout = timeout;
+        self
+    }
+
+    /// Checks the options. No connection is made yet.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Config`] if there is neither a key nor a base URL, or an option is malformed.
+    pub fn build(self) -> Result<OpenAi, Error> {
+        self.build_in(env)
+    }
+
+    fn build_in(self, env: impl Fn(&str) -> Option<Secret>) -> Result<OpenAi, Error> {
+        let Self { mut settings, mut http } = self;
+        http.key = http.key.or_else(|| env("OPENAI_API_KEY"));
+        http.base_url = http.base_url.or_else(|| env("OPENAI_BASE_URL"));
+        let problem = if settings.model.trim().is_empty() {
+            "the model's name is empty"
+        } else if settings.max_tokens == Some(0) {
+            "`max_tokens` must be at least 1"
+        } else if http.base_url.is_none() && http.key.iter().all(|key| key.expose().is_empty()) {
+            "no API key: set OPENAI_API_KEY, or OPENAI_BASE_URL for a server that needs none"
+        } else {
+            let endpoint = Endpoint::new(http, DEFAULT_URL, route, Auth::Bearer, &[])?;
+            settings.is_official = endpoint.to_string().starts_with(DEFAULT_URL);
+            return Ok(OpenAi { endpoint, settings: Arc::new(settings) });
+        };
+        Err(Error::new(ErrorKind::Config, problem))
+    }
+}
+
+fn route(base: &str) -> String {
+    match base {
+        "" => "/v1/chat/completions".into(),
+        _ => format!("{}/chat/completions", base.trim_end_matches("/chat/completions")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_needed_only_without_a_base_url() {
+        let error = OpenAi::builder("m").build_in(|_| None).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Config);
+        assert!(error.to_string().contains("set OPENAI_API_KEY"), "{error}");
+
+        let env =
+            |name: &str| (name == "OPENAI_BASE_URL").then(|| Secret::new("http://127.0.0.1:1"));
+        let model = OpenAi::builder("m").build_in(env).unwrap();
+        assert_eq!(model.endpoint.to_string(), "http://127.0.0.1:1/v1/chat/completions");
+    }
+
+    #[test]
+    fn a_base_url_keeps_its_path() {
+        for (base, path) in [
+            ("/", "/v1"),
+            ("/v1/", "/v1"),
+            ("/v1beta/openai", "/v1beta/openai"),
+            ("/v1/chat/completions", "/v1"),
+        ] {
+            let builder = OpenAi::builder("m").base_url(format!("http://127.0.0.1:1{base}"));
+            let url = builder.build_in(|_| None).unwrap().endpoint.to_string();
+            assert_eq!(url, format!("http://127.0.0.1:1{path}/chat/completions"));
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! OpenAI's Chat Completions API, as the many servers that copy it speak it.
+
+mod builder;
+mod calls;
+mod chunk;
+mod decode;
+mod message;
+mod reasoning;
+mod request;
+mod strict;
+
+use std::{collections::HashMap, sync::Arc};
+
+pub use self::builder::OpenAiBuilder;
+use self::decode::ChatDecoder;
+use super::{Model, ReplyStream, Request, WarmUp, http::Endpoint};
+use crate::{error::Error, message::Price};
+
+/// The name on the vendor data of this wire.
+const WIRE: &str = "openai";
+
+/// A model behind a Chat Completions endpoint, such as llama.cpp's, Ollama's, vLLM's or OpenAI's.
+///
+/// This wire has no event for the end of a call, so a call starts when its JSON object closes. One
+/// with no arguments at all waits for the reply to end cleanly. Clones share their connections.
+///
+/// ```
+/// use headstart::model::{Model, OpenAi};
+///
+/// let model = OpenAi::builder("qwen3:8b")
+///     .base_url("http://127.0.0.1:11434/v1")
+///     .body_field("temperature", serde_json::json!(0.2))
+///     .context_window(32_768)
+///     .build()?;
+/// assert_eq!(model.name(), "qwen3:8b");
+/// # Ok::<(), headstart::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct OpenAi {
+    endpoint: Endpoint,
+    settings: Arc<Settings>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Settings {
+    model: String,
+    max_tokens: Option<u32>,
+    wait_for_finish: bool,
+    /// Whether the server is OpenAI's own, whose newer models reject fields that others need.
+    is_official: bool,
+    prices: HashMap<String, Price>,
+    context_window: Option<u64>,
+}
+
+impl OpenAi {
+    /// A model with the default options.
+    ///
+    /// `OPENAI_BASE_URL` names the server and `OPENAI_API_KEY` is the key. Without a base URL the
+    /// server is OpenAI's, and only then is a missing key an error.
+    pub fn from_env(model: impl Into<String>) -> Result<Self, Error> {
+        Self::builder(model).build()
+    }
+
+    /// Starts from the default options.
+    pub fn builder(model: impl Into<String>) -> OpenAiBuilder {
+        OpenAiBuilder::new(model.into())
+    }
+}
+
+impl Model for OpenAi {
+    fn name(&self) -> &str {
+        &self.settings.model
+    }
+
+    fn stream(&self, request: Request) -> ReplyStream {
+        let body = request::encode(&self.settings, self.endpoint.fields(), &request);
+        self.endpoint.stream(body, ChatDecoder::new(self.name(), self.settings.wait_for_finish))
+    }
+
+    fn provider(&self) -> &str {
+        "openai"
+    }
+
+    fn price(&self, model: &str) -> Option<Price> {
+        self.settings.prices.get(model).copied()
+    }
+
+    fn context_window(&self) -> Option<u64> {
+        self.settings.context_window
+    }
+
+    /// Only connects: this wire has no request that fills a cache without writing a reply.
+    fn warm_up(&self, _prefix: Option<Request>) -> WarmUp {
+        let endpoint = self.endpoint.clone();
+        Box::pin(async move { endpoint.warm_up(None).await })
+    }
+}

@@ -1,0 +1,70 @@
+//! Strict mode takes only objects that are closed and require every property.
+
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::{
+    error::{Error, ErrorKind},
+    json::Json,
+    model::http::{Fields, Object},
+};
+
+const MAX_DEPTH: usize = 64;
+
+/// The schema in that form, with its keys in their order. What matches it matches the original.
+pub(super) fn tighten(schema: &Json) -> Result<Json, Error> {
+    Json::encode(&rewrite(schema.decode()?, 0)?)
+}
+
+fn rewrite(schema: &RawValue, depth: usize) -> Result<Box<RawValue>, Error> {
+    if depth > MAX_DEPTH {
+        return Err(unsupported(&format!("that nests deeper than {MAX_DEPTH} levels")));
+    }
+    let child = |schema| rewrite(schema, depth + 1);
+    if let Ok(list) = serde_json::from_str::<Vec<&RawValue>>(schema.get()) {
+        let list = list.into_iter().map(child).collect::<Result<Vec<_>, _>>()?;
+        return to_raw_value(&list).map_err(invalid);
+    }
+    let Ok(members) = serde_json::from_str::<Fields<'_>>(schema.get()) else {
+        return Ok(schema.to_owned());
+    };
+    let properties = members.get::<Fields<'_>>("properties");
+    let mut out = Vec::new();
+    let mut object = Object::new(&mut out);
+    for (name, value) in &members.0 {
+        match name.as_str() {
+            "additionalProperties" if value.get().starts_with('{') => {
+                return Err(unsupported("with a map, whose keys are not known"));
+            }
+            "required" | "additionalProperties" if properties.is_some() => {}
+            "items" | "prefixItems" | "anyOf" => {
+                object.field(name, &child(value)?);
+            }
+            "properties" | "$defs" | "definitions" => {
+                let mut named = Object::new(object.key(name));
+                let schemas = serde_json::from_str::<Fields<'_>>(value.get()).map_err(invalid)?;
+                for (name, value) in schemas.0 {
+                    named.field(&name, &child(value)?);
+                }
+                named.end();
+            }
+            _ => {
+                object.field(name, value);
+            }
+        }
+    }
+    if let Some(properties) = properties {
+        let names: Vec<_> = properties.0.iter().map(|(name, _)| name).collect();
+        object.field("required", &names).field("additionalProperties", &false);
+    }
+    object.end();
+    serde_json::from_slice(&out).map_err(invalid)
+}
+
+fn invalid(error: serde_json::Error) -> Error {
+    unsupported(&format!("that is malformed: {error}"))
+}
+
+fn unsupported(which: &str) -> Error {
+    let message = format!("Chat Completions cannot be `strict` about a schema {which}");
+    Error::new(ErrorKind::Unsupported, message)
+}
