@@ -6,13 +6,12 @@ use headstart::{
     message::{Block, Thinking, Vendor, VendorRole},
     model::{CallStart, ModelEvent, ReplyStream, StopReason},
 };
-use serde_json::json;
 
 use crate::{
     VENDOR,
     fault::Rejection,
     plan::{Event, Slot},
-    playback::{Facts, Playback, server_call_block},
+    playback::{Facts, Playback, server_call_block, thinking_block},
     turn::Kind,
 };
 
@@ -85,8 +84,8 @@ fn whole(slot: &Slot, sent: usize, facts: &Facts) -> Result<Option<Block>, Error
         Kind::Text => Block::text(body),
         Kind::Thinking => {
             let mut thinking = Thinking::new(body);
-            thinking.vendor =
-                Some(Vendor::new(VENDOR, json!({"signature": facts.signature(slot)})));
+            let signed: Json = thinking_block(body, &facts.signature(slot)).parse()?;
+            thinking.vendor = Some(Vendor::new(VENDOR, signed));
             Block::Thinking(thinking)
         }
         Kind::ServerCall { id, name } => {

@@ -3,7 +3,8 @@
 //! A [`Sim`] answers each request with a [`Turn`], taken from a list or made by a function of the
 //! [`Conversation`]. A turn says what the model writes, how long that takes on tokio's clock, where
 //! it waits at a [`Gate`] and which [`Fault`] breaks it. The simulator rejects the histories that a
-//! real API rejects, and keeps the requests for assertions.
+//! real API rejects, and keeps the requests for assertions. A [`Server`] plays the same script
+//! over HTTP, and can replay a [`Recording`].
 //!
 //! ```
 //! use headstart::{message::Message, model::{Model, Reply, Request}};
@@ -32,12 +33,13 @@ mod playback;
 mod recording;
 mod schedule;
 mod seal;
+mod server;
 mod sim;
 mod turn;
 
 pub use crate::{
     conversation::Conversation, fault::Fault, gate::Gate, recording::Recording, schedule::Schedule,
-    sim::Sim, turn::Turn,
+    server::Server, sim::Sim, turn::Turn,
 };
 
 /// How sizes become token counts.

@@ -62,6 +62,11 @@ impl Playback {
         }
     }
 
+    /// The events that are still to come.
+    pub(crate) fn upcoming(&self) -> impl Iterator<Item = &Event> {
+        self.cues.as_slice().iter().filter_map(Cue::event)
+    }
+
     async fn reach(&mut self, due: Duration) {
         if due > self.reached {
             self.reached = due;
@@ -99,4 +104,9 @@ impl Facts {
 pub(crate) fn server_call_block(id: &str, name: &str, input: &str) -> String {
     let (id, name) = (Value::from(id), Value::from(name));
     format!(r#"{{"type":"server_tool_use","id":{id},"name":{name},"input":{input}}}"#)
+}
+
+pub(crate) fn thinking_block(text: &str, signature: &str) -> String {
+    let text = Value::from(text);
+    format!(r#"{{"type":"thinking","thinking":{text},"signature":"{signature}"}}"#)
 }

@@ -1,0 +1,140 @@
+//! The simulator over HTTP.
+
+mod read;
+mod respond;
+mod socket;
+mod write;
+
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use tokio::{
+    net::{TcpListener, TcpSocket, TcpStream},
+    task::{AbortHandle, JoinSet},
+};
+
+use self::socket::Socket;
+use crate::Sim;
+
+/// Room for the burst of connections that opens a load run.
+const BACKLOG: u32 = 4096;
+const ACCEPT_RETRY: Duration = Duration::from_millis(10);
+
+/// Serves a [`Sim`] on a free port of 127.0.0.1, as server-sent events on three wires.
+///
+/// It takes any key and any model name, and bodies of up to 32 MiB. Dropping it closes the port and
+/// every connection. Do not pause tokio's clock around it: a paused clock jumps ahead whenever the
+/// tasks wait for a socket.
+///
+/// ```
+/// use headstart::{message::Message, model::{Anthropic, Model, Reply, Request}};
+/// use headstart_sim::{Server, Sim};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), headstart::BoxError> {
+/// let server = Server::start(Sim::new(["Hello."])).await?;
+/// let model = Anthropic::builder("sim").api_key("dummy").base_url(server.anthropic_url()).build()?;
+///
+/// let reply = Reply::read(model.stream(Request::new([Message::user("Hi.")]))).await?;
+/// assert_eq!(reply.message.text(), "Hello.");
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug)]
+#[must_use = "the server stops when it is dropped"]
+pub struct Server {
+    sim: Sim,
+    address: SocketAddr,
+    connections: Arc<AtomicUsize>,
+    task: AbortHandle,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Wire {
+    Anthropic,
+    Chat,
+    Hermes,
+}
+
+impl Server {
+    /// Starts serving, on the current tokio runtime.
+    pub async fn start(sim: Sim) -> io::Result<Self> {
+        let socket = TcpSocket::new_v4()?;
+        socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+        let listener = socket.listen(BACKLOG)?;
+        let address = listener.local_addr()?;
+        let connections = Arc::<AtomicUsize>::default();
+        let task = tokio::spawn(accept(listener, sim.clone(), connections.clone())).abort_handle();
+        Ok(Self { sim, address, connections, task })
+    }
+
+    /// The base URL for an Anthropic Messages client.
+    pub fn anthropic_url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// The base URL for a Chat Completions client.
+    pub fn openai_url(&self) -> String {
+        format!("http://{}/v1", self.address)
+    }
+
+    /// The base URL for a Chat Completions client whose calls are text in the Hermes format.
+    pub fn hermes_url(&self) -> String {
+        format!("http://{}/hermes/v1", self.address)
+    }
+
+    /// Where the server listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The simulator, which holds the requests.
+    pub fn sim(&self) -> &Sim {
+        &self.sim
+    }
+
+    /// How many connections have been accepted.
+    pub fn connections(&self) -> usize {
+        self.connections.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// Owns the connections, so that they end when it does.
+async fn accept(listener: TcpListener, sim: Sim, count: Arc<AtomicUsize>) {
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            accepted = listener.accept() => match accepted {
+                Ok((stream, _)) => {
+                    count.fetch_add(1, Ordering::Relaxed);
+                    connections.spawn(serve(stream, sim.clone()));
+                }
+                // Most likely out of file descriptors, which frees up as connections end.
+                Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
+            },
+            Some(_) = connections.join_next() => {}
+        }
+    }
+}
+
+async fn serve(stream: TcpStream, sim: Sim) -> Result<(), headstart::BoxError> {
+    stream.set_nodelay(true)?;
+    let (socket, plug) = Socket::new(stream);
+    let service = service_fn(|request| respond::respond(request, sim.clone(), plug.clone()));
+    Ok(http1::Builder::new().serve_connection(TokioIo::new(socket), service).await?)
+}

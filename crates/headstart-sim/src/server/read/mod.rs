@@ -1,0 +1,73 @@
+//! Turns the body of a request back into the request that its client was given.
+//!
+//! This shares no code with the clients, so a mistake of theirs is not undone here.
+
+mod anthropic;
+mod chat;
+mod hermes;
+
+use headstart::{
+    Json,
+    message::{Block, CallStatus, ToolResult},
+    model::Request,
+};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::Wire;
+
+pub(super) struct Parsed {
+    pub(super) model: String,
+    pub(super) request: Request,
+    pub(super) wants_usage: bool,
+    /// Whether it only fills the prompt cache.
+    pub(super) is_warm_up: bool,
+}
+
+const STREAMS_ONLY: &str = "stream: must be true, as the simulator only streams";
+
+pub(super) fn request(wire: Wire, body: &str) -> Result<Parsed, String> {
+    match wire {
+        Wire::Anthropic => anthropic::request(body),
+        Wire::Chat => chat::request(body),
+        Wire::Hermes => hermes::request(chat::request(body)?),
+    }
+}
+
+fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, String> {
+    serde_json::from_str(json).map_err(|error| format!("malformed request: {error}"))
+}
+
+fn keep(json: &str) -> Result<Json, String> {
+    parse(json)
+}
+
+fn required<T>(field: Option<T>, name: &str) -> Result<T, String> {
+    field.ok_or_else(|| format!("malformed request: missing field `{name}`"))
+}
+
+/// Content that is absent, a string, or an array of blocks.
+fn content(
+    content: Option<&RawValue>,
+    block: fn(&RawValue) -> Result<Block, String>,
+) -> Result<Vec<Block>, String> {
+    match content.map(RawValue::get) {
+        None | Some("\"\"") => Ok(Vec::new()),
+        Some(text) if text.starts_with('"') => Ok(vec![Block::text(parse::<String>(text)?)]),
+        Some(blocks) => parse::<Vec<&RawValue>>(blocks)?.into_iter().map(block).collect(),
+    }
+}
+
+fn result(id: String, is_error: bool, content: Vec<Block>) -> Block {
+    let status = if is_error { CallStatus::Failed } else { CallStatus::Finished };
+    let mut result = ToolResult::new(id, status, "");
+    result.content = content.into();
+    Block::Result(result)
+}
+
+/// A result on a wire that has no flag for errors, where clients mark them in the text.
+fn marked_result(id: String, text: &str) -> Block {
+    let error = text.strip_prefix("Error: ");
+    let text = Some(error.unwrap_or(text)).filter(|text| !text.trim().is_empty());
+    result(id, error.is_some(), text.map(Block::text).into_iter().collect())
+}

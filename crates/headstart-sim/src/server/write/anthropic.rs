@@ -1,0 +1,135 @@
+//! A reply on the Anthropic Messages wire.
+
+use std::fmt::Display;
+
+use headstart::{message::Tokens, model::StopReason};
+use serde_json::{Value, json};
+
+use crate::{
+    fault::Rejection,
+    plan::{Event, Slot},
+    playback::{Facts, server_call_block, thinking_block},
+    turn::Kind,
+};
+
+#[derive(Default)]
+pub(in crate::server) struct Writer {
+    /// Blocks that have left the reply. Those after them take over their indexes.
+    withdrawn: Vec<usize>,
+    has_calls: bool,
+}
+
+impl Writer {
+    pub(super) fn write(&mut self, event: Event, facts: &Facts) -> String {
+        match event {
+            Event::Start => {
+                let message = json!({
+                    "id": format!("msg_{}", facts.number), "type": "message", "role": "assistant",
+                    "model": facts.model, "content": [], "stop_reason": null,
+                    "usage": usage(facts.opening_tokens()),
+                });
+                sse("message_start", format_args!(r#","message":{message}"#))
+            }
+            Event::Open(slot) => {
+                let block = self.open(&slot, facts);
+                self.about(&slot, "start", format_args!(r#","content_block":{block}"#))
+            }
+            Event::Delta(slot, range) => {
+                let (kind, field) = match slot.part.kind {
+                    Kind::Text => ("text", "text"),
+                    Kind::Thinking => ("thinking", "thinking"),
+                    _ => ("input_json", "partial_json"),
+                };
+                self.delta(&slot, kind, field, &slot.part.body[range])
+            }
+            Event::Close(slot, _) => {
+                let last = match slot.part.kind {
+                    Kind::Thinking => {
+                        self.delta(&slot, "signature", "signature", &facts.signature(&slot))
+                    }
+                    Kind::Call { .. } if slot.part.body.is_empty() => {
+                        self.delta(&slot, "input_json", "partial_json", "")
+                    }
+                    _ => String::new(),
+                };
+                last + &self.about(&slot, "stop", "")
+            }
+            Event::Withdraw(slot) => {
+                let stop = self.about(&slot, "stop", r#","incomplete":true"#);
+                self.withdrawn.push(slot.at);
+                stop
+            }
+            Event::Stop(stop) => {
+                let delta = json!({"stop_reason": self.reason(&stop), "stop_sequence": null});
+                let usage = usage(facts.tokens);
+                sse("message_delta", format_args!(r#","delta":{delta},"usage":{usage}"#))
+            }
+            Event::End => sse("message_stop", ""),
+            Event::Ping => sse("ping", ""),
+            Event::Error => {
+                format!("event: error\ndata: {}\n\n", super::error(&Rejection::overloaded()))
+            }
+            Event::Chunk(_) | Event::Disconnect | Event::Reject(_) => String::new(),
+        }
+    }
+
+    fn open(&mut self, slot: &Slot, facts: &Facts) -> String {
+        match &slot.part.kind {
+            Kind::Text => r#"{"type":"text","text":""}"#.into(),
+            Kind::Thinking => thinking_block("", ""),
+            Kind::Call { name, .. } => {
+                self.has_calls = true;
+                let id = facts.call_id(slot);
+                json!({"type": "tool_use", "id": id, "name": name, "input": {}}).to_string()
+            }
+            Kind::ServerCall { id, name } => server_call_block(id, name, "{}"),
+            Kind::Whole { json, .. } => json.to_string(),
+            Kind::Fallback => {
+                self.has_calls = false;
+                facts.fallback_block().to_string()
+            }
+        }
+    }
+
+    fn delta(&self, slot: &Slot, kind: &str, field: &str, text: &str) -> String {
+        let text = Value::from(text);
+        let delta = format_args!(r#","delta":{{"type":"{kind}_delta","{field}":{text}}}"#);
+        self.about(slot, "delta", delta)
+    }
+
+    fn about(&self, slot: &Slot, step: &str, fields: impl Display) -> String {
+        let index = slot.at - self.withdrawn.iter().filter(|&&at| at < slot.at).count();
+        sse(format_args!("content_block_{step}"), format_args!(r#","index":{index}{fields}"#))
+    }
+
+    fn reason<'a>(&self, stop: &'a StopReason) -> &'a str {
+        match stop {
+            StopReason::Paused => "pause_turn",
+            StopReason::MaxTokens => "max_tokens",
+            StopReason::ContextFull => "model_context_window_exceeded",
+            StopReason::Refusal => "refusal",
+            StopReason::Withdrawn => "schema_enforcement_failed",
+            StopReason::Other(reason) => reason,
+            _ if self.has_calls => "tool_use",
+            _ => "end_turn",
+        }
+    }
+}
+
+/// One event. Each of `fields` has a comma before it.
+fn sse(kind: impl Display, fields: impl Display) -> String {
+    format!("event: {kind}\ndata: {{\"type\":\"{kind}\"{fields}}}\n\n")
+}
+
+fn usage(tokens: Tokens) -> Value {
+    json!({
+        "input_tokens": tokens.input,
+        "output_tokens": tokens.output,
+        "cache_read_input_tokens": tokens.cache_read,
+        "cache_creation_input_tokens": tokens.cache_write.saturating_add(tokens.cache_write_long),
+        "cache_creation": {
+            "ephemeral_5m_input_tokens": tokens.cache_write,
+            "ephemeral_1h_input_tokens": tokens.cache_write_long,
+        },
+    })
+}

@@ -1,0 +1,55 @@
+//! Turns a reply's events into the bytes of a wire.
+
+mod anthropic;
+mod chat;
+
+use serde_json::{Value, json};
+
+use super::Wire;
+use crate::{
+    fault::Rejection,
+    plan::Event,
+    playback::{Facts, Playback},
+};
+
+pub(super) enum Writer {
+    Anthropic(anthropic::Writer),
+    Chat(chat::Writer),
+}
+
+impl Writer {
+    /// Fails if the reply holds something that the wire cannot say.
+    pub(super) fn new(wire: Wire, reply: &Playback, wants_usage: bool) -> Result<Self, String> {
+        if wire == Wire::Anthropic {
+            return Ok(Self::Anthropic(anthropic::Writer::default()));
+        }
+        match reply.upcoming().find_map(chat::lacks) {
+            Some(what) => Err(format!("the script has {what}, which Chat Completions lacks")),
+            None => Ok(Self::Chat(chat::Writer::new(wire == Wire::Hermes, wants_usage))),
+        }
+    }
+
+    pub(super) fn write(&mut self, event: Event, facts: &Facts) -> String {
+        match self {
+            Self::Anthropic(writer) => writer.write(event, facts),
+            Self::Chat(writer) => writer.write(event, facts),
+        }
+    }
+}
+
+/// An error's body. The clients of every wire look for `error.type` and `error.message`.
+pub(super) fn error(rejection: &Rejection) -> Value {
+    let kind = match rejection.status {
+        401 => "authentication_error",
+        402 => "billing_error",
+        403 => "permission_error",
+        404 => "not_found_error",
+        413 => "request_too_large",
+        429 => "rate_limit_error",
+        408 | 504 => "timeout_error",
+        529 => "overloaded_error",
+        500.. => "api_error",
+        _ => "invalid_request_error",
+    };
+    json!({"type": "error", "error": {"type": kind, "message": rejection.message}})
+}
