@@ -11,7 +11,7 @@ use crate::{
     VENDOR,
     fault::Rejection,
     plan::{Event, Slot},
-    playback::{Facts, Playback, server_call_block, thinking_block},
+    playback::{Facts, Playback, server_call_block, server_result_block, thinking_block},
     turn::Kind,
 };
 
@@ -92,9 +92,11 @@ fn whole(slot: &Slot, sent: usize, facts: &Facts) -> Result<Option<Block>, Error
             let json = server_call_block(id, name, body).parse()?;
             vendor_block(json, Some(VendorRole::ServerCall(id.clone())))
         }
-        Kind::Whole { json, answers } => {
-            vendor_block(json.clone(), answers.clone().map(VendorRole::ServerResult))
+        Kind::ServerResult { id, name, content } => {
+            let json = server_result_block(id, name, content).parse()?;
+            vendor_block(json, Some(VendorRole::ServerResult(id.clone())))
         }
+        Kind::Whole(json) => vendor_block(json.clone(), None),
         Kind::Call { .. } | Kind::Fallback => return Ok(None),
     }))
 }

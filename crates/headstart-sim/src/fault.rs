@@ -41,7 +41,7 @@ impl Rejection {
     pub(crate) fn new(status: u16, message: impl Into<String>) -> Self {
         let kind = match status {
             401..=403 => ErrorKind::Auth,
-            408 => ErrorKind::Timeout,
+            408 | 504 => ErrorKind::Timeout,
             413 => ErrorKind::ContextTooLong,
             429 => ErrorKind::RateLimited,
             409 | 500.. => ErrorKind::Server,

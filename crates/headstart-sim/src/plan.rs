@@ -71,7 +71,7 @@ impl Cue {
 pub(crate) fn cues(turn: &Turn) -> Vec<Cue> {
     let mut plan =
         Plan { turn, cues: Vec::new(), now: turn.first_token, late: Vec::new(), next: 0 };
-    match plan.add_items(turn.items.iter()) {
+    match plan.add_items(&turn.items) {
         Some(fault) => plan.fail(fault),
         None => plan.finish(turn.stop.clone()),
     }
@@ -98,7 +98,7 @@ struct Plan<'a> {
     next: usize,
 }
 
-impl<'a> Plan<'a> {
+impl Plan<'_> {
     fn push(&mut self, act: Act) {
         let millis = (self.now.min(NEVER).as_micros() as u64 + 500) / 1000;
         self.cues.push(Cue { due: Duration::from_millis(millis), act });
@@ -117,7 +117,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Adds items up to the first fault, and returns that.
-    fn add_items(&mut self, items: impl Iterator<Item = &'a Item>) -> Option<Fault> {
+    fn add_items(&mut self, items: &[Item]) -> Option<Fault> {
         for item in items {
             match item {
                 Item::Part(_) if self.turn.rejection.is_some() => {}
@@ -257,34 +257,52 @@ impl<'a> Plan<'a> {
     fn start_over(&mut self) {
         for (slot, sent) in self.interrupt() {
             let is_whole = match slot.part.kind {
-                Kind::Text | Kind::Whole { .. } | Kind::Fallback => true,
                 Kind::Call { .. } if sent == 0 => slot.at + 1 < self.next,
                 Kind::Call { .. } => sent == slot.part.body.len(),
                 Kind::Thinking | Kind::ServerCall { .. } => false,
+                _ => true,
             };
             self.send(if is_whole { Event::Close(slot, sent) } else { Event::Withdraw(slot) });
         }
-        // Answered server calls outlive a fallback, so the second model does not repeat them.
-        let answer = |event: &Event| match event {
-            Event::Open(slot) => match &slot.part.kind {
-                Kind::Whole { answers, .. } => answers.clone(),
-                _ => None,
-            },
-            _ => None,
+        let again = self.said_again();
+        self.add_part(Part::new(Kind::Fallback, ""));
+        self.add_items(&again);
+        self.finish(self.turn.stop.clone());
+    }
+
+    /// The turn as a second model gives it. Answered server calls outlive a fallback and are not
+    /// repeated. One that was cut off from its result is made again, under a new id.
+    fn said_again(&self) -> Vec<Item> {
+        let (mut begun, mut answered) = (HashSet::new(), HashSet::new());
+        for event in self.events() {
+            let Event::Open(slot) = event else { continue };
+            match &slot.part.kind {
+                Kind::ServerCall { id, .. } => begun.insert(id),
+                Kind::ServerResult { id, .. } => answered.insert(id),
+                _ => false,
+            };
+        }
+        let has_result = |call: &str| {
+            self.turn.items.iter().any(|item| {
+                let Item::Part(part) = item else { return false };
+                matches!(&part.kind, Kind::ServerResult { id, .. } if id == call)
+            })
         };
-        let answered: HashSet<String> = self.events().filter_map(answer).collect();
-        let again = self.turn.items.iter().filter(|item| match item {
-            Item::Part(part) => match &part.kind {
-                Kind::ServerCall { id, .. } | Kind::Whole { answers: Some(id), .. } => {
-                    !answered.contains(id)
+        let mut items = self.turn.items.clone();
+        items.retain_mut(|item| match item {
+            Item::Part(part) => match &mut Arc::make_mut(part).kind {
+                Kind::ServerCall { id, .. } | Kind::ServerResult { id, .. } => {
+                    let is_repeated = !answered.contains(id);
+                    if begun.contains(id) && has_result(id) {
+                        id.push_str("_again");
+                    }
+                    is_repeated
                 }
                 _ => true,
             },
             Item::Fault(_) => false,
             _ => true,
         });
-        self.add_part(Part::new(Kind::Fallback, ""));
-        self.add_items(again);
-        self.finish(self.turn.stop.clone());
+        items
     }
 }

@@ -110,3 +110,8 @@ pub(crate) fn thinking_block(text: &str, signature: &str) -> String {
     let text = Value::from(text);
     format!(r#"{{"type":"thinking","thinking":{text},"signature":"{signature}"}}"#)
 }
+
+pub(crate) fn server_result_block(id: &str, name: &str, content: &Json) -> String {
+    let (id, kind) = (Value::from(id), Value::from(format!("{name}_tool_result")));
+    format!(r#"{{"type":{kind},"tool_use_id":{id},"content":{content}}}"#)
+}

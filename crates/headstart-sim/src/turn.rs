@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use headstart::{Json, message::Tokens, model::StopReason};
-use serde_json::json;
 
 use crate::{Fault, Gate, Recording, Schedule, fault::Rejection, plan};
 
@@ -73,11 +72,13 @@ pub(crate) enum Kind {
         id: String,
         name: String,
     },
-    /// A vendor's block that arrives whole, with the id of the server call that it answers.
-    Whole {
-        json: Json,
-        answers: Option<String>,
+    ServerResult {
+        id: String,
+        name: String,
+        content: Json,
     },
+    /// A vendor's block that arrives whole.
+    Whole(Json),
     Fallback,
 }
 
@@ -204,19 +205,19 @@ impl Turn {
     pub fn server_result(
         self,
         id: impl Into<String>,
-        name: &str,
+        name: impl Into<String>,
         content: impl Into<Json>,
     ) -> Self {
-        let id = id.into();
-        let kind = format!("{name}_tool_result");
-        let json = json!({"type": kind, "tool_use_id": id, "content": content.into()}).into();
-        self.part(Kind::Whole { json, answers: Some(id) }, "")
+        self.part(
+            Kind::ServerResult { id: id.into(), name: name.into(), content: content.into() },
+            "",
+        )
     }
 
     /// Adds a block that arrives whole, written as Anthropic's wire has it. Its `type` can be one
     /// that no client knows.
     pub fn vendor(self, block: impl Into<Json>) -> Self {
-        self.part(Kind::Whole { json: block.into(), answers: None }, "")
+        self.part(Kind::Whole(block.into()), "")
     }
 
     /// Adds a `fallback` block: another model takes over, and says what follows.

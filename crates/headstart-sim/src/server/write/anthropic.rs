@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     fault::Rejection,
     plan::{Event, Slot},
-    playback::{Facts, server_call_block, thinking_block},
+    playback::{Facts, server_call_block, server_result_block, thinking_block},
     turn::Kind,
 };
 
@@ -83,7 +83,8 @@ impl Writer {
                 json!({"type": "tool_use", "id": id, "name": name, "input": {}}).to_string()
             }
             Kind::ServerCall { id, name } => server_call_block(id, name, "{}"),
-            Kind::Whole { json, .. } => json.to_string(),
+            Kind::ServerResult { id, name, content } => server_result_block(id, name, content),
+            Kind::Whole(json) => json.to_string(),
             Kind::Fallback => {
                 self.has_calls = false;
                 facts.fallback_block().to_string()

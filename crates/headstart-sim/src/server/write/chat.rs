@@ -20,7 +20,9 @@ pub(in crate::server) struct Writer {
 pub(super) fn lacks(event: &Event) -> Option<&'static str> {
     match event {
         Event::Open(slot) => match slot.part.kind {
-            Kind::ServerCall { .. } | Kind::Whole { .. } => Some("a vendor block"),
+            Kind::ServerCall { .. } | Kind::ServerResult { .. } | Kind::Whole(_) => {
+                Some("a vendor block")
+            }
             Kind::Fallback => Some("a fallback"),
             _ => None,
         },
