@@ -57,6 +57,7 @@ pub(super) struct Parser {
     prose: Option<(usize, String)>,
     /// Whether the call tag holds an array that has not closed.
     in_array: bool,
+    has_tags: bool,
     calls: usize,
     max_calls: usize,
     next: usize,
@@ -204,6 +205,7 @@ impl Parser {
     }
 
     fn read_tag(&mut self, tag: Tag) -> Result<(), Error> {
+        self.has_tags = true;
         match (&mut self.state, tag) {
             (State::Think, Tag::ThinkEnd) => self.enter(State::Text),
             (State::Think, _) => self.write(tag.as_str()),
@@ -269,11 +271,11 @@ impl Parser {
         self.state = state;
     }
 
-    /// Adds to the open text or reasoning block. Blank space opens none but the reply's first.
+    /// Adds to the open text or reasoning block. The blank space after a tag opens none.
     fn write(&mut self, mut text: &str) {
         let thinking = matches!(self.state, State::Think);
         if self.prose.is_none() {
-            if thinking || self.next > 0 {
+            if self.has_tags {
                 text = text.trim_start();
             }
             if text.is_empty() {

@@ -166,6 +166,7 @@ impl Calls {
         let is_named = !piece.name.is_empty() && !call.name.is_empty();
         let begins = match call.input {
             _ if is_named && piece.name != call.name => true,
+            _ if call.name.is_empty() => false,
             Input::Empty | Input::Open => false,
             _ if !piece.id.is_empty() => true,
             Input::Closed => is_named && !piece.is_blank(),

@@ -1,0 +1,205 @@
+//! Chat Completions replies, as the servers that stray from the reference send them.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use headstart::{
+    Error, ErrorKind,
+    message::Block,
+    model::{Model, ModelEvent, OpenAi, OpenAiBuilder, Reply, Request, StopReason},
+};
+use serde_json::{Value, json};
+
+use crate::support::{Response, Server};
+
+pub(crate) fn builder(server: &Server) -> OpenAiBuilder {
+    OpenAi::builder("m").base_url(&server.url).api_key("dummy")
+}
+
+/// A line for each block, and then for each cut call.
+pub(crate) fn outline(reply: &Reply) -> Vec<String> {
+    let blocks = reply.message.blocks().iter().map(|block| match block {
+        Block::Call(call) if reply.invalid.contains(&call.id) => format!("invalid {}", call.name),
+        Block::Call(call) => format!("{} {}", call.name, call.input),
+        Block::Text(text) => format!("text {}", text.text),
+        Block::Thinking(thinking) => format!("thinking {}", thinking.text),
+        other => format!("{other:?}"),
+    });
+    blocks.chain(reply.cut.iter().map(|name| format!("cut {name}"))).collect()
+}
+
+pub(crate) fn delta(delta: Value) -> String {
+    format!("data: {}\n\n", json!({ "choices": [{ "delta": delta }] }))
+}
+
+pub(crate) fn finish(reason: &str) -> String {
+    format!("data: {}\n\n", json!({ "choices": [{ "finish_reason": reason }] }))
+}
+
+/// An index, id, name and arguments.
+type Fragment<'a> = (Option<u32>, &'a str, &'a str, &'a str);
+
+fn fragments(fragments: &[Fragment<'_>]) -> String {
+    let chunk = |&(index, id, name, arguments): &Fragment<'_>| {
+        let function = json!({ "name": name, "arguments": arguments });
+        delta(json!({ "tool_calls": [{ "index": index, "id": id, "function": function }] }))
+    };
+    fragments.iter().map(chunk).collect()
+}
+
+async fn read_with(body: &str, wait_for_finish: bool) -> Result<Reply, Error> {
+    let server = Server::start([Response::ok(body)]).await;
+    let model = builder(&server).wait_for_finish(wait_for_finish).build()?;
+    Reply::read(model.stream(Request::default())).await
+}
+
+async fn read(body: &str) -> Result<Reply, Error> {
+    read_with(body, false).await
+}
+
+async fn check(given: &[Fragment<'_>], expected: &[&str]) {
+    let body = fragments(given) + &finish("tool_calls") + "data: [DONE]\n\n";
+    for wait in [false, true] {
+        assert_eq!(outline(&read_with(&body, wait).await.unwrap()), expected, "{given:?}");
+    }
+}
+
+const X1: &str = r#"{"x":1}"#;
+const BOTH: &[&str] = &[r#"a {"x":1}"#, r#"b {"x":2}"#];
+
+#[tokio::test]
+async fn every_index_zero_or_none_with_or_without_ids() {
+    for at in [Some(0), None] {
+        for (one, two) in [("1", "2"), ("", "")] {
+            let a = [(at, one, "a", r#"{"x""#), (at, "", "", ":1}")];
+            let b = [(at, two, "b", ""), (at, "", "", r#"{"x":2}"#)];
+            check(&[a, b].concat(), BOTH).await;
+            let again = [(at, two, "a", ""), (at, "", "", "{"), (at, "", "", "}")];
+            check(&[&a[..], &again].concat(), &[r#"a {"x":1}"#, "a {}"]).await;
+            check(&[(at, one, "a", X1), (at, two, "a", X1)], &[r#"a {"x":1}"#; 2]).await;
+            check(&[(at, one, "a", ""), (at, two, "b", "null")], &["a {}", "b {}"]).await;
+            check(&[(at, one, "a", "null"), (at, two, "a", "null")], &["a {}"; 2]).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn interleaved_fragments_find_their_calls() {
+    let (a, b, open) = (Some(0), Some(1), r#"{"x":"#);
+    let heads = [(a, "1", "a", open), (b, "2", "b", open)];
+    check(&[heads, [(b, "", "", "2}"), (a, "", "", "1}")]].concat(), BOTH).await;
+    let heads = [(a, "1", "a", open), (a, "2", "b", open)];
+    check(&[heads, [(a, "1", "", "1}"), (a, "2", "", "2}")]].concat(), BOTH).await;
+}
+
+#[tokio::test]
+async fn a_late_name_keeps_its_place() {
+    let (a, b) = (Some(0), Some(1));
+    check(&[(a, "1", "", X1), (b, "2", "b", r#"{"x":2}"#), (a, "", "a", "")], BOTH).await;
+    check(&[(a, "", "", X1), (a, "1", "a", "")], &BOTH[..1]).await;
+    check(&[(a, "1", "", "{}")], &["tool_name_missing {}"]).await;
+    check(&[(a, "", "", ""), (b, "1", "a", X1)], &BOTH[..1]).await;
+}
+
+#[tokio::test]
+async fn repeats_and_blanks_make_no_second_call() {
+    for id in ["1", ""] {
+        let call = [r#"{"x""#, ":1}", " ", ""].map(|piece| (Some(0), id, "a", piece));
+        let body = fragments(&call) + &finish("tool_calls") + &finish("stop");
+        assert_eq!(outline(&read(&body).await.unwrap()), BOTH[..1]);
+    }
+}
+
+#[tokio::test]
+async fn two_calls_with_one_id_both_count() {
+    let body = fragments(&[(Some(0), "1", "a", X1), (Some(1), "1", "a", X1)]) + &finish("stop");
+    let reply = read(&body).await.unwrap();
+    let ids: Vec<_> = reply.message.calls().map(|call| &call.id).collect();
+    assert!(ids.len() == 2 && ids[0] != ids[1], "{ids:?}");
+}
+
+#[tokio::test]
+async fn a_second_object_is_a_fault_unless_calls_wait_for_the_finish() {
+    for (id, name) in [("", ""), ("1", "a")] {
+        let revised = fragments(&[(Some(0), "1", "a", "{}"), (Some(0), id, name, X1)]);
+        let body = revised + &finish("stop");
+        assert_eq!(read(&body).await.unwrap_err().kind(), ErrorKind::Protocol);
+        assert_eq!(outline(&read_with(&body, true).await.unwrap()), BOTH[..1]);
+    }
+    let cut = fragments(&[(Some(0), "1", "a", "{}"), (Some(0), "", "", "{")]) + &finish("length");
+    assert_eq!(outline(&read_with(&cut, true).await.unwrap()), ["cut a"]);
+}
+
+#[tokio::test]
+async fn input_is_passed_on_before_the_reply_ends_unless_it_waits() {
+    let first = fragments(&[(Some(0), "1", "a", X1), (Some(1), "2", "b", "")]);
+    for (wait, expected) in [(false, X1), (true, "")] {
+        let server = Server::start([Response::ok(&first).wait(&Arc::default())]).await;
+        let model = builder(&server).wait_for_finish(wait).build().unwrap();
+        let (mut events, mut input) = (model.stream(Request::default()), String::new());
+        loop {
+            match events.next().await.unwrap().unwrap() {
+                ModelEvent::CallInput(_, piece) => input.push_str(&piece),
+                ModelEvent::CallStart(_, start) if start.name == "b" => break,
+                _ => {}
+            }
+        }
+        assert_eq!(input, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_call_with_no_input_needs_a_clean_finish() {
+    let calls = fragments(&[(Some(0), "1", "a", ""), (Some(1), "2", "b", "{}")]);
+    for (reason, stop) in [
+        ("length", StopReason::MaxTokens),
+        ("model_length", StopReason::ContextFull),
+        ("content_filter", StopReason::Refusal),
+        ("abort", StopReason::Other("abort".into())),
+    ] {
+        let reply = read(&format!("{calls}{}{}", finish(reason), finish("stop"))).await.unwrap();
+        assert_eq!((outline(&reply), reply.stop), (vec!["b {}".into(), "cut a".into()], stop));
+    }
+    for end in ["", "data: [DONE]\n\n"] {
+        let error = read(&format!("{calls}{end}")).await.unwrap_err();
+        assert!(error.is_retryable() && error.to_string().contains("no finish reason"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn content_comes_in_any_of_its_forms() {
+    let parts = json!([{ "thinking": [{ "text": "Hm" }] }, { "type": "text", "text": "So" }]);
+    let call = json!({ "function": { "name": "a", "arguments": { "x": 1 } } });
+    let body = [
+        "data: {}\n\ndata: {\"choices\":null}\n\nevent: ping\ndata: 1\n\n".into(),
+        delta(json!({ "reasoning_content": "Once", "reasoning": "Once" })),
+        delta(json!({ "content": "A", "reasoning_content": "" })),
+        delta(json!({ "content": "B", "reasoning_content": "", "tool_calls": [] })),
+        "data: {\"choices\":[{\"index\":1,\"delta\":{\"content\":\"other\"}}]}\n\n".into(),
+        delta(json!({ "content": parts, "tool_calls": [call] })),
+        delta(json!({ "refusal": "No" })),
+        finish("stop"),
+    ];
+    let reply = read(&body.concat()).await.unwrap();
+    let blocks = ["thinking Once", "text AB", "thinking Hm", "text So", BOTH[0], "text No"];
+    assert_eq!(outline(&reply), blocks);
+    assert_eq!(reply.stop, StopReason::Refusal);
+}
+
+#[tokio::test]
+async fn errors_in_mid_stream_name_their_cause() {
+    for (event, kind, cause) in [
+        (r#"{"error":{"code":503,"message":"Busy"}}"#, ErrorKind::Server, "Busy"),
+        (r#"{"error":"Out of memory"}"#, ErrorKind::Server, "Out of memory"),
+        (
+            r#"{"choices":[{"error":{"code":429,"message":"Slow"}}]}"#,
+            ErrorKind::RateLimited,
+            "Slow",
+        ),
+        (r#"{"choices":[{"finish_reason":"error"}]}"#, ErrorKind::Server, "`error`"),
+        (r#"{"choices":7}"#, ErrorKind::Protocol, "malformed"),
+    ] {
+        let error = read(&format!("data: {event}\n\n{}", finish("stop"))).await.unwrap_err();
+        assert!(error.kind() == kind && error.to_string().contains(cause), "{error:?}");
+    }
+}
