@@ -1,6 +1,44 @@
 //! Files, search, shell, skills and sub-agents for headstart.
+//!
+//! ```
+//! # fn with(model: impl headstart::model::Model) -> Result<(), headstart::BoxError> {
+//! use headstart::{
+//!     Agent,
+//!     policy::{Mode, Permissions},
+//! };
+//! use headstart_tools::{Workspace, coding_tools};
+//!
+//! let agent = Agent::builder(model)
+//!     .tools(coding_tools())
+//!     .context(Workspace::new("my-project")?)
+//!     .permissions(Permissions::new(Mode::AcceptEdits))
+//!     .build()?;
+//! # Ok(())
+//! # }
+//! ```
 
+mod files;
 mod output;
+mod search;
+mod skills;
+mod tool_search;
+mod verify;
 mod workspace;
 
-pub use crate::workspace::Workspace;
+use headstart::tool::DynTool;
+
+pub use crate::{
+    files::{edit_file, read_file, text_editor, write_file},
+    search::{glob, grep},
+    skills::{Skill, SkillProblem, Skills},
+    tool_search::tool_search,
+    verify::Verify,
+    workspace::Workspace,
+};
+
+/// A coding agent's tools: [`read_file`], [`write_file`], [`edit_file`], [`glob`] and [`grep`].
+///
+/// They work in the run's [`Workspace`] and follow the permission mode.
+pub fn coding_tools() -> Vec<DynTool> {
+    vec![read_file(), write_file(), edit_file(), glob(), grep()]
+}

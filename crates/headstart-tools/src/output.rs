@@ -46,6 +46,59 @@ impl HeadTail {
     }
 }
 
+/// Collects lines, and keeps only the first and the last of them, whole.
+#[derive(Debug)]
+pub(crate) struct Lines {
+    head: String,
+    head_limit: usize,
+    tail: VecDeque<String>,
+    tail_size: usize,
+    tail_limit: usize,
+    left_out: u64,
+}
+
+impl Lines {
+    /// A collector that keeps about this many bytes from each end, and always the last line.
+    pub(crate) fn new(head_limit: usize, tail_limit: usize) -> Self {
+        let (head, tail) = Default::default();
+        Self { head, head_limit, tail, tail_size: 0, tail_limit, left_out: 0 }
+    }
+
+    /// Whether further lines go to the tail.
+    pub(crate) fn is_head_full(&self) -> bool {
+        self.head.len() >= self.head_limit
+    }
+
+    /// Adds a line, which has no line end.
+    pub(crate) fn push(&mut self, line: String) {
+        if !self.is_head_full() {
+            return self.head.extend([&line, "\n"]);
+        }
+        self.tail_size += line.len() + 1;
+        while self.tail_size > self.tail_limit
+            && let Some(dropped) = self.tail.pop_front()
+        {
+            self.tail_size -= dropped.len() + 1;
+            self.left_out += 1;
+        }
+        self.tail.push_back(line);
+    }
+
+    /// What was kept. If lines were left out, `gap` is given their number and speaks for them.
+    pub(crate) fn finish(self, gap: impl FnOnce(u64) -> String) -> String {
+        let Self { head: mut text, tail, left_out, .. } = self;
+        let gap = (left_out > 0).then(|| gap(left_out));
+        gap.iter().chain(&tail).for_each(|line| text.extend([line, "\n"]));
+        text.pop();
+        text
+    }
+}
+
+/// A number with its noun: `1 line`, `2 lines`.
+pub(crate) fn counted(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 /// `bytes` without the unfinished UTF-8 character that they may end in.
 pub(crate) fn without_cut_end(bytes: &[u8]) -> &[u8] {
     let continuations = bytes.iter().rev().take(3).take_while(|byte| continues(byte)).count();

@@ -1,0 +1,23 @@
+//! Reading, writing and editing files.
+
+mod atomic;
+mod document;
+mod edit;
+mod editor;
+mod encoding;
+mod media;
+mod read;
+mod request;
+mod target;
+mod write;
+
+pub use self::{edit::edit_file, editor::text_editor, read::read_file, write::write_file};
+pub(crate) use self::{
+    encoding::Decoded,
+    request::{Request, Stop, reader},
+    target::Target,
+};
+
+pub(crate) const READ_FILE: &str = "read_file";
+pub(crate) const WRITE_FILE: &str = "write_file";
+pub(crate) const EDIT_FILE: &str = "edit_file";

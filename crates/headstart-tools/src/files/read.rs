@@ -1,0 +1,176 @@
+//! `read_file`.
+
+use std::{
+    borrow::Cow,
+    fs::File,
+    io::{self, BufRead, Read as _, Seek, SeekFrom},
+    num::NonZeroU64,
+};
+
+use headstart::{
+    Effects,
+    message::ToolSpec,
+    tool::{Access, DynTool, ToolOutput},
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    Decoded, READ_FILE, Request, Stop, Target,
+    encoding::{Encoding, Format},
+    media, reader,
+};
+use crate::output::{HeadTail, Lines, counted};
+
+const HEAD_BYTES: usize = 60_000;
+const TAIL_BYTES: usize = 2_000;
+const LINE_BYTES: usize = 8_000;
+
+/// The most that one call reads after its offset. The end of a larger file is found by seeking,
+/// so its lines cannot be numbered.
+const SCAN_BYTES: u64 = 16 << 20;
+
+/// The tool `read_file {path, offset?, limit?}`, which reads text, images and PDFs.
+///
+/// Text is decoded from UTF-8, UTF-16, UTF-32 or Windows-1252, and returned with line numbers. A
+/// file of any size is read in bounded memory.
+pub fn read_file() -> DynTool {
+    reader::<Read>(
+        ToolSpec::of::<Read>(
+            READ_FILE,
+            "Read a text file, an image (PNG, JPEG, GIF or WebP) or a PDF. Reads in one reply run \
+             at the same time, so ask for all the files you need at once.",
+        )
+        .with_limits(
+            "About 60 KB of text a call, and 8 KB a line. Beyond that you get the start and the \
+             end, and the offset to continue from. To list a folder use glob.",
+        )
+        .with_output_format(
+            "Each line as its number, a tab and its text. Notes are in [brackets], with no number.",
+        ),
+    )
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Read {
+    /// The file: absolute, or relative to the working folder.
+    pub(super) path: String,
+    /// The first line to read, counted from 1.
+    pub(super) offset: Option<u64>,
+    /// The most lines to read.
+    pub(super) limit: Option<NonZeroU64>,
+}
+
+impl Request for Read {
+    fn path(&self) -> Cow<'_, str> {
+        Cow::from(&self.path)
+    }
+
+    fn effects(&self, target: &Target) -> Effects {
+        target.reads()
+    }
+
+    fn access(&self, target: &Target) -> Access {
+        Access::new([target.reading().also_as_tool(READ_FILE)]).with_preview(target.name())
+    }
+
+    fn run(&self, target: &Target, stop: &Stop) -> io::Result<ToolOutput> {
+        let (file, size) = target.open()?;
+        let mut start = Vec::new();
+        (&file).take(media::SIGNATURE).read_to_end(&mut start)?;
+        let whole = stop.watch(start.as_slice().chain(&file));
+        if let Some(kind) = media::Kind::of(&start) {
+            return Ok(kind.load(whole)?.into());
+        }
+        let Some(mut text) = Decoded::new(whole)? else {
+            let size = counted(size, "byte");
+            return Err(io::Error::other(format!("this is a binary file of {size}, not text.")));
+        };
+        if text.fill_buf()?.is_empty() {
+            return Ok("[The file is empty.]".into());
+        }
+
+        let format = text.format();
+        let is_huge = size > SCAN_BYTES;
+        let (mut page, next) = self.page(text, self.limit.is_none() && !is_huge)?;
+        match next {
+            Some(next) if self.limit.is_none() && is_huge => {
+                let end = end_of(&file, size, format)?;
+                page += &format!(
+                    "\n[The rest of the file's {size} bytes is left out, up to its end below. \
+                     Continue with offset {next}.]\n{end}"
+                );
+            }
+            Some(next) => page += &format!("\n[More follows. Continue with offset {next}.]"),
+            None => {}
+        }
+        if format.encoding == Encoding::Windows1252 {
+            page += "\n[The file is not UTF-8. It is shown as Windows-1252.]";
+        }
+        Ok(page.into())
+    }
+}
+
+impl Read {
+    /// The numbered lines, and the number of the next if the file goes on. With `to_end`, a full
+    /// page is followed by the file's last lines.
+    fn page(&self, mut text: impl BufRead, to_end: bool) -> io::Result<(String, Option<u64>)> {
+        let first = self.offset.unwrap_or(1).max(1);
+        for passed in 1..first {
+            text.skip_until(b'\n')?;
+            if text.fill_buf()?.is_empty() {
+                let count = counted(passed, "line");
+                return Err(io::Error::other(format!("there is no line {first}: it has {count}.")));
+            }
+        }
+
+        let end = self.limit.map_or(u64::MAX, |limit| first.saturating_add(limit.get()));
+        // Decoding makes a byte three at most.
+        let mut text = text.take(3 * SCAN_BYTES);
+        let mut lines = Lines::new(HEAD_BYTES, TAIL_BYTES);
+        let (mut number, mut after_head) = (first, first);
+        while number < end
+            && (to_end || !lines.is_head_full())
+            && let Some(line) = next_line(&mut text)?
+        {
+            after_head += u64::from(!lines.is_head_full());
+            lines.push(format!("{number:>6}\t{line}"));
+            number += 1;
+        }
+        let page = lines.finish(|left_out| {
+            format!("[{} left out. Continue with offset {after_head}.]", counted(left_out, "line"))
+        });
+        let goes_on = !text.into_inner().fill_buf()?.is_empty();
+        Ok((page, goes_on.then_some(number)))
+    }
+}
+
+/// The next line without its line end, and without its middle if it is long.
+fn next_line(text: &mut impl BufRead) -> io::Result<Option<String>> {
+    if text.fill_buf()?.is_empty() {
+        return Ok(None);
+    }
+    let mut line = HeadTail::new(LINE_BYTES);
+    loop {
+        let chunk = text.fill_buf()?;
+        let end = memchr::memchr(b'\n', chunk);
+        line.push(&chunk[..end.unwrap_or(chunk.len())]);
+        let used = end.map_or(chunk.len(), |end| end + 1);
+        text.consume(used);
+        if end.is_some() || used == 0 {
+            return Ok(Some(line.finish()));
+        }
+    }
+}
+
+/// The last lines of a huge file.
+fn end_of(mut file: &File, size: u64, format: Format) -> io::Result<String> {
+    // A multiple of four is between two units in every encoding.
+    file.seek(SeekFrom::Start(size.saturating_sub(TAIL_BYTES as u64) / 4 * 4))?;
+    let mut end = String::new();
+    Decoded::within(format, file.take(2 * TAIL_BYTES as u64)).read_to_string(&mut end)?;
+    // The start may be inside a line, and even inside a character.
+    let end = end.trim_end_matches('\n');
+    Ok(end.split_once('\n').map_or_else(|| end.chars().skip(3).collect(), |(_, rest)| rest.into()))
+}

@@ -1,0 +1,131 @@
+//! What every tool that takes a path has in common.
+
+use std::{
+    borrow::Cow,
+    io::{self, Read},
+    marker::PhantomData,
+    sync::{Arc, Weak},
+};
+
+use headstart::{
+    Effects,
+    message::ToolSpec,
+    tool::{Access, DynTool, IntoTool, Tool, ToolContext, ToolError, ToolOutput},
+};
+use serde::de::DeserializeOwned;
+
+use super::Target;
+use crate::workspace::{Workspace, blocking, files, links};
+
+/// The input of a tool that works on one path. Its methods may block.
+pub(crate) trait Request: Send + Sync + 'static {
+    /// The path, as the model wrote it.
+    fn path(&self) -> Cow<'_, str>;
+
+    /// The files that the call touches.
+    fn effects(&self, target: &Target) -> Effects;
+
+    /// What the call asks permission for. It cannot fail, because an error would tell the model
+    /// about a file that it may not be allowed to see.
+    fn access(&self, target: &Target) -> Access;
+
+    /// Does the work. The file's name is put before an error's text.
+    fn run(&self, target: &Target, stop: &Stop) -> io::Result<ToolOutput>;
+}
+
+/// A tool whose requests only read.
+pub(crate) fn reader<R: Request + DeserializeOwned>(spec: ToolSpec) -> DynTool {
+    PathTool::<R> { spec, most: Effects::reads(files()), request: PhantomData }.into_tool()
+}
+
+/// A tool whose requests may write.
+pub(super) fn writer<R: Request + DeserializeOwned>(spec: ToolSpec) -> DynTool {
+    PathTool::<R> { spec, most: Effects::writes(files()), request: PhantomData }.into_tool()
+}
+
+struct PathTool<R> {
+    spec: ToolSpec,
+    most: Effects,
+    request: PhantomData<fn(R)>,
+}
+
+impl<R: Request + DeserializeOwned> Tool for PathTool<R> {
+    type Input = Arc<R>;
+
+    fn spec(&self) -> ToolSpec {
+        self.spec.clone()
+    }
+
+    fn effects(&self) -> Effects {
+        self.most.clone().and(Effects::reads(links()))
+    }
+
+    async fn classify(&self, request: &Arc<R>, cx: &ToolContext) -> Result<Effects, ToolError> {
+        let narrowed = async {
+            cx.settled(links()).await.ok()?;
+            at_target(request, cx, |request, target| Ok(request.effects(target))).await.ok()
+        };
+        // An error would claim everything, which is more than this tool can do.
+        Ok(narrowed.await.unwrap_or_else(|| self.most.clone()).and(Effects::reads(links())))
+    }
+
+    fn is_trusted(&self) -> bool {
+        false
+    }
+
+    async fn access(&self, request: &Arc<R>, cx: &ToolContext) -> Result<Access, ToolError> {
+        Ok(at_target(request, cx, |request, target| Ok(request.access(target))).await?)
+    }
+
+    async fn call(&self, request: Arc<R>, cx: ToolContext) -> Result<ToolOutput, ToolError> {
+        let awaited = Arc::new(());
+        let stop = Stop(Arc::downgrade(&awaited));
+        Ok(at_target(&request, &cx, move |request, target| request.run(target, &stop)).await?)
+    }
+}
+
+/// Resolves the request's path and does `work` there, both off the runtime.
+async fn at_target<R: Request, T: Send + 'static>(
+    request: &Arc<R>,
+    cx: &ToolContext,
+    work: impl FnOnce(&R, &Target) -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    let (request, workspace) = (request.clone(), Workspace::of(cx)?);
+    blocking(move || {
+        let path = request.path();
+        let target = Target::resolve(workspace, &path).map_err(|error| about(&path, error))?;
+        work(&request, &target).map_err(|error| about(&target.name(), error))
+    })
+    .await
+}
+
+fn about(name: &str, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{name}: {error}"))
+}
+
+/// Tells blocking work that its call has been dropped.
+pub(crate) struct Stop(Weak<()>);
+
+impl Stop {
+    /// Fails once nobody waits for the answer.
+    pub(crate) fn check(&self) -> io::Result<()> {
+        match self.0.strong_count() {
+            0 => Err(io::Error::other("the call was cancelled")),
+            _ => Ok(()),
+        }
+    }
+
+    /// A reader that makes that check before each read.
+    pub(crate) fn watch<R: Read>(&self, source: R) -> impl Read {
+        Watched(self, source)
+    }
+}
+
+struct Watched<'a, R>(&'a Stop, R);
+
+impl<R: Read> Read for Watched<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.check()?;
+        self.1.read(buffer)
+    }
+}

@@ -1,0 +1,107 @@
+//! A path from the model, resolved.
+
+use std::{
+    fs::{self, File, Metadata},
+    io,
+    path::{Component, Path, PathBuf},
+};
+
+use headstart::{Effects, tool::Action};
+
+use crate::workspace::{Workspace, resource};
+
+/// The file or folder that a call names.
+pub(crate) struct Target {
+    pub(crate) workspace: Workspace,
+    /// Where the path lands.
+    pub(crate) real: PathBuf,
+    /// The absolute path with its links not followed.
+    spelled: PathBuf,
+}
+
+impl Target {
+    pub(super) fn resolve(workspace: Workspace, path: &str) -> io::Result<Self> {
+        if path == "~" || path.starts_with("~/") {
+            return Err(io::Error::other("`~` is not expanded here. Give the absolute path."));
+        }
+        let mut spelled = workspace.path().to_owned();
+        for component in Path::new(path).components() {
+            match component {
+                Component::CurDir => {}
+                Component::ParentDir => _ = spelled.pop(),
+                _ => spelled.push(component),
+            }
+        }
+        Ok(Self { real: workspace.resolve(path)?, spelled, workspace })
+    }
+
+    /// Its name in results.
+    pub(crate) fn name(&self) -> String {
+        self.workspace.name_of(&self.real)
+    }
+
+    pub(crate) fn reads(&self) -> Effects {
+        Effects::reads(resource(&self.real))
+    }
+
+    pub(super) fn writes(&self) -> Effects {
+        Effects::writes(resource(&self.real))
+    }
+
+    /// The action of reading it.
+    pub(crate) fn reading(&self) -> Action {
+        let inside = self.workspace.contains(&self.real);
+        self.action(if inside { Action::read } else { Action::read_outside })
+    }
+
+    /// The action of writing it.
+    pub(super) fn writing(&self) -> Action {
+        let plain = self.workspace.contains(&self.real) && !self.steers_git();
+        self.action(if plain { Action::edit } else { Action::other })
+    }
+
+    fn action(&self, of_kind: fn(String) -> Action) -> Action {
+        // A folder also goes by `name/`, so that a rule on `name/*` covers it.
+        let endings: &[&str] = if self.real.is_dir() { &["", "/"] } else { &[""] };
+        endings.iter().fold(of_kind(self.name()), |action, ending| {
+            action
+                .also_named(format!("{}{ending}", self.name()))
+                .also_named(format!("{}{ending}", self.real.display()))
+                .resembling(format!("{}{ending}", self.workspace.name_of(&self.spelled)))
+                .resembling(format!("{}{ending}", self.spelled.display()))
+        })
+    }
+
+    /// Whether git may read its settings or hooks here. Those can make a command as harmless as
+    /// `git status` run any program.
+    fn steers_git(&self) -> bool {
+        let is_named = |path: &Path, name| {
+            path.file_name().is_some_and(|found| found.eq_ignore_ascii_case(name))
+        };
+        let mut inside = self.real.ancestors().take_while(|path| self.workspace.contains(path));
+        // Under any name, a folder with a `HEAD` can be a repository.
+        is_named(&self.real, "HEAD")
+            || is_named(&self.real, ".gitconfig")
+            || self.real.ends_with(".config/git/config")
+            || self.real.ancestors().chain(self.spelled.ancestors()).any(|at| is_named(at, ".git"))
+            || inside.any(|folder| folder.join("HEAD").is_file())
+    }
+
+    /// Its metadata, if it is a regular file. Opening anything else could block for ever.
+    pub(super) fn regular(&self) -> io::Result<Metadata> {
+        let metadata = fs::metadata(&self.real)?;
+        if metadata.is_dir() {
+            Err(io::Error::other("this is a folder, not a file."))
+        } else if !metadata.is_file() {
+            Err(io::Error::other("this is a pipe, a socket or a device, not a regular file."))
+        } else {
+            Ok(metadata)
+        }
+    }
+
+    /// The open file, and its size.
+    pub(super) fn open(&self) -> io::Result<(File, u64)> {
+        let size = self.regular()?.len();
+        Ok((File::open(&self.real)?, size))
+    }
+}

@@ -1,0 +1,147 @@
+//! A check that runs on each file that the model writes.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::future::BoxFuture;
+use headstart::{
+    BoxError,
+    message::ToolResult,
+    policy::Hooks,
+    tool::{Call, ToolContext},
+};
+use serde::Deserialize;
+
+use crate::{
+    files::{EDIT_FILE, WRITE_FILE},
+    output::HeadTail,
+    workspace::{Workspace, blocking, resource},
+};
+
+const FINDINGS_BYTES: usize = 8_000;
+
+/// How much longer than its check the hook may take. A hook that times out hides the result.
+const MARGIN: Duration = Duration::from_secs(30);
+
+type Findings = Result<Option<String>, BoxError>;
+type Check = dyn Fn(PathBuf, ToolContext) -> BoxFuture<'static, Findings> + Send + Sync;
+
+/// A policy that runs a check, such as a linter, on each file that a file tool has written, and
+/// adds the findings to the call's result.
+///
+/// The call still holds its place, so the check sees the file as this call left it. Other files
+/// may be changing meanwhile. The write stays, whatever the check says.
+///
+/// ```
+/// # fn with(agent: headstart::AgentBuilder) {
+/// use headstart_tools::Verify;
+///
+/// let json = Verify::new(|path| async move {
+///     let parsed = serde_json::from_slice::<serde_json::Value>(&tokio::fs::read(path).await?);
+///     Ok(parsed.err().map(|error| error.to_string()))
+/// });
+/// let agent = agent.hooks(json.extensions(["json"]));
+/// # }
+/// ```
+pub struct Verify {
+    check: Box<Check>,
+    applies: Box<dyn Fn(&Path) -> bool + Send + Sync>,
+    timeout: Duration,
+}
+
+impl Verify {
+    /// Runs `check` on the file's absolute path, with its links followed. It returns its findings,
+    /// or `None` if all is well. If it fails, the model is told that the file is unchecked.
+    pub fn new<F, Fut>(check: F) -> Self
+    where
+        F: Fn(PathBuf) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Option<String>, BoxError>> + Send + 'static,
+    {
+        Self::of(Box::new(move |path, _| Box::pin(check(path))))
+    }
+
+    /// Chooses the files that are checked. By default all are.
+    #[must_use]
+    pub fn when(self, applies: impl Fn(&Path) -> bool + Send + Sync + 'static) -> Self {
+        Self { applies: Box::new(applies), ..self }
+    }
+
+    /// Checks only files with one of these extensions, in place of any earlier choice.
+    #[must_use]
+    pub fn extensions(self, extensions: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let extensions: Vec<String> = extensions.into_iter().map(Into::into).collect();
+        self.when(move |path| {
+            let mut wanted = extensions.iter().map(|wanted| wanted.trim_start_matches('.'));
+            path.extension().is_some_and(|found| wanted.any(|it| found.eq_ignore_ascii_case(it)))
+        })
+    }
+
+    /// Sets how long one check may take. The default is a minute.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    fn of(check: Box<Check>) -> Self {
+        Self { check, applies: Box::new(|_| true), timeout: Duration::from_secs(60) }
+    }
+
+    async fn after(&self, call: &Call, result: ToolResult) -> ToolResult {
+        if result.is_error() {
+            return result;
+        }
+        let Some(path) = written_by(call).await.filter(|path| (self.applies)(path)) else {
+            return result;
+        };
+        let check = tokio::time::timeout(self.timeout, (self.check)(path, call.context().clone()));
+        let note = match check.await {
+            Ok(Ok(None)) => return result,
+            Ok(Ok(Some(findings))) => format!("A check of the saved file found:\n{findings}"),
+            Ok(Err(error)) => format!("The file is saved, but its check failed to run: {error}"),
+            Err(_) => format!("The file is saved, but its check took over {:?}.", self.timeout),
+        };
+        let mut bounded = HeadTail::new(FINDINGS_BYTES);
+        bounded.push(note.as_bytes());
+        result.with_text(bounded.finish())
+    }
+}
+
+/// The file that a call wrote. Its claim gives away the text editor and a renamed tool, and its
+/// name a tool whose effects were overridden.
+async fn written_by(call: &Call) -> Option<PathBuf> {
+    #[derive(Deserialize)]
+    struct Input {
+        path: String,
+    }
+
+    if !call.effects().is_write() {
+        return None;
+    }
+    let Input { path } = call.input().decode().ok()?;
+    let workspace = Workspace::of(call.context()).ok()?;
+    let path = blocking(move || workspace.resolve(path)).await.ok()?;
+    let file = resource(&path);
+    let is_claimed = call.effects().claims().any(|claim| claim == (&file, true));
+    (is_claimed || [WRITE_FILE, EDIT_FILE].contains(&call.name())).then_some(path)
+}
+
+impl From<Verify> for Hooks {
+    fn from(verify: Verify) -> Self {
+        let hooks = Self::new().timeout(verify.timeout.saturating_add(MARGIN));
+        let verify = Arc::new(verify);
+        hooks.after_call(move |call, result| {
+            let verify = verify.clone();
+            async move { Ok(verify.after(&call, result).await) }
+        })
+    }
+}
+
+impl fmt::Debug for Verify {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Verify").field("timeout", &self.timeout).finish_non_exhaustive()
+    }
+}
