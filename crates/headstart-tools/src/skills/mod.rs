@@ -1,0 +1,242 @@
+//! Skills: instructions on disk, which reach the model only when they are needed.
+
+mod discover;
+mod folder;
+mod front_matter;
+mod text;
+mod tool;
+
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use headstart::{
+    Error, ErrorKind,
+    message::Block,
+    policy::Hooks,
+    tool::{DynTool, IntoTool},
+};
+
+use self::{folder::Folder, front_matter::FrontMatter, tool::SkillTool};
+
+/// What a skill's instructions write where they want the arguments.
+const PLACEHOLDER: &str = "$ARGUMENTS";
+/// The most that the copies of the arguments may add to the instructions.
+const MAX_ARGUMENT_BYTES: usize = 4 << 20;
+
+/// A set of skills: folders with a `SKILL.md`, in the Agent Skills format. Cheap to clone.
+///
+/// With [`tools`](Self::tools), the model sees each skill's name and description, and loads the
+/// ones that it needs. With [`hooks`](Self::hooks), the user can invoke one as `/name arguments`.
+///
+/// ```no_run
+/// use headstart::Agent;
+/// use headstart_tools::Skills;
+///
+/// # async fn example(model: headstart_sim::Sim) -> Result<(), headstart::BoxError> {
+/// let skills = Skills::load("skills").await?;
+/// for problem in skills.problems() {
+///     eprintln!("left out: {problem}");
+/// }
+/// let agent = Agent::builder(model).tools(skills.tools()).hooks(skills.hooks()).build()?;
+/// agent.query("/review src/main.rs").await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Skills {
+    /// Sorted, so that the prompt is the same on every machine.
+    by_name: Arc<BTreeMap<String, Arc<Skill>>>,
+    problems: Arc<Vec<SkillProblem>>,
+}
+
+impl Skills {
+    /// Reads the skills in the folders just below `dir`, or `dir` itself if it is a skill.
+    ///
+    /// It fails only if `dir` cannot be listed. A skill that cannot be read is left out, and is
+    /// among the [`problems`](Self::problems).
+    pub async fn load(dir: impl AsRef<Path>) -> Result<Self, Error> {
+        let dir = dir.as_ref().to_owned();
+        let context = format!("cannot read the skills in {}", dir.display());
+        let found = tokio::task::spawn_blocking(move || discover::skills_in(&dir)).await;
+        let found = found.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
+            Error::new(ErrorKind::Config, format!("{context}: {error}")).with_source(error)
+        })?;
+        let mut skills = Self::default();
+        found.into_iter().for_each(|found| skills.add(found.map(Arc::new)));
+        Ok(skills)
+    }
+
+    /// The skills and problems of both sets. Of two skills with one name this set's stays, and the
+    /// other becomes a problem.
+    #[must_use]
+    pub fn merge(mut self, other: Self) -> Self {
+        other.problems.iter().for_each(|problem| self.add(Err(problem.clone())));
+        other.by_name.values().for_each(|skill| self.add(Ok(skill.clone())));
+        self
+    }
+
+    /// The skills, in the order of their names.
+    pub fn iter(&self) -> impl Iterator<Item = &Skill> {
+        self.by_name.values().map(|skill| &**skill)
+    }
+
+    /// The skill with this name.
+    pub fn get(&self, name: &str) -> Option<&Skill> {
+        self.by_name.get(name).map(|skill| &**skill)
+    }
+
+    /// The skills that were left out, and why.
+    pub fn problems(&self) -> &[SkillProblem] {
+        &self.problems
+    }
+
+    /// The `skill` tool, or nothing if there are no skills.
+    ///
+    /// It loads a skill's instructions and reads the files in its folder, and no others. It runs
+    /// without asking; a rule such as `skill(deploy)` matches the skill's name.
+    pub fn tools(&self) -> Vec<DynTool> {
+        let tool = (!self.by_name.is_empty()).then(|| SkillTool(self.clone()).into_tool());
+        tool.into_iter().collect()
+    }
+
+    /// A prompt hook that replaces `/name arguments`, at the start of the user's text, with that
+    /// skill's instructions. Any other text, such as `/etc/hosts is wrong`, is left as it is.
+    pub fn hooks(&self) -> Hooks {
+        let skills = self.clone();
+        Hooks::new().on_prompt(move |mut blocks, _| {
+            let first = blocks.iter().enumerate().find_map(|(at, it)| Some((at, it.as_text()?)));
+            let invoked = first.and_then(|(at, text)| Some((at, skills.invoked_by(text)?)));
+            async move {
+                if let Some((at, (skill, arguments))) = invoked {
+                    let text = tokio::task::spawn_blocking(move || skill.render(&arguments));
+                    blocks[at] = Block::text(text.await??);
+                }
+                Ok(blocks)
+            }
+        })
+    }
+
+    /// The skill that a prompt invokes, and its arguments.
+    fn invoked_by(&self, prompt: &str) -> Option<(Arc<Skill>, String)> {
+        let command = prompt.trim_start().strip_prefix('/')?;
+        let (name, arguments) = command.split_once(char::is_whitespace).unwrap_or((command, ""));
+        let skill = self.by_name.get(name).filter(|skill| skill.is_user_invocable())?;
+        Some((skill.clone(), arguments.trim().to_owned()))
+    }
+
+    fn add(&mut self, found: Result<Arc<Skill>, SkillProblem>) {
+        let problem = match found {
+            Err(problem) => problem,
+            Ok(skill) => match Arc::make_mut(&mut self.by_name).entry(skill.name().to_owned()) {
+                Entry::Vacant(entry) => {
+                    entry.insert(skill);
+                    return;
+                }
+                Entry::Occupied(first) if first.get().folder() == skill.folder() => return,
+                Entry::Occupied(first) => {
+                    let (name, by) = (first.key(), first.get().folder().display());
+                    SkillProblem::new(
+                        skill.folder.file(),
+                        format!("{by} has the name `{name}` too"),
+                    )
+                }
+            },
+        };
+        Arc::make_mut(&mut self.problems).push(problem);
+    }
+}
+
+/// One of a set of [`Skills`].
+#[derive(Debug)]
+pub struct Skill {
+    front: FrontMatter,
+    instructions: String,
+    folder: Folder,
+}
+
+impl Skill {
+    /// The name from the front matter, or else the folder's.
+    pub fn name(&self) -> &str {
+        &self.front.name
+    }
+
+    /// What the skill does and when to use it, on one line.
+    pub fn description(&self) -> &str {
+        &self.front.description
+    }
+
+    /// What follows the front matter, as it was when the skill was read.
+    pub fn instructions(&self) -> &str {
+        &self.instructions
+    }
+
+    /// The skill's folder, as an absolute path with no links in it.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Whether `/name` invokes the skill. `user-invocable: false` turns that off.
+    pub fn is_user_invocable(&self) -> bool {
+        self.front.for_user
+    }
+
+    /// Whether the model can see and load the skill. `disable-model-invocation: true` turns that
+    /// off.
+    pub fn is_model_invocable(&self) -> bool {
+        self.front.for_model
+    }
+
+    /// What the model reads. It blocks, to list the skill's files.
+    fn render(&self, arguments: &str) -> Result<String, String> {
+        let (name, folder) = (self.name(), self.folder().display());
+        let copies = self.instructions.matches(PLACEHOLDER).count();
+        if copies.saturating_mul(arguments.len()) > MAX_ARGUMENT_BYTES {
+            return Err(format!("the arguments would add more than 4 MiB to the skill `{name}`"));
+        }
+        let instructions = self.instructions.replace(PLACEHOLDER, arguments);
+        let mut text = format!("Follow the skill `{name}`, from {folder}:\n\n{instructions}");
+        let files = self.folder.listing();
+        if !files.is_empty() {
+            text.extend(["\n\nThe `skill` tool can read this skill's files:\n", &files]);
+        }
+        if copies == 0 && !arguments.is_empty() {
+            text.extend(["\n\nArguments: ", arguments]);
+        }
+        Ok(text)
+    }
+}
+
+/// A skill that was left out. It displays as one line, with the path and the cause.
+#[derive(Clone, Debug)]
+pub struct SkillProblem {
+    path: PathBuf,
+    cause: String,
+}
+
+impl SkillProblem {
+    fn new(path: impl Into<PathBuf>, cause: impl fmt::Display) -> Self {
+        Self { path: path.into(), cause: text::on_one_line(&cause.to_string()) }
+    }
+
+    /// The skill's `SKILL.md`, or its folder if that could not be read.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// What is wrong with it.
+    pub fn cause(&self) -> &str {
+        &self.cause
+    }
+}
+
+impl fmt::Display for SkillProblem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", text::on_one_line(&self.path.to_string_lossy()), self.cause)
+    }
+}
+
+impl std::error::Error for SkillProblem {}
