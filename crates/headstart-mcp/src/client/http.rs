@@ -1,0 +1,83 @@
+//! Streamable HTTP.
+
+use std::{collections::HashMap, net::IpAddr, sync::Arc, time::Duration};
+
+use headstart::{Error, ErrorKind};
+use reqwest::{
+    Client, StatusCode, Url,
+    header::{HeaderName, HeaderValue},
+    redirect::{Action, Attempt, Policy},
+};
+use rmcp::transport::{
+    StreamableHttpClientTransport, common::client_side_sse::ExponentialBackoff,
+    streamable_http_client::StreamableHttpClientTransportConfig,
+};
+
+use crate::server::Endpoint;
+
+const MAX_REDIRECTS: usize = 5;
+
+pub(super) fn transport(
+    endpoint: &Endpoint,
+) -> Result<StreamableHttpClientTransport<Client>, Error> {
+    let url = parse_url(&endpoint.url).map_err(misconfigured)?;
+    let headers = endpoint.headers.iter().map(|(name, value)| parse_header(name, value));
+    let headers = headers.collect::<Result<HashMap<_, _>, _>>().map_err(misconfigured)?;
+
+    // With no idle connections, a call is never sent on one that the server has just closed.
+    let mut client = Client::builder().redirect(Policy::custom(redirect)).pool_max_idle_per_host(0);
+    if is_loopback(&url) {
+        client = client.no_proxy();
+    }
+    let client =
+        client.build().map_err(|error| misconfigured(format!("no HTTP client: {error}")))?;
+
+    // This resumes a broken stream of events. It does not send the call again.
+    let mut resume = ExponentialBackoff::default();
+    (resume.max_times, resume.base_duration) = (Some(4), Duration::from_millis(100));
+    let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+        .custom_headers(headers)
+        .max_concurrent_requests(64);
+    config.retry_config = Arc::new(resume);
+    Ok(StreamableHttpClientTransport::with_client(client, config))
+}
+
+pub(crate) fn parse_url(text: &str) -> Result<Url, String> {
+    match Url::parse(text.trim()) {
+        Ok(url) if url.scheme() == "https" && !cfg!(feature = "tls") => {
+            Err("an https URL needs the `tls` feature of headstart-mcp".into())
+        }
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
+        Err(error) if text.contains("://") => Err(format!("the URL is not valid: {error}")),
+        _ => Err("the URL must start with http:// or https://".into()),
+    }
+}
+
+pub(crate) fn parse_header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
+    let parsed = name.parse().map_err(|_| format!("{name:?} is not a valid name for a header"))?;
+    let mut value = HeaderValue::from_str(value.trim())
+        .map_err(|_| format!("the header {name:?} has a character that HTTP does not allow"))?;
+    value.set_sensitive(true);
+    Ok((parsed, value))
+}
+
+/// Follows only a redirect that keeps the body, and shows the headers to nobody new.
+fn redirect(attempt: Attempt<'_>) -> Action {
+    let keeps_body =
+        matches!(attempt.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
+    let stays = attempt.previous().iter().all(|url| url.origin() == attempt.url().origin());
+    if keeps_body && stays && attempt.previous().len() <= MAX_REDIRECTS {
+        attempt.follow()
+    } else {
+        attempt.stop()
+    }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
+fn misconfigured(why: String) -> Error {
+    Error::new(ErrorKind::Config, why)
+}

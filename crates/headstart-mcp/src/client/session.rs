@@ -1,0 +1,236 @@
+//! Requests to a server that has shaken hands.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use headstart::{Error, ErrorKind, tool::ToolContext};
+use rmcp::{
+    Peer, RoleClient, ServiceError,
+    model::{
+        CallToolRequest, CallToolRequestParams, CancelledNotificationParam, ClientRequest,
+        ErrorCode, ListToolsRequest, PaginatedRequestParams, PingRequest, RequestId, ServerResult,
+        SubscriptionFilter,
+    },
+    service::PeerRequestOptions,
+};
+use serde_json::{Map, Value};
+use tokio::{
+    runtime::Handle,
+    time::{sleep, timeout},
+};
+
+use super::{
+    fault,
+    tap::{Listener, Signals},
+};
+
+const MAX_PAGES: usize = 1000;
+const MAX_TOOLS: usize = 20_000;
+/// The bound on each piece of housekeeping around a call.
+const BRIEFLY: Duration = Duration::from_secs(3);
+
+/// Why a call has no result.
+pub(crate) enum CallError {
+    /// The server said no, or never got the call.
+    Refused(Error),
+    /// The server may have done the work.
+    Unanswered(Error),
+}
+
+pub(crate) struct Session {
+    peer: Peer<RoleClient>,
+    signals: Arc<Signals>,
+    runtime: Handle,
+    /// Whether the server can forget the session with no sign on the transport.
+    needs_probes: bool,
+}
+
+impl Session {
+    pub(super) async fn new(
+        peer: Peer<RoleClient>,
+        signals: Arc<Signals>,
+        over_http: bool,
+    ) -> Self {
+        let has_session =
+            peer.peer_info().is_none_or(|info| info.protocol_version.has_initialize());
+        if !has_session {
+            subscribe(&peer).await;
+        }
+        Self { peer, signals, runtime: Handle::current(), needs_probes: over_http && has_session }
+    }
+
+    /// Every page of tools, as JSON, so that one malformed entry does not spoil the rest.
+    pub(crate) async fn list_tools(&self) -> Result<Vec<Value>, Error> {
+        let (mut tools, mut cursors, mut cursor) = (Vec::new(), HashSet::new(), None);
+        while cursors.len() < MAX_PAGES && tools.len() <= MAX_TOOLS {
+            let params = PaginatedRequestParams::default().with_cursor(cursor);
+            let request = ClientRequest::ListToolsRequest(ListToolsRequest::with_param(params));
+            let mut page = match self.peer.send_request(request).await {
+                Ok(page) => json(&page)?,
+                // A server may have only resources or prompts.
+                Err(error) if is_unknown_method(&error) => return Ok(tools),
+                Err(error) => return Err(fault::of_request(&error)),
+            };
+            let Some(Value::Array(entries)) = page.get_mut("tools") else {
+                return Err(Error::new(ErrorKind::Protocol, "its list of tools is malformed"));
+            };
+            tools.append(entries);
+            cursor = page["nextCursor"].as_str().map(str::to_owned);
+            if !cursor.clone().is_some_and(|next| !next.is_empty() && cursors.insert(next)) {
+                return Ok(tools);
+            }
+        }
+        let why = format!("it lists more than {MAX_TOOLS} tools or {MAX_PAGES} pages");
+        Err(Error::new(ErrorKind::Limit, why))
+    }
+
+    /// Sends one call, once. However it is abandoned, the server is told.
+    pub(crate) async fn call(
+        &self,
+        tool: &str,
+        arguments: Map<String, Value>,
+        cx: &ToolContext,
+        limit: Duration,
+    ) -> Result<Value, CallError> {
+        let listener = Arc::new(cx.clone());
+        let params = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
+        let mut request = CallToolRequest::new(params);
+        request.extensions.insert(Listener(Arc::downgrade(&listener)));
+
+        let mut in_flight = InFlight { session: self, id: None };
+        let exchange = async {
+            let (request, options) = (request.into(), PeerRequestOptions::no_options());
+            let sent = self.peer.send_cancellable_request(request, options).await?;
+            in_flight.id = Some(sent.id.clone());
+            let answer = sent.await_response().await;
+            in_flight.id = None;
+            answer
+        };
+        let answer = tokio::select! {
+            biased;
+            answer = exchange => Ok(answer),
+            cause = self.signals.ended() => Err(cause),
+            () = cx.cancelled() => Err(Error::new(ErrorKind::Closed, "the call was cancelled")),
+            () = sleep(limit) => {
+                Err(Error::new(ErrorKind::Timeout, format!("it did not answer within {limit:?}")))
+            }
+        };
+        // Awaited, so that the next call in line reaches the server after the cancellation.
+        if let Some(id) = in_flight.id.take() {
+            cancel(self.peer.clone(), id).await;
+        }
+        match answer.map_err(CallError::Unanswered)? {
+            Ok(result) => {
+                self.list_caught_up().await;
+                complete(&result)
+            }
+            Err(error) => Err(self.diagnose(error).await),
+        }
+    }
+
+    /// If the server has gone, waits for the supervisor to say how, so that the error has the
+    /// cause and the next call finds the server marked as down.
+    async fn diagnose(&self, error: ServiceError) -> CallError {
+        let mut cause = fault::of_request(&error);
+        let is_lost = match &error {
+            _ if self.needs_probes => self.has_forgotten_us().await,
+            ServiceError::TransportClosed => true,
+            ServiceError::TransportSend(_) => cause.kind() == ErrorKind::Connection,
+            _ => false,
+        };
+        if is_lost {
+            self.signals.lose(cause.clone());
+            cause = timeout(BRIEFLY, self.signals.ended()).await.unwrap_or(cause);
+        }
+        if fault::is_refusal(&error) {
+            CallError::Refused(cause)
+        } else {
+            CallError::Unanswered(cause)
+        }
+    }
+
+    async fn has_forgotten_us(&self) -> bool {
+        let ping = self.peer.send_request(ClientRequest::PingRequest(PingRequest::default()));
+        let Ok(Err(error)) = timeout(BRIEFLY, ping).await else { return false };
+        let is_busy = matches!(fault::of_request(&error).kind(), ErrorKind::RateLimited);
+        !is_busy && !is_unknown_method(&error)
+    }
+
+    /// Lets a change that a call announced reach the catalogue before the next round reads it.
+    async fn list_caught_up(&self) {
+        let version = self.list_version();
+        let caught_up = self.signals.wait(|state| (state.listed >= version).then_some(()));
+        timeout(BRIEFLY, caught_up).await.ok();
+    }
+
+    pub(crate) fn list_version(&self) -> u64 {
+        self.signals.state.borrow().announced
+    }
+
+    pub(crate) fn list_is_stale(&self) -> bool {
+        let state = self.signals.state.borrow();
+        state.listed < state.announced
+    }
+
+    /// Waits for the list to be stale, and gives its new version.
+    pub(crate) async fn list_changed(&self) -> u64 {
+        self.signals.wait(|state| (state.listed < state.announced).then_some(state.announced)).await
+    }
+
+    pub(crate) fn mark_listed(&self, version: u64) {
+        self.signals.state.send_modify(|state| state.listed = version);
+    }
+}
+
+/// Cancels a request whose future is dropped, as that of a cancelled read is.
+struct InFlight<'a> {
+    session: &'a Session,
+    id: Option<RequestId>,
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        if let Some(id) = self.id.take() {
+            self.session.runtime.spawn(cancel(self.session.peer.clone(), id));
+        }
+    }
+}
+
+async fn cancel(peer: Peer<RoleClient>, id: RequestId) {
+    let notice = peer.notify_cancelled(CancelledNotificationParam::new(Some(id), None));
+    timeout(BRIEFLY, notice).await.ok();
+}
+
+/// A server with no sessions announces changes only to those who ask.
+async fn subscribe(peer: &Peer<RoleClient>) {
+    let tools = peer.peer_info().and_then(|info| info.capabilities.tools.clone());
+    if tools.and_then(|tools| tools.list_changed) != Some(true) {
+        return;
+    }
+    let mut filter = SubscriptionFilter::new();
+    filter.tools_list_changed = Some(true);
+    match timeout(BRIEFLY, peer.listen(filter)).await {
+        // The tap has seen each one already. The task ends with the connection.
+        Ok(Ok(mut changes)) => {
+            tokio::spawn(async move { while let Ok(Some(_)) = changes.next().await {} });
+        }
+        _ => tracing::warn!("the server will not announce changes to its tools"),
+    }
+}
+
+fn complete(result: &ServerResult) -> Result<Value, CallError> {
+    let result = json(result).map_err(CallError::Unanswered)?;
+    let why = match result["resultType"].as_str() {
+        None | Some("complete") if result.is_object() => return Ok(result),
+        Some("input_required") => "it asked for input, which this client cannot give",
+        _ => "its answer is not a tool's result",
+    };
+    Err(CallError::Unanswered(Error::new(ErrorKind::Protocol, why)))
+}
+
+fn json(result: &ServerResult) -> Result<Value, Error> {
+    serde_json::to_value(result).map_err(|error| Error::new(ErrorKind::Json, error.to_string()))
+}
+
+fn is_unknown_method(error: &ServiceError) -> bool {
+    matches!(error, ServiceError::McpError(error) if error.code == ErrorCode::METHOD_NOT_FOUND)
+}

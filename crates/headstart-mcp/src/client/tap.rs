@@ -1,0 +1,139 @@
+//! A transport that watches what passes through it.
+//!
+//! rmcp hands each notification to a task of its own, which can lose a race with the answer that
+//! follows it on the wire. Here they are seen in order: progress before its result, and a changed
+//! list before the result of the call that changed it.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, Weak},
+};
+
+use headstart::{Error, tool::ToolContext};
+use rmcp::{
+    RoleClient,
+    model::{
+        ClientJsonRpcMessage, GetExtensions, GetMeta, JsonRpcMessage, ProgressNotificationParam,
+        ProgressToken, ServerJsonRpcMessage, ServerNotification,
+    },
+    transport::Transport,
+};
+use tokio::sync::watch;
+
+use super::fault;
+use crate::util::{lock, one_line};
+
+/// What a connection's transport, supervisor and calls tell each other.
+#[derive(Default)]
+pub(super) struct Signals {
+    pub(super) state: watch::Sender<State>,
+    listeners: Mutex<HashMap<ProgressToken, Listener>>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    /// How many changes to its tools the server has announced.
+    pub(super) announced: u64,
+    /// How many of those the catalogue reflects.
+    pub(super) listed: u64,
+    /// The first sign that the server has gone.
+    lost: Option<Error>,
+    /// The supervisor's last word, which follows `lost` or a shutdown.
+    ended: Option<Error>,
+}
+
+/// Put in a request's extensions, it gets the request's progress.
+#[derive(Clone)]
+pub(super) struct Listener(pub(super) Weak<ToolContext>);
+
+impl Signals {
+    pub(super) fn lose(&self, cause: Error) {
+        self.state.send_modify(|state| _ = state.lost.get_or_insert(cause));
+    }
+
+    pub(super) fn end(&self, cause: Error) {
+        self.state.send_modify(|state| state.ended = Some(cause));
+    }
+
+    pub(super) async fn lost(&self) -> Error {
+        self.wait(|state| state.lost.clone()).await
+    }
+
+    pub(super) async fn ended(&self) -> Error {
+        self.wait(|state| state.ended.clone()).await
+    }
+
+    pub(super) async fn wait<T>(&self, look: impl Fn(&State) -> Option<T>) -> T {
+        let mut state = self.state.subscribe();
+        loop {
+            if let Some(found) = look(&state.borrow_and_update()) {
+                return found;
+            }
+            // `self` holds the sender, so this cannot fail.
+            state.changed().await.ok();
+        }
+    }
+
+    fn report(&self, progress: &ProgressNotificationParam) {
+        let listener = lock(&self.listeners).get(&progress.progress_token).cloned();
+        let Some(cx) = listener.and_then(|listener| listener.0.upgrade()) else { return };
+        let count = match progress.total {
+            Some(total) => format!("{}/{total}", progress.progress),
+            None => progress.progress.to_string(),
+        };
+        cx.progress(match &progress.message {
+            Some(message) => format!("{count} {}\n", one_line(message)),
+            None => count + "\n",
+        });
+    }
+}
+
+pub(super) struct Tap<T> {
+    inner: T,
+    signals: Arc<Signals>,
+}
+
+impl<T> Tap<T> {
+    pub(super) fn new(inner: T, signals: Arc<Signals>) -> Self {
+        Self { inner, signals }
+    }
+}
+
+impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
+    type Error = T::Error;
+
+    fn send(
+        &mut self,
+        message: ClientJsonRpcMessage,
+    ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
+        if let JsonRpcMessage::Request(sent) = &message
+            && let Some(listener) = sent.request.extensions().get::<Listener>()
+            && let Some(token) = sent.request.get_meta().get_progress_token()
+        {
+            let mut listeners = lock(&self.signals.listeners);
+            listeners.retain(|_, listener| listener.0.strong_count() > 0);
+            listeners.insert(token, listener.clone());
+        }
+        self.inner.send(message)
+    }
+
+    async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
+        let message = self.inner.receive().await;
+        match &message {
+            None => self.signals.lose(fault::hung_up()),
+            Some(JsonRpcMessage::Notification(received)) => match &received.notification {
+                ServerNotification::ProgressNotification(note) => self.signals.report(&note.params),
+                ServerNotification::ToolListChangedNotification(_) => {
+                    self.signals.state.send_modify(|state| state.announced += 1);
+                }
+                _ => {}
+            },
+            Some(_) => {}
+        }
+        message
+    }
+
+    fn close(&mut self) -> impl Future<Output = Result<(), T::Error>> + Send {
+        self.inner.close()
+    }
+}

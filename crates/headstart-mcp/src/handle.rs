@@ -1,0 +1,119 @@
+//! The handle on a group of servers, and its builder.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use headstart::tool::{DynTool, Toolset};
+use tokio::sync::watch;
+
+use crate::{
+    catalogue::{Catalogue, Failure},
+    config::Config,
+    server::{Server, Source},
+    supervisor::Supervisor,
+    tools,
+};
+
+/// Running MCP servers, as a [`Toolset`]. Cheap to clone; any number of agents can share it.
+///
+/// Dropping the last handle stops the servers in the background, or kills them if the runtime ends
+/// first. Await [`shutdown`](Self::shutdown) to let them leave in good order.
+#[derive(Clone)]
+pub struct Mcp {
+    catalogue: Arc<Catalogue>,
+    /// Each supervisor holds a receiver until its server has gone.
+    stop: watch::Sender<bool>,
+}
+
+impl Mcp {
+    /// A builder with no servers.
+    pub fn builder() -> McpBuilder {
+        McpBuilder::default()
+    }
+
+    /// The servers that are down now, in the order of their names.
+    ///
+    /// One that never started offers no tools. One that died later is restarted by the next call
+    /// to it, and then leaves this list.
+    pub fn failures(&self) -> Vec<Failure> {
+        self.catalogue.failures()
+    }
+
+    /// Stops every external server, for all clones of this handle, and waits until they have gone.
+    /// Calls to them fail from then on.
+    ///
+    /// A program's input is closed first. What is left of its process group gets `SIGTERM` a
+    /// second later, and `SIGKILL` two seconds after that.
+    pub async fn shutdown(&self) {
+        self.stop.send_replace(true);
+        self.stop.closed().await;
+    }
+}
+
+impl Toolset for Mcp {
+    fn tools(&self) -> Arc<[DynTool]> {
+        self.catalogue.tools()
+    }
+}
+
+impl fmt::Debug for Mcp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Mcp")
+            .field("tools", &self.tools().len())
+            .field("failures", &self.failures())
+            .finish()
+    }
+}
+
+/// The servers of an [`Mcp`], before they start.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct McpBuilder {
+    servers: BTreeMap<String, Server>,
+}
+
+impl McpBuilder {
+    /// Adds a server, in place of any earlier one of that name.
+    pub fn server(mut self, name: impl Into<String>, server: Server) -> Self {
+        self.servers.insert(name.into(), server);
+        self
+    }
+
+    /// Adds the servers of a file, in place of any earlier ones of their names.
+    pub fn config(mut self, config: Config) -> Self {
+        self.servers.extend(config.into_servers());
+        self
+    }
+
+    /// Starts all the servers at once, and waits until each has listed its tools or failed.
+    ///
+    /// A failure does not hold back the others: look at [`Mcp::failures`].
+    ///
+    /// # Panics
+    ///
+    /// If there is an external server and this is not polled on a tokio runtime with I/O and time.
+    pub async fn start(self) -> Mcp {
+        let mcp = Mcp { catalogue: Arc::default(), stop: watch::Sender::new(false) };
+        let mut starting = Vec::new();
+        for (name, server) in self.servers {
+            match server.check().map(|()| server.source) {
+                Err(cause) => mcp.catalogue.mark_down(&name, cause),
+                Ok(Source::InProcess(own)) => {
+                    mcp.catalogue.offer(&name, tools::in_process(&name, &server.settings, own));
+                }
+                Ok(Source::External(address)) => {
+                    let (catalogue, stop) = (mcp.catalogue.clone(), mcp.stop.subscribe());
+                    starting.push(Supervisor::spawn(
+                        name,
+                        address,
+                        server.settings,
+                        catalogue,
+                        stop,
+                    ));
+                }
+            }
+        }
+        // Asking for a session is what starts a server, and a failure is in the catalogue.
+        futures_util::future::join_all(starting.iter().map(|link| link.session())).await;
+        mcp
+    }
+}

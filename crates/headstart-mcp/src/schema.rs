@@ -1,0 +1,268 @@
+//! Servers' input schemas, made into what providers accept: one plain object at the root.
+//!
+//! A union at the root is flattened into an object with the fields of all its branches. That lets
+//! through input that the original would not, which the server then rejects itself.
+
+use serde_json::{Map, Value, json};
+
+type Object = Map<String, Value>;
+
+const UNIONS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
+/// How many branches and references one root may be made of, which also ends a cycle.
+const MAX_PARTS: usize = 256;
+
+/// The schema to offer, or why there is none.
+pub(crate) fn adapt(schema: &Value) -> Result<Value, &'static str> {
+    let mut root = match schema {
+        Value::Null | Value::Bool(true) => json!({}),
+        Value::Object(_) => schema.clone(),
+        _ => return Err("its input schema is not an object"),
+    };
+    let mut points_into_union = false;
+    visit(&mut root, &mut |schema| tidy(schema, &mut points_into_union))?;
+
+    // A reference into a branch still needs its target once the root has no branches.
+    if points_into_union {
+        let unions = UNIONS.iter().filter_map(|&key| Some((key.into(), root.get(key)?.clone())));
+        let unions = Value::Object(unions.collect());
+        if !root["$defs"].is_object() {
+            root["$defs"] = json!({});
+        }
+        root["$defs"]["root-union"] = unions;
+    }
+
+    let mut parts = MAX_PARTS;
+    let shape = Shape::of(&root, &root, &mut parts)?.ok_or("its input is not an object")?;
+    let Value::Object(mut root) = root else { return Err("its input schema is not an object") };
+    let mut is_composed = false;
+    for key in UNIONS.into_iter().chain(["$ref"]) {
+        is_composed |= root.remove(key).is_some();
+    }
+    if is_composed {
+        root.remove("additionalProperties");
+        root.remove("unevaluatedProperties");
+    }
+    for key in ["not", "enum", "const"] {
+        root.remove(key);
+    }
+    root.insert("type".into(), "object".into());
+    root.insert("properties".into(), shape.properties.into());
+    if !shape.required.is_empty() {
+        root.insert("required".into(), shape.required.into());
+    }
+    Ok(root.into())
+}
+
+/// Mends one schema, leaving those inside it to [`visit`].
+fn tidy(schema: &mut Object, points_into_union: &mut bool) -> Result<(), &'static str> {
+    // Generators write `null` for a keyword that they have no value for.
+    schema.retain(|key, value| match key.as_str() {
+        "const" | "default" => true,
+        "required" => value.is_array(),
+        "$schema" => value.as_str().is_some_and(|uri| uri.contains("//json-schema.org/draft")),
+        _ => !value.is_null(),
+    });
+    if let Some(Value::String(target)) = schema.get_mut("$ref") {
+        let pointer = target.strip_prefix('#').ok_or("its schema refers to another document")?;
+        if pointer.split('/').nth(1).is_some_and(|key| UNIONS.contains(&key)) {
+            *target = format!("#/$defs/root-union{pointer}");
+            *points_into_union = true;
+        }
+    }
+    Ok(())
+}
+
+/// Calls `mend` on a schema and on all those inside it, and spells out the boolean ones, which
+/// some servers of models cannot read. The JSON parser has bounded the depth.
+fn visit(
+    schema: &mut Value,
+    mend: &mut impl FnMut(&mut Object) -> Result<(), &'static str>,
+) -> Result<(), &'static str> {
+    match schema {
+        Value::Bool(true) => *schema = json!({}),
+        Value::Bool(false) => *schema = json!({"not": {}}),
+        Value::Array(schemas) => schemas.iter_mut().try_for_each(|inner| visit(inner, mend))?,
+        Value::Object(schema) => {
+            mend(schema)?;
+            for (key, value) in schema {
+                match (key.as_str(), value) {
+                    (
+                        "properties" | "patternProperties" | "dependentSchemas" | "$defs"
+                        | "definitions",
+                        Value::Object(schemas),
+                    ) => schemas.values_mut().try_for_each(|inner| visit(inner, mend))?,
+                    (
+                        "additionalProperties"
+                        | "unevaluatedProperties"
+                        | "additionalItems"
+                        | "unevaluatedItems",
+                        inner @ Value::Object(_),
+                    )
+                    | (
+                        "items" | "prefixItems" | "contains" | "propertyNames" | "not" | "if"
+                        | "then" | "else" | "allOf" | "anyOf" | "oneOf",
+                        inner,
+                    ) => visit(inner, mend)?,
+                    _ => {}
+                }
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// The fields of an object.
+struct Shape {
+    properties: Object,
+    required: Vec<Value>,
+}
+
+impl Shape {
+    /// `None` if no object can match `schema`.
+    fn of(schema: &Value, root: &Value, parts: &mut usize) -> Result<Option<Self>, &'static str> {
+        *parts = parts.checked_sub(1).ok_or("its schema's root is cyclic or too large")?;
+        let is_object = match &schema["type"] {
+            Value::Array(types) => types.iter().any(|kind| kind == "object"),
+            kind => kind.is_null() || kind == "object",
+        };
+        if !is_object {
+            return Ok(None);
+        }
+        let mut shape = Self {
+            properties: schema["properties"].as_object().cloned().unwrap_or_default(),
+            required: schema["required"].as_array().cloned().unwrap_or_default(),
+        };
+        let target = schema["$ref"].as_str().map(|target| {
+            let found = target.strip_prefix('#').and_then(|pointer| root.pointer(pointer));
+            found.ok_or("its schema refers to a part that it does not have")
+        });
+        for part in target.transpose()?.into_iter().chain(list(&schema["allOf"])) {
+            let Some(part) = Self::of(part, root, parts)? else { return Ok(None) };
+            shape = shape.and(part);
+        }
+        for branches in [&schema["anyOf"], &schema["oneOf"]].into_iter().filter(|b| b.is_array()) {
+            let shapes = list(branches).map(|branch| Self::of(branch, root, parts));
+            let shapes = shapes.collect::<Result<Vec<_>, _>>()?;
+            let Some(either) = shapes.into_iter().flatten().reduce(Self::or) else {
+                return Ok(None);
+            };
+            shape = shape.and(either);
+        }
+        Ok(Some(shape))
+    }
+
+    fn and(mut self, mut other: Self) -> Self {
+        other.required.retain(|name| !self.required.contains(name));
+        self.required.extend(other.required);
+        self.merge(other.properties, "allOf")
+    }
+
+    fn or(mut self, other: Self) -> Self {
+        self.required.retain(|name| other.required.contains(name));
+        self.merge(other.properties, "anyOf")
+    }
+
+    /// Adds fields. Where both have one, its two schemas are joined under `keyword`.
+    fn merge(mut self, properties: Object, keyword: &str) -> Self {
+        for (name, theirs) in properties {
+            let ours = self.properties.entry(name).or_insert_with(|| theirs.clone());
+            if *ours == theirs {
+                continue;
+            }
+            let is_bare = ours.as_object().is_some_and(|schema| schema.len() == 1);
+            match ours.get_mut(keyword) {
+                Some(Value::Array(joined)) if is_bare => joined.push(theirs),
+                _ => *ours = json!({keyword: [ours.take(), theirs]}),
+            }
+        }
+        self
+    }
+}
+
+fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plain_schema_is_left_alone() {
+        let schema = json!({
+            "$schema": "http://json-schema.org/draft-07/schema#",
+            "type": "object",
+            "properties": {"$ref": {"type": "string", "default": null}, "required": {"enum": [true]}},
+            "required": ["$ref"],
+            "additionalProperties": false,
+        });
+        assert_eq!(adapt(&schema), Ok(schema));
+    }
+
+    #[test]
+    fn a_root_becomes_a_plain_object() {
+        let op = |name: &str| json!({"const": name});
+        let id = json!({"properties": {"id": {"type": "integer"}}, "required": ["id"]});
+        for (schema, mut expected) in [
+            (json!(null), json!({"properties": {}})),
+            (json!(true), json!({"properties": {}})),
+            (
+                json!({"type": ["object", "null"], "properties": null, "required": null, "$schema": "x:y"}),
+                json!({"properties": {}}),
+            ),
+            (
+                json!({"properties": {"a": true, "b": false, "c": {"items": true, "required": true}}}),
+                json!({"properties": {"a": {}, "b": {"not": {}}, "c": {"items": {}}}}),
+            ),
+            (
+                json!({"$ref": "#/$defs/In", "$defs": {"In": id}}),
+                json!({"$defs": {"In": id}, "properties": id["properties"], "required": ["id"]}),
+            ),
+            (
+                json!({"allOf": [id, {"properties": {"op": op("get")}, "required": ["op", "id"]}]}),
+                json!({"properties": {"id": {"type": "integer"}, "op": op("get")}, "required": ["id", "op"]}),
+            ),
+            (
+                json!({"anyOf": [
+                    {"properties": {"op": op("get"), "id": {}}, "required": ["op", "id"]},
+                    {"properties": {"op": op("list")}, "required": ["op"]},
+                    {"properties": {"op": op("count")}, "required": ["op"]},
+                    {"type": "null"},
+                ]}),
+                json!({
+                    "properties": {"op": {"anyOf": [op("get"), op("list"), op("count")]}, "id": {}},
+                    "required": ["op"],
+                }),
+            ),
+        ] {
+            expected["type"] = "object".into();
+            assert_eq!(adapt(&schema), Ok(expected), "{schema}");
+        }
+    }
+
+    #[test]
+    fn a_reference_into_a_branch_keeps_its_target() {
+        let adapted = adapt(&json!({"oneOf": [
+            {"properties": {"from": {"type": "string"}}},
+            {"properties": {"to": {"$ref": "#/oneOf/0/properties/from"}}},
+        ]}))
+        .unwrap();
+        let target = adapted["properties"]["to"]["$ref"].as_str().unwrap();
+        assert_eq!(adapted.pointer(&target[1..]), Some(&json!({"type": "string"})));
+    }
+
+    #[test]
+    fn what_cannot_be_adapted_says_why() {
+        for (schema, why) in [
+            (json!(false), "not an object"),
+            (json!({"type": "string"}), "not an object"),
+            (json!({"anyOf": [{"type": "string"}]}), "not an object"),
+            (json!({"$ref": "#"}), "cyclic"),
+            (json!({"$ref": "#/$defs/Gone"}), "does not have"),
+            (json!({"properties": {"a": {"$ref": "other.json"}}}), "another document"),
+        ] {
+            assert!(adapt(&schema).unwrap_err().contains(why), "{schema}");
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! How to reach one server, and what the application says about it.
+
+use std::{collections::BTreeMap, ffi::OsString, fmt, path::PathBuf, time::Duration};
+
+use headstart::{
+    Error, ErrorKind,
+    tool::{DynTool, IntoTool},
+};
+
+use crate::footprint::Footprint;
+
+/// One MCP server: a program, a URL, or a group of the application's own tools.
+///
+/// A setting that does not fit the kind of server, such as a header for a program, is a
+/// [failure](crate::Mcp::failures) when it starts. `Debug` leaves out whatever may hold a secret.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use headstart_mcp::{Footprint, Server};
+///
+/// let browser = Server::command("chrome-devtools-mcp")
+///     .args(["--headless", "--isolated"])
+///     .confined()
+///     .effects("select_page", Footprint::everything())
+///     .call_timeout(Duration::from_secs(60));
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Server {
+    pub(crate) source: Source,
+    pub(crate) settings: Settings,
+    misfit: Option<&'static str>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Source {
+    External(Address),
+    InProcess(Vec<DynTool>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Address {
+    Program(Program),
+    Http(Endpoint),
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Program {
+    pub(crate) path: OsString,
+    pub(crate) args: Vec<OsString>,
+    pub(crate) env: BTreeMap<OsString, OsString>,
+    pub(crate) dir: Option<PathBuf>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Endpoint {
+    pub(crate) url: String,
+    pub(crate) headers: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) confined: bool,
+    pub(crate) deferred: PerTool<bool>,
+    pub(crate) effects: PerTool<Footprint>,
+    pub(crate) startup_timeout: Duration,
+    pub(crate) call_timeout: Duration,
+}
+
+/// A setting by the server's own name for a tool. `*` stands for every tool that is not named.
+#[derive(Clone, Debug)]
+pub(crate) struct PerTool<T>(BTreeMap<String, T>);
+
+impl<T> PerTool<T> {
+    pub(crate) fn get(&self, tool: &str) -> Option<&T> {
+        self.0.get(tool).or_else(|| self.0.get("*"))
+    }
+
+    pub(crate) fn named(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str).filter(|&tool| tool != "*")
+    }
+}
+
+impl Server {
+    /// A program that speaks MCP on its standard input and output. No shell is involved.
+    ///
+    /// It inherits only a short list of environment variables, such as `PATH` and `HOME`, so it
+    /// does not see the model's API key. Pass others with [`env`](Self::env).
+    pub fn command(program: impl Into<OsString>) -> Self {
+        let program = Program { path: program.into(), ..Program::default() };
+        Self::new(Source::External(Address::Program(program)))
+    }
+
+    /// A server that speaks streamable HTTP.
+    pub fn http(url: impl Into<String>) -> Self {
+        let endpoint = Endpoint { url: url.into(), headers: BTreeMap::new() };
+        Self::new(Source::External(Address::Http(endpoint)))
+    }
+
+    /// The application's own tools under a server's name, with no transport in between.
+    ///
+    /// They keep their effects, their context and their trust, and rules such as `mcp__shop__*`
+    /// apply to them. The timeouts do not: use a layer, as for any other tool of your own.
+    ///
+    /// ```
+    /// use headstart::{Json, tool::{Toolset, raw_tool}};
+    /// use headstart_mcp::{Mcp, Server};
+    /// use serde_json::json;
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() {
+    /// let hours = raw_tool("hours", "Opening hours.", json!({"type": "object"}), |_: Json, _| async {
+    ///     Ok("9 to 5")
+    /// });
+    /// let mcp = Mcp::builder().server("shop", Server::in_process([hours.pure()])).start().await;
+    /// assert_eq!(mcp.tools()[0].spec().name(), "mcp__shop__hours");
+    /// # }
+    /// ```
+    pub fn in_process(tools: impl IntoIterator<Item = impl IntoTool>) -> Self {
+        Self::new(Source::InProcess(tools.into_iter().map(IntoTool::into_tool).collect()))
+    }
+
+    /// Adds a tool to an in-process server.
+    pub fn tool(mut self, tool: impl IntoTool) -> Self {
+        match &mut self.source {
+            Source::InProcess(tools) => tools.push(tool.into_tool()),
+            Source::External(_) => self.misfit = Some("`tool` is for an in-process server"),
+        }
+        self
+    }
+
+    /// Adds an argument for the program.
+    pub fn arg(self, arg: impl Into<OsString>) -> Self {
+        self.args([arg])
+    }
+
+    /// Adds arguments for the program.
+    pub fn args(self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        self.program(|program| program.args.extend(args.into_iter().map(Into::into)))
+    }
+
+    /// Sets an environment variable for the program.
+    pub fn env(self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.program(|program| drop(program.env.insert(name.into(), value.into())))
+    }
+
+    /// Sets the program's working directory.
+    pub fn current_dir(self, dir: impl Into<PathBuf>) -> Self {
+        self.program(|program| program.dir = Some(dir.into()))
+    }
+
+    /// Sets a header for every HTTP request, such as `Authorization`.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        match &mut self.source {
+            Source::External(Address::Http(endpoint)) => {
+                endpoint.headers.insert(name.into().to_ascii_lowercase(), value.into());
+            }
+            _ => self.misfit = Some("headers are for a server with a URL"),
+        }
+        self
+    }
+
+    /// Declares what a tool touches, in place of what its annotations say. `tool` is the server's
+    /// own name for it, or `*` for all that are not named.
+    ///
+    /// | annotation | effects, unless declared here |
+    /// |---|---|
+    /// | `readOnlyHint: true` | reads everything |
+    /// | `destructiveHint: false` | writes everything |
+    /// | neither | writes everything, irreversibly |
+    pub fn effects(mut self, tool: impl Into<String>, footprint: Footprint) -> Self {
+        self.settings.effects.0.insert(tool.into(), footprint);
+        self
+    }
+
+    /// Declares that the server shares no state with other tools, so that its calls overlap theirs.
+    ///
+    /// "Everything" becomes the resource `mcp/{server}`, and each [`Footprint`] lies below that.
+    pub fn confined(mut self) -> Self {
+        self.settings.confined = true;
+        self
+    }
+
+    /// Keeps the server's tools out of the prompt until a search finds them.
+    pub fn deferred(self) -> Self {
+        self.defer_tool("*", true)
+    }
+
+    /// Sets whether one tool is [deferred](Self::deferred), whatever the rest are.
+    pub fn defer_tool(mut self, tool: impl Into<String>, deferred: bool) -> Self {
+        self.settings.deferred.0.insert(tool.into(), deferred);
+        self
+    }
+
+    /// Sets how long the server has to start and list its tools. The default is 30 seconds.
+    pub fn startup_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.startup_timeout = timeout;
+        self
+    }
+
+    /// Sets how long the server has to answer a call. The default is 5 minutes.
+    pub fn call_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.call_timeout = timeout;
+        self
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        self.misfit.map_or(Ok(()), |why| Err(Error::new(ErrorKind::Config, why)))
+    }
+
+    fn new(source: Source) -> Self {
+        let settings = Settings {
+            confined: false,
+            deferred: PerTool(BTreeMap::new()),
+            effects: PerTool(BTreeMap::new()),
+            startup_timeout: Duration::from_secs(30),
+            call_timeout: Duration::from_secs(300),
+        };
+        Self { source, settings, misfit: None }
+    }
+
+    fn program(mut self, change: impl FnOnce(&mut Program)) -> Self {
+        match &mut self.source {
+            Source::External(Address::Program(program)) => change(program),
+            _ => self.misfit = Some("arguments, variables and a directory are for a command"),
+        }
+        self
+    }
+}
+
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Program")
+            .field("path", &self.path)
+            .field("env", &self.env.keys())
+            .field("dir", &self.dir)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let origin = reqwest::Url::parse(&self.url).map(|url| url.origin().ascii_serialization());
+        f.debug_struct("Endpoint")
+            .field("origin", &origin.ok())
+            .field("headers", &self.headers.keys())
+            .finish_non_exhaustive()
+    }
+}

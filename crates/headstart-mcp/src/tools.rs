@@ -1,0 +1,119 @@
+//! A server's tools, as headstart's.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use headstart::{
+    Json, Resource,
+    message::ToolSpec,
+    tool::{DynTool, IntoTool, Tool, ToolContext, ToolError, ToolOutput},
+};
+use serde_json::{Map, Value};
+
+use crate::{
+    catalogue::Failure, client::CallError, content, footprint::Footprint, names, schema,
+    server::Settings, supervisor::Link,
+};
+
+/// The tools of a listing, in the order of their names. One that cannot be used is left out.
+pub(crate) fn external(
+    server: &str,
+    settings: &Settings,
+    link: &Link,
+    listed: &[Value],
+) -> Vec<DynTool> {
+    let mut tools = BTreeMap::new();
+    for entry in listed {
+        let Some(name) = entry["name"].as_str() else {
+            tracing::warn!(server, "a tool with no name was left out");
+            continue;
+        };
+        let schema = match schema::adapt(&entry["inputSchema"]) {
+            Ok(schema) => schema,
+            Err(why) => {
+                tracing::warn!(server, tool = name, why, "a tool was left out");
+                continue;
+            }
+        };
+        let texts = [&entry["description"], &entry["title"]];
+        let description = texts.into_iter().find_map(Value::as_str).unwrap_or(name);
+        let tool = Remote {
+            spec: ToolSpec::new(name, description, schema),
+            server: server.to_owned(),
+            link: link.clone(),
+            timeout: settings.call_timeout,
+        };
+        let hinted = Footprint::from_hints(&entry["annotations"]);
+        tools.entry(name).or_insert(adopt(server, settings, tool.into_tool(), Some(hinted)));
+    }
+    warn_of_strays(server, settings, |name| tools.contains_key(name));
+    tools.into_values().collect()
+}
+
+/// The application's own tools, in the order that it gave them.
+pub(crate) fn in_process(server: &str, settings: &Settings, tools: Vec<DynTool>) -> Vec<DynTool> {
+    warn_of_strays(server, settings, |name| tools.iter().any(|tool| tool.spec().name() == name));
+    let adopted = tools.into_iter().map(|tool| {
+        let confined = settings.confined.then(|| Footprint::around(&tool.max_effects()));
+        adopt(server, settings, tool, confined)
+    });
+    adopted.collect()
+}
+
+/// Gives a tool its full name, and what the settings say of it.
+fn adopt(server: &str, settings: &Settings, tool: DynTool, default: Option<Footprint>) -> DynTool {
+    let name = tool.spec().name().to_owned();
+    let deferred = settings.deferred.get(&name).copied().unwrap_or(tool.spec().is_deferred());
+    let tool =
+        tool.map_spec(|spec| spec.with_name(names::qualify(server, &name)).with_deferred(deferred));
+    let Some(footprint) = settings.effects.get(&name).cloned().or(default) else { return tool };
+    let root =
+        if settings.confined { Resource::new("mcp").child(server) } else { Resource::everything() };
+    let ceiling = footprint.resolve(&root, &Value::Null);
+    if footprint.has_arguments() {
+        let classify = move |input: &Value| footprint.resolve(&root, input);
+        tool.with_input().effects(classify).at_most(ceiling).with_input::<Json>()
+    } else {
+        tool.fixed_effects(ceiling)
+    }
+}
+
+fn warn_of_strays(server: &str, settings: &Settings, exists: impl Fn(&str) -> bool) {
+    let named = settings.effects.named().chain(settings.deferred.named());
+    for tool in named.filter(|tool| !exists(tool)) {
+        tracing::warn!(server, tool, "a setting names a tool that the server does not offer");
+    }
+}
+
+/// A tool of an external server, under the server's own name for it.
+struct Remote {
+    spec: ToolSpec,
+    server: String,
+    link: Link,
+    timeout: Duration,
+}
+
+impl Tool for Remote {
+    type Input = Map<String, Value>;
+
+    fn spec(&self) -> ToolSpec {
+        self.spec.clone()
+    }
+
+    fn is_trusted(&self) -> bool {
+        false
+    }
+
+    async fn call(&self, input: Self::Input, cx: ToolContext) -> Result<ToolOutput, ToolError> {
+        let named = |cause| Failure::new(&self.server, cause);
+        let session = tokio::select! {
+            biased;
+            () = cx.cancelled() => return Err("The call was cancelled before it was sent.".into()),
+            session = self.link.session() => session.map_err(named)?,
+        };
+        match session.call(self.spec.name(), input, &cx, self.timeout).await {
+            Ok(result) => content::output(&result),
+            Err(CallError::Refused(cause)) => Err(ToolError::new(named(cause))),
+            Err(CallError::Unanswered(cause)) => Err(ToolError::uncertain(named(cause))),
+        }
+    }
+}
