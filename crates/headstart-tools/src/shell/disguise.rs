@@ -1,0 +1,112 @@
+//! The other commands that a simple command may amount to, for deny and ask rules.
+
+use super::word::{Kind, Word};
+
+/// Programs that run a command given in their arguments. `--` is what is left of `time --`.
+const WRAPPERS: &str = "-- builtin busybox caffeinate chronic chroot chrt command doas env exec \
+    fakeroot flock ionice ltrace nice nohup nsenter setsid stdbuf strace sudo taskset time timeout \
+    unbuffer unshare xargs";
+/// Programs and builtins that evaluate text, or change what a name means.
+const EVALUATORS: &str = "alias bind compgen complete declare enable eval fc hash let local \
+    mapfile parallel readarray readonly runuser script su trap typeset watch";
+/// These run a file like any other program, and otherwise evaluate text.
+const SHELLS: &str = ". ash bash csh dash fish ksh sh source tcsh zsh";
+/// Builtins that take a variable's name, in which a subscript is evaluated.
+const NAMERS: &str = "[ export getopts printf read test unset wait";
+/// How many words after a wrapper are tried as the program.
+const MAX_STARTS: usize = 32;
+
+/// What a command may be under its quotes, paths and wrappers.
+#[derive(Debug, Default)]
+pub(super) struct Disguise {
+    pub(super) spellings: Vec<String>,
+    /// Whether it may also run a command that is none of these.
+    pub(super) impenetrable: bool,
+}
+
+impl Disguise {
+    pub(super) fn of(words: &[Word]) -> Self {
+        let mut disguise = Self::default();
+        let Some(program) = words.first() else { return disguise };
+        disguise.add(words);
+        // Each wrapper has flags of its own, so any later word is taken for the program.
+        let wrapped = match name(program).as_str() {
+            "find" => words.iter().position(|word| {
+                matches!(word.text.as_str(), "-exec" | "-execdir" | "-ok" | "-okdir")
+            }),
+            program => among(WRAPPERS, program).then_some(0),
+        };
+        let Some(wrapper) = wrapped else { return disguise };
+        disguise.impenetrable |= words.len() - wrapper > MAX_STARTS;
+        for start in (wrapper + 1..words.len()).take(MAX_STARTS) {
+            disguise.add(&words[start..]);
+        }
+        if words.iter().any(|word| name(word) == "xargs") {
+            // Its input adds arguments.
+            let longer: Vec<_> = disguise.spellings.iter().map(|one| format!("{one} ")).collect();
+            disguise.spellings.extend(longer);
+        }
+        disguise
+    }
+
+    fn add(&mut self, words: &[Word]) {
+        let Some((program, arguments)) = words.split_first() else { return };
+        let name = name(program);
+        self.impenetrable |= !is_fixed(program) || evaluates(&name, arguments);
+        self.spell(&program.text, arguments);
+        self.spell(&name, arguments);
+        if name == "git" {
+            let command = after_git_flags(arguments);
+            self.impenetrable |= command.first().is_some_and(|word| !word.is_literal());
+            self.spell(&name, command);
+        }
+    }
+
+    fn spell(&mut self, program: &str, arguments: &[Word]) {
+        let words = [program].into_iter().chain(arguments.iter().map(|word| word.text.as_str()));
+        let spelling = words.collect::<Vec<_>>().join(" ");
+        if self.spellings.last() != Some(&spelling) {
+            self.spellings.push(spelling);
+        }
+    }
+}
+
+/// Case is folded, because on many file systems `RM` runs `rm`.
+fn name(program: &Word) -> String {
+    program.base_name().to_lowercase()
+}
+
+fn is_fixed(program: &Word) -> bool {
+    program.is_literal()
+        || program.kind == Kind::Absolute && !program.text.contains(['*', '?', '['])
+}
+
+fn evaluates(program: &str, arguments: &[Word]) -> bool {
+    let any = |test: fn(&str) -> bool| arguments.iter().any(|word| test(&word.text));
+    match program {
+        // A lone `.` after a wrapper is a folder.
+        "." if arguments.is_empty() => false,
+        "env" => any(|text| text.starts_with("--s") || text.starts_with('-') && text.contains('S')),
+        "flock" => any(|text| text == "-c" || text.starts_with("--com")),
+        "sudo" => any(|text| matches!(text, "-s" | "-i" | "--shell" | "--login")),
+        _ if among(SHELLS, program) => !arguments.first().is_some_and(|file| {
+            is_fixed(file)
+                && !["-", "+", "/dev/", "/proc/"].iter().any(|s| file.text.starts_with(s))
+        }),
+        _ if among(NAMERS, program) => any(|text| text.contains('[') && text.contains(['$', '`'])),
+        _ => among(EVALUATORS, program),
+    }
+}
+
+/// The words from git's command on: `push` in `git -C repo push`.
+fn after_git_flags(mut words: &[Word]) -> &[Word] {
+    while let Some(flag) = words.first().filter(|word| word.text.starts_with('-')) {
+        let has_value = among("-C -c --git-dir --work-tree --namespace --config-env", &flag.text);
+        words = words.get(1 + usize::from(has_value)..).unwrap_or_default();
+    }
+    words
+}
+
+fn among(list: &str, name: &str) -> bool {
+    list.split(' ').any(|listed| listed == name)
+}

@@ -1,0 +1,218 @@
+//! What a script does, as effects for the line and as actions for the permission rules.
+
+use std::{io, path::PathBuf, sync::Arc};
+
+use headstart::{Effects, tool::Action};
+
+use super::{
+    disguise::Disguise,
+    footprint::{Declaration, Footprint},
+    git::{self, NotPlain, Repository},
+    reach::{self, Fence},
+    readers::{self, Reads},
+    script::{Script, Step},
+    word::{self, Kind, Word},
+};
+use crate::workspace::{Workspace, blocking};
+
+/// A script's steps, judged by their text alone.
+#[derive(Debug)]
+pub(super) struct Plan {
+    parts: Vec<Part>,
+    loops: bool,
+}
+
+#[derive(Debug)]
+struct Part {
+    step: Step,
+    /// What the step reads, if it provably does nothing else.
+    reads: Option<Reads>,
+    declared: Option<Footprint>,
+}
+
+/// Where a script runs. It holds once the earlier writes have ended.
+#[derive(Debug)]
+pub(super) struct Ground {
+    /// Every folder that the script can be in, if they can be told.
+    folders: Option<Vec<PathBuf>>,
+    /// The one repository that its git commands read, if there is one.
+    pub(super) repository: Result<Option<Repository>, NotPlain>,
+}
+
+impl Plan {
+    /// Reads a script. It blocks.
+    pub(super) fn new(source: &str, declarations: &[Declaration]) -> Self {
+        let Script { steps, loops } = Script::parse(source);
+        let parts = steps.into_iter().map(|step| Part {
+            reads: reads(&step),
+            declared: declared(&step, declarations),
+            step,
+        });
+        Self { parts: parts.collect(), loops }
+    }
+
+    /// Whether each step is a read or is declared.
+    pub(super) fn is_known(&self) -> bool {
+        self.parts.iter().all(|part| part.reads.is_some() || part.declared.is_some())
+    }
+
+    /// Whether each step is a read, provided that the repository is plain.
+    pub(super) fn only_reads(&self) -> bool {
+        self.parts.iter().all(|part| part.reads.is_some())
+    }
+
+    pub(super) fn is_declared(&self) -> bool {
+        self.parts.iter().any(|part| part.declared.is_some())
+    }
+
+    /// Whether the last step changes only the shell, and so is meant for a later command.
+    pub(super) fn ends_in_setting(&self) -> bool {
+        let Some(Part { step: Step::Command { words, .. }, .. }) = self.parts.last() else {
+            return false;
+        };
+        words.first().is_none_or(|program| {
+            matches!(program.text.as_str(), "cd" | "pushd" | "export" | "source" | "." | "alias")
+        })
+    }
+
+    pub(super) fn git(&self) -> Option<git::Use> {
+        self.reads().filter_map(|reads| reads.git).max()
+    }
+
+    fn reads(&self) -> impl Iterator<Item = &Reads> {
+        self.parts.iter().filter_map(|part| part.reads.as_ref())
+    }
+
+    fn entered(&self) -> impl Iterator<Item = &Word> {
+        self.reads().filter_map(|reads| reads.enters.as_ref())
+    }
+
+    pub(super) async fn ground(self: &Arc<Self>, workspace: &Workspace) -> io::Result<Ground> {
+        let folders = if self.entered().next().is_none() {
+            Some(vec![workspace.path().to_owned()])
+        } else if self.loops {
+            None
+        } else {
+            let (plan, workspace) = (self.clone(), workspace.clone());
+            blocking(move || Ok(reach::folders(&workspace, plan.entered()))).await?
+        };
+        let repository = match (self.git(), &folders) {
+            (None, _) => Ok(None),
+            (Some(_), None) => Err(NotPlain),
+            (Some(_), Some(folders)) => only_repository(folders).await,
+        };
+        Ok(Ground { folders, repository })
+    }
+
+    /// The effects of a [known](Self::is_known) script, if they can be bounded. It blocks.
+    pub(super) fn effects(
+        &self,
+        workspace: &Workspace,
+        ground: &Ground,
+    ) -> io::Result<Option<Effects>> {
+        // A footprint's paths are those of a command that runs in the workspace's own folder.
+        let stays = ground.folders.as_ref().is_some_and(|folders| folders.len() == 1)
+            && self
+                .entered()
+                .all(|to| workspace.resolve(&to.text).is_ok_and(|to| to == workspace.path()));
+        let mut effects = Effects::pure();
+        for part in &self.parts {
+            effects = effects.and(match (&part.declared, &part.reads) {
+                (Some(footprint), _) if stays || !footprint.has_paths() => {
+                    footprint.effects(workspace)?
+                }
+                (_, None) => return Ok(None),
+                // A declared command could change the repository's settings first.
+                (_, Some(reads)) if reads.git.is_some() => match ground.repository {
+                    Ok(_) if self.only_reads() => Effects::read_only(),
+                    _ => return Ok(None),
+                },
+                // The `tail` of `cargo check | tail` adds nothing.
+                (_, Some(reads)) if reads.paths.is_empty() && !reads.unbounded => Effects::pure(),
+                (_, Some(_)) => Effects::read_only(),
+            });
+        }
+        Ok(Some(if self.is_declared() { effects } else { Effects::read_only() }))
+    }
+
+    /// One action for each step, and an opaque one for what cannot be told. It blocks.
+    pub(super) fn actions(&self, workspace: &Workspace, ground: &Ground) -> Vec<Action> {
+        let mut fence = ground.folders.as_deref().map(|folders| Fence::new(workspace, folders));
+        let only_reads = self.only_reads();
+        let mut is_inside = |reads: &Reads| {
+            let in_repository = match &ground.repository {
+                Ok(Some(repository)) => workspace.contains(&repository.top),
+                _ => true,
+            };
+            let needs_paths = !reads.paths.is_empty() || reads.git.is_some();
+            // A step that writes could make a link, or move to another folder, before this one.
+            let holds = only_reads && fence.as_mut().is_some_and(|fence| fence.holds(reads));
+            !reads.unbounded && (!needs_paths || holds) && (reads.git.is_none() || in_repository)
+        };
+        let mut actions = Vec::new();
+        for Part { step, reads, .. } in &self.parts {
+            let reads = reads.as_ref().filter(|r| r.git.is_none() || ground.repository.is_ok());
+            let action = |subject| match reads.map(&mut is_inside) {
+                Some(true) => Action::read(subject),
+                Some(false) => Action::read_outside(subject),
+                None => Action::other(subject),
+            };
+            let action = subject(step).map_or_else(Action::opaque, action);
+            let Step::Command { words, .. } = step else {
+                actions.push(action);
+                continue;
+            };
+            let disguise = Disguise::of(words);
+            actions.push(disguise.spellings.into_iter().fold(action, Action::resembling));
+            actions.extend((disguise.impenetrable && reads.is_none()).then(Action::opaque));
+        }
+        if actions.is_empty() {
+            actions.push(Action::read(":"));
+        }
+        actions
+    }
+}
+
+/// What a rule's pattern is matched against.
+fn subject(step: &Step) -> Option<String> {
+    match step {
+        Step::Command { assignments, words } => {
+            Some(word::normalised(assignments.iter().chain(words)))
+        }
+        Step::Input(file) => Some(format!("< {}", file.normalised())),
+        Step::Output(file) => Some(format!("> {}", file.normalised())),
+        Step::Expansion(word) => Some(format!(": {}", word.normalised())),
+        Step::Unknown => None,
+    }
+}
+
+fn reads(step: &Step) -> Option<Reads> {
+    match step {
+        Step::Command { assignments, words } if assignments.is_empty() => readers::reads(words),
+        // To bash, /dev/tcp/host/port is a connection.
+        Step::Input(file) if file.kind < Kind::Dynamic && !file.text.starts_with("/dev/") => {
+            Some(Reads::of([file.clone()]))
+        }
+        Step::Expansion(word) => Some(Reads::of([word.clone()])),
+        _ => None,
+    }
+}
+
+fn declared(step: &Step, declarations: &[Declaration]) -> Option<Footprint> {
+    let Step::Command { words, .. } = step else { return None };
+    let subject = subject(step).filter(|_| words.iter().all(|word| word.kind < Kind::Dynamic))?;
+    let declaration = declarations.iter().find(|declared| declared.pattern.matches(&subject))?;
+    Some(declaration.footprint.clone())
+}
+
+async fn only_repository(folders: &[PathBuf]) -> Result<Option<Repository>, NotPlain> {
+    let mut only: Option<Repository> = None;
+    for folder in folders {
+        match (Repository::find(folder).await?, &only) {
+            (Some(found), Some(only)) if found.top != only.top => return Err(NotPlain),
+            (found, None) => only = found,
+            _ => {}
+        }
+    }
+    Ok(only)
+}
