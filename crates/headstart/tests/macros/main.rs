@@ -1,5 +1,6 @@
 //! `#[tool]`, as its users meet it.
 #![cfg(feature = "macros")]
 
+mod calls;
 pub mod lints;
 mod specs;
