@@ -1,9 +1,12 @@
 //! An agent runtime that starts each tool call while the model is still writing the next.
-#![allow(dead_code, unused_imports)]
 
+mod agent;
+mod dispatch;
 mod effects;
+mod engine;
 mod error;
 pub mod event;
+mod history;
 mod json;
 mod line;
 #[cfg(feature = "macros")]
@@ -13,6 +16,8 @@ pub mod message;
 pub mod model;
 pub mod policy;
 mod scope;
+pub mod session;
+pub mod store;
 pub mod tool;
 mod util;
 
@@ -20,6 +25,9 @@ mod util;
 pub use headstart_macros::tool;
 
 pub use crate::{
+    agent::{Agent, AgentBuilder},
+    dispatch::{Dispatch, ToolService},
+    history::Compaction,
     effects::{Effects, Resource},
     error::{BoxError, Error, ErrorKind},
     json::Json,

@@ -22,6 +22,16 @@ pub(crate) fn deadline(from: Instant, wait: Duration) -> Instant {
     from + wait.min(Duration::from_secs(30 * 365 * 86_400))
 }
 
+/// The output of `work`, unless it takes longer than `limit`. Work that is ready at once sets no
+/// timer.
+pub(crate) async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        biased;
+        output = work => Some(output),
+        () = async { tokio::time::sleep(limit).await } => None,
+    }
+}
+
 /// Keeps the head and tail of `text`, `max` bytes in all, and says how much was left out.
 pub(crate) fn clip(text: &str, max: usize) -> Cow<'_, str> {
     if text.len() <= max {

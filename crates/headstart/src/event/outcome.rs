@@ -80,7 +80,7 @@ pub struct RunError(Box<(Error, Outcome)>);
 
 impl RunError {
     pub(crate) fn new(error: Error, outcome: Outcome) -> Self {
-        Self(Box::new((error, Outcome { stop: Stop::Failed, ..outcome })))
+        Self(Box::new((error, outcome)))
     }
 
     /// The class of the cause.

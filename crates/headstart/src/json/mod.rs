@@ -1,13 +1,17 @@
 //! JSON that keeps its bytes.
 
 mod scanner;
+mod schema;
 
 use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-pub(crate) use self::scanner::{Scan, Scanner};
+pub(crate) use self::{
+    scanner::{Scan, Scanner},
+    schema::Schema,
+};
 use crate::error::{Error, ErrorKind};
 
 /// One valid JSON value, kept as text and cheap to clone.

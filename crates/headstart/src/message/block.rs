@@ -50,6 +50,11 @@ impl Block {
         }
     }
 
+    /// The text blocks among `blocks`, a line break between each two.
+    pub(crate) fn join_text(blocks: &[Self]) -> String {
+        blocks.iter().filter_map(Self::as_text).collect::<Vec<_>>().join("\n")
+    }
+
     /// Whether this is text with nothing to read, which providers reject.
     pub(crate) fn is_blank(&self) -> bool {
         self.as_text().is_some_and(|text| text.trim().is_empty())
@@ -215,7 +220,7 @@ impl ToolResult {
 
     /// The text blocks, a line break between each two.
     pub fn text(&self) -> String {
-        self.content.iter().filter_map(Block::as_text).collect::<Vec<_>>().join("\n")
+        Block::join_text(&self.content)
     }
 }
 

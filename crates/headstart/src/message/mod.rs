@@ -5,6 +5,7 @@
 mod block;
 mod notice;
 mod spec;
+mod transcript;
 mod usage;
 
 use std::sync::Arc;

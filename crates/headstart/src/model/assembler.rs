@@ -12,6 +12,8 @@ use crate::{
 const MAX_INPUT_BYTES: usize = 16 << 20;
 const MAX_REPLY_BYTES: usize = 64 << 20;
 const MAX_BLOCKS: usize = 20_000;
+/// The longest call id that every wire takes.
+const MAX_ID_CHARS: usize = 40;
 
 /// What the runtime acts on. Each `usize` is a block's position.
 #[derive(Debug)]
@@ -91,11 +93,11 @@ impl Assembler {
                     Part::Text(so_far) => so_far.push_str(&text),
                     _ => return Err(fault(format!("text arrived for closed block {at}"))),
                 }
-                self.steps.push_back(Step::Text(at, text));
+                self.steps.extend((!text.is_empty()).then_some(Step::Text(at, text)));
             }
             ModelEvent::Thinking(at, text) => {
                 self.grow(at, text.len())?;
-                self.steps.push_back(Step::Thinking(at, text));
+                self.steps.extend((!text.is_empty()).then_some(Step::Thinking(at, text)));
             }
             ModelEvent::Block(at, block) => self.add_block(at, block)?,
             ModelEvent::CallStart(at, start) => self.open_call(at, start, taken)?,
@@ -142,6 +144,10 @@ impl Assembler {
             Part::Text(text) if with_open_text => Some((at, Block::text(text))),
             _ => None,
         })
+    }
+
+    pub(crate) fn has_calls(&self) -> bool {
+        self.parts.values().any(|part| matches!(part, Part::Whole(Block::Call(_))))
     }
 
     /// The tools of the calls that are not complete.
@@ -197,6 +203,7 @@ impl Assembler {
         }
         let bytes = match &block {
             Block::Vendor(vendor) => vendor.json.as_str().len(),
+            Block::Text(text) if !self.parts.contains_key(&at) => text.text.len(),
             _ => 0,
         };
         self.grow(at, bytes)?;
@@ -335,7 +342,7 @@ impl Part {
 /// `wanted` if it is legal on every wire and free, and otherwise the nearest id that is.
 fn unique_id(wanted: &str, taken: impl Fn(&str) -> bool) -> String {
     let legal = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-    let mut id: String = wanted.chars().take(64).map(legal).collect();
+    let mut id: String = wanted.chars().take(MAX_ID_CHARS).map(legal).collect();
     while id.is_empty() || taken(&id) {
         id = "call_"
             .chars()

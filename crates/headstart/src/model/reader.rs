@@ -73,11 +73,6 @@ impl Reader {
         &mut self.assembler
     }
 
-    /// Closes the stream.
-    pub(crate) fn into_assembler(self) -> Assembler {
-        self.assembler
-    }
-
     fn check_deadlines(&mut self) -> Result<(), Error> {
         let Deadlines { silence, progress } = self.deadlines;
         let (silent, stuck) = (deadline(self.heard, silence), deadline(self.progressed, progress));

@@ -16,6 +16,7 @@ use crate::{
     util::caught,
 };
 
+type Prompt = Vec<Block>;
 type Callback<A, T> = dyn Fn(A) -> BoxFuture<'static, Result<T, BoxError>> + Send + Sync;
 
 /// One callback, which fails if it panics or takes too long.
@@ -77,7 +78,7 @@ impl<A, T> Clone for Hook<A, T> {
 /// ```
 #[derive(Clone)]
 pub struct Hooks {
-    pub(crate) prompt: Vec<Hook<(Vec<Block>, RunContext), Vec<Block>>>,
+    pub(crate) prompt: Vec<Hook<(Prompt, RunContext), Prompt>>,
     pub(crate) request: Vec<Hook<(Request, RunContext), Request>>,
     pub(crate) rewrite: Vec<Hook<Call, Option<Json>>>,
     pub(crate) guard: Vec<Hook<Call, Verdict>>,
@@ -213,6 +214,26 @@ impl Hooks {
     pub fn on_event(mut self, hook: impl Fn(&Event) + Send + Sync + 'static) -> Self {
         self.observers.push(Arc::new(hook));
         self
+    }
+
+    /// Passes the user's words through the prompt hooks, and checks that something is left.
+    pub(crate) async fn vet_prompt(
+        &self,
+        mut blocks: Vec<Block>,
+        cx: &RunContext,
+    ) -> Result<Vec<Block>, Error> {
+        for hook in &self.prompt {
+            blocks = hook.run((blocks, cx.clone())).await?;
+        }
+        blocks.retain(|block| !block.is_blank());
+        let is_input =
+            |block: &Block| matches!(block, Block::Text(_) | Block::Image(_) | Block::Document(_));
+        let message = match blocks.iter().all(is_input) {
+            true if blocks.is_empty() => "the prompt is empty",
+            true => return Ok(blocks),
+            false => "a prompt holds only text, images and documents",
+        };
+        Err(Error::new(ErrorKind::InvalidRequest, message))
     }
 
     pub(super) fn time_allowed(&self) -> Duration {

@@ -26,7 +26,7 @@ pub enum Verdict {
     Deny(String),
     /// The call does not run, no other call starts, and the run ends.
     DenyAndStop(String),
-    /// The decision comes later, through [`Session::resolve`](crate::Session::resolve). Calls
+    /// The decision comes later, through [`Session::resolve`](crate::session::Session::resolve). Calls
     /// that conflict with this one wait with it, the others finish, and the run ends as
     /// [suspended](crate::event::Stop::Suspended). In a nested run or a fork, this denies.
     Defer,

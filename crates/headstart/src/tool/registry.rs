@@ -5,13 +5,12 @@ use std::{
     sync::{Arc, Mutex, OnceLock},
 };
 
-use jsonschema::Validator;
 use serde_json::Value;
 
 use super::{DynTool, Parsed, Toolset, dynamic::Parts};
 use crate::{
     error::{Error, ErrorKind},
-    json::Json,
+    json::{Json, Schema},
     message::ToolSpec,
     util::{clip, lock},
 };
@@ -19,7 +18,7 @@ use crate::{
 /// A tool that has been checked.
 pub(crate) struct Registered {
     pub(crate) parts: Parts,
-    validator: Validator,
+    schema: Schema,
 }
 
 impl Registered {
@@ -38,36 +37,16 @@ impl Registered {
                 "its input must be one object, such as a struct with named fields".into()
             ));
         }
-        let validator = jsonschema::options()
-            .with_retriever(NoFetching)
-            .build(&schema)
-            .map_err(|error| bad(format!("its schema is not valid: {error}")))?;
-        Ok(Self { parts: tool.parts.clone(), validator })
+        let schema = Schema::compile(&schema)
+            .map_err(|why| bad(format!("its schema is not valid: {why}")))?;
+        Ok(Self { parts: tool.parts.clone(), schema })
     }
 
     /// Checks input against the schema and decodes it. An error is for the model to read.
     pub(crate) fn validate(&self, input: &Json) -> Result<Parsed, String> {
         let mismatch = |why: &str| format!("The input is not valid: {}.", clip(why, 2000));
-        let value: Value = input.decode().map_err(|error| mismatch(&error.to_string()))?;
-        if !self.validator.is_valid(&value) {
-            let faults = self.validator.iter_errors(&value).take(5).map(|fault| {
-                match fault.instance_path().to_string() {
-                    path if path.is_empty() => fault.masked().to_string(),
-                    path => format!("at {path}, {}", fault.masked()),
-                }
-            });
-            return Err(mismatch(&faults.collect::<Vec<_>>().join("; ")));
-        }
+        self.schema.check(input.as_str()).map_err(|why| mismatch(&why))?;
         self.parts.tool.parse(input).map_err(|error| mismatch(&error.to_string()))
-    }
-}
-
-/// Refuses every `$ref` to another document, even if the host enables jsonschema's resolvers.
-struct NoFetching;
-
-impl jsonschema::Retrieve for NoFetching {
-    fn retrieve(&self, _: &jsonschema::Uri<String>) -> Result<Value, crate::BoxError> {
-        Err("a `$ref` to another document is never fetched".into())
     }
 }
 
@@ -143,8 +122,10 @@ pub(crate) struct Toolbox {
     fixed: Registry,
     sets: Vec<Arc<dyn Toolset>>,
     /// The registry, and the lists that it was built from.
-    current: Mutex<(Arc<Registry>, Vec<Arc<[DynTool]>>)>,
+    current: Mutex<(Arc<Registry>, Vec<ToolList>)>,
 }
+
+type ToolList = Arc<[DynTool]>;
 
 impl Toolbox {
     pub(crate) fn new(tools: &[DynTool], sets: Vec<Arc<dyn Toolset>>) -> Result<Self, Error> {

@@ -1,0 +1,248 @@
+//! Every setting of an agent.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use tower::{Layer, Service};
+
+use super::Agent;
+use crate::{
+    dispatch::{BoxedLayer, Dispatch, Stacks, ToolService},
+    engine::Setup,
+    error::{BoxError, Error, ErrorKind},
+    history::Compaction,
+    model::Model,
+    policy::{Hooks, Permissions, Policy},
+    scope::{Budget, Cancel, Context, Limits},
+    session::{Directory, Host},
+    store::{DynStore, Store},
+    tool::{Call, DynTool, IntoTool, ToolOutput, Toolbox, Toolset},
+};
+
+/// Configures an [`Agent`]. Mistakes are reported by [`build`](Self::build).
+#[must_use]
+pub struct AgentBuilder {
+    name: String,
+    model: Arc<dyn Model>,
+    system: String,
+    tools: Vec<DynTool>,
+    toolsets: Vec<Arc<dyn Toolset>>,
+    layers: Vec<BoxedLayer>,
+    policy: Policy,
+    dispatch: Dispatch,
+    compaction: Option<Compaction>,
+    store: Option<Arc<dyn DynStore>>,
+    directory: Option<Directory>,
+    context: Context,
+    budget: Option<Budget>,
+    limits: Limits,
+    trace_content: bool,
+}
+
+macro_rules! limits {
+    ($($(#[$doc:meta])+ $name:ident: $type:ty;)+) => {$(
+        $(#[$doc])+
+        pub fn $name(mut self, limit: $type) -> Self {
+            self.limits.$name = limit;
+            self
+        }
+    )+};
+}
+
+impl AgentBuilder {
+    pub(super) fn new(model: Arc<dyn Model>) -> Self {
+        Self {
+            name: "agent".to_owned(),
+            model,
+            system: String::new(),
+            tools: Vec::new(),
+            toolsets: Vec::new(),
+            layers: Vec::new(),
+            policy: Policy::default(),
+            dispatch: Dispatch::default(),
+            compaction: Some(Compaction::default()),
+            store: None,
+            directory: None,
+            context: Context::default(),
+            budget: None,
+            limits: Limits::default(),
+            trace_content: false,
+        }
+    }
+
+    /// Names the agent in traces.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Sets the system prompt.
+    pub fn system(self, prompt: impl Into<String>) -> Self {
+        Self { system: prompt.into(), ..self }
+    }
+
+    /// Adds a tool.
+    pub fn tool(self, tool: impl IntoTool) -> Self {
+        self.tools([tool])
+    }
+
+    /// Adds tools.
+    pub fn tools(mut self, tools: impl IntoIterator<Item = impl IntoTool>) -> Self {
+        self.tools.extend(tools.into_iter().map(IntoTool::into_tool));
+        self
+    }
+
+    /// Adds tools that may change from one round to the next. They are listed after the others.
+    pub fn toolset(mut self, toolset: impl Toolset) -> Self {
+        self.toolsets.push(Arc::new(toolset));
+        self
+    }
+
+    /// Wraps every tool in a tower layer. The first layer added is the outermost.
+    ///
+    /// Layers are readied after a call's conflicts, guards and approval, so a timeout counts running
+    /// time only and a concurrency limit cannot deadlock. They are applied once and shared by all
+    /// sessions, and once more for each depth at which the agent runs as a sub-agent. Put a service
+    /// that is not `Clone`, such as a rate limit, behind a `Buffer`.
+    pub fn layer<L>(mut self, layer: L) -> Self
+    where
+        L: Layer<ToolService> + Send + Sync + 'static,
+        L::Service: Service<Call, Response = ToolOutput> + Clone + Send + Sync + 'static,
+        <L::Service as Service<Call>>::Error: Into<BoxError>,
+        <L::Service as Service<Call>>::Future: Send,
+    {
+        self.layers.push(BoxedLayer::new(layer));
+        self
+    }
+
+    /// Adds hooks, after any that were added before.
+    pub fn hooks(mut self, hooks: impl Into<Hooks>) -> Self {
+        self.policy.hooks.append(hooks.into());
+        self
+    }
+
+    /// Sets the permissions. The default is [`Mode::Default`](crate::policy::Mode) with no rules and
+    /// no approver; a sub-agent with none set has exactly its parent's.
+    pub fn permissions(mut self, permissions: Permissions) -> Self {
+        self.policy.permissions = Some(permissions);
+        self
+    }
+
+    /// Sets when calls may start. The default is [`Dispatch::Eager`].
+    pub fn dispatch(self, dispatch: Dispatch) -> Self {
+        Self { dispatch, ..self }
+    }
+
+    /// Sets how a long history is summarised, or with `None` that it never is.
+    pub fn compaction(self, compaction: impl Into<Option<Compaction>>) -> Self {
+        Self { compaction: compaction.into(), ..self }
+    }
+
+    /// Stores every session and query, so that they outlive the process.
+    pub fn store(self, store: impl Store) -> Self {
+        Self { store: Some(Arc::new(store)), ..self }
+    }
+
+    /// Lists the agent's sessions in a directory that other agents may share.
+    pub fn directory(self, directory: Directory) -> Self {
+        Self { directory: Some(directory), ..self }
+    }
+
+    /// Sets typed data for all tools, classifiers, hooks and layers. It is never stored.
+    pub fn context<T: Send + Sync + 'static>(mut self, value: T) -> Self {
+        self.context.insert(value);
+        self
+    }
+
+    /// Sets one budget for all the agent's runs together.
+    pub fn budget(self, budget: Budget) -> Self {
+        Self { budget: Some(budget), ..self }
+    }
+
+    /// Sets whether spans carry prompts, answers, and tools' input and output. By default they do
+    /// not.
+    pub fn trace_content(self, trace_content: bool) -> Self {
+        Self { trace_content, ..self }
+    }
+
+    limits! {
+        /// Sets how many whole replies one run may have. The default is 100.
+        max_rounds: u32;
+        /// Sets how many retries, cuts and pauses may follow one another without a clean reply
+        /// between them. The default is 5.
+        max_retries: u32;
+        /// Sets the longest wait before a retry. If the server asks for more, the run fails. The
+        /// default is 5 minutes.
+        max_retry_delay: Duration;
+        /// Sets how long the model may send nothing at all. The default is 5 minutes.
+        silence_timeout: Duration;
+        /// Sets how long the model may send nothing but pings. The default is 15 minutes.
+        progress_timeout: Duration;
+        /// Sets how many calls of one session may run at once. The default is 64.
+        max_concurrent_calls: usize;
+        /// Sets how long a call may run, unless it is in the background. The default is an hour.
+        tool_timeout: Duration;
+        /// Sets how long a call waits for a conflicting one that was told to stop and has not,
+        /// before it is "not run". The default is 30 seconds.
+        grace_period: Duration;
+        /// Sets how much text of one result the model reads. Beyond it the head and tail are kept.
+        /// The default is 256 KiB.
+        max_result_bytes: usize;
+        /// Sets how many background calls one session may have at once. The default is 32.
+        max_tasks: usize;
+        /// Sets how long a call waits for background work that conflicts with it, before it is "not
+        /// run". The default is 30 seconds.
+        task_conflict_timeout: Duration;
+        /// Sets how long a query or a nested run that has its answer waits for the next result of
+        /// its background work, before it cancels the rest. The default is 5 minutes.
+        task_wait_timeout: Duration;
+        /// Sets how deep runs may be nested below this agent's. The default is 3.
+        max_depth: usize;
+        /// Sets how many nested runs there may be below one of this agent's, at all depths together.
+        /// The default is 64.
+        max_nested_runs: usize;
+        /// Sets how many notices, and how many runs, may wait in one session. The default is 256.
+        inbox_capacity: usize;
+        /// Sets how long the store may take to load or append. The default is 30 seconds.
+        store_timeout: Duration;
+    }
+
+    /// Checks the settings, and each tool's name and schema.
+    pub fn build(self) -> Result<Agent, Error> {
+        let counts = [
+            ("max_rounds", self.limits.max_rounds as usize),
+            ("max_concurrent_calls", self.limits.max_concurrent_calls),
+            ("inbox_capacity", self.limits.inbox_capacity),
+        ];
+        if let Some((name, _)) = counts.into_iter().find(|&(_, count)| count == 0) {
+            return Err(Error::new(ErrorKind::Config, format!("`{name}` must be at least 1")));
+        }
+        let setup = Setup {
+            name: self.name,
+            model: self.model,
+            system: (!self.system.trim().is_empty()).then(|| self.system.into()),
+            tools: Toolbox::new(&self.tools, self.toolsets)?,
+            policy: Arc::new(self.policy),
+            stacks: Stacks::new(self.layers),
+            dispatch: self.dispatch,
+            compaction: self.compaction,
+            limits: Arc::new(self.limits),
+            trace_content: self.trace_content,
+        };
+        Ok(Agent(Arc::new(Host {
+            setup,
+            store: self.store,
+            directory: self.directory.unwrap_or_default(),
+            context: self.context,
+            budget: self.budget,
+            cancel: Cancel::default(),
+        })))
+    }
+}
+
+impl fmt::Debug for AgentBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AgentBuilder")
+            .field("model", &self.model)
+            .field("tools", &self.tools)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,100 @@
+//! The agent, and its builder.
+
+mod builder;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+pub use self::builder::AgentBuilder;
+use crate::{
+    effects::Effects,
+    error::{Error, ErrorKind},
+    message::Message,
+    model::{Model, Request, WarmUp},
+    session::{Directory, Host, Run, Session},
+    util::within,
+};
+
+/// A model, tools and policies, ready to serve any number of sessions. Cheap to clone.
+#[derive(Clone)]
+pub struct Agent(Arc<Host>);
+
+impl Agent {
+    /// Begins an agent on `model`.
+    pub fn builder(model: impl Model) -> AgentBuilder {
+        AgentBuilder::new(Arc::new(model))
+    }
+
+    /// Answers one prompt, in a session that lives only for it. Nothing happens until the [`Run`]
+    /// is awaited, read or started.
+    pub fn query(&self, prompt: impl Into<String>) -> Run {
+        Session::query(&self.0, prompt.into())
+    }
+
+    /// Begins a conversation under a fresh id.
+    pub fn session(&self) -> Session {
+        Session::start(&self.0)
+    }
+
+    /// The session with this id: the one in memory, or else the one in the store, or else a new
+    /// one. An id has 1 to 80 bytes and no control characters.
+    ///
+    /// Opening writes nothing and starts nothing. Before the session's first change, calls that a
+    /// dead process left unanswered get their results: "may have taken effect" or "not run". After
+    /// a store error or a conflict with another process, open the session again.
+    pub async fn open(&self, id: &str) -> Result<Session, Error> {
+        self.0.open(id).await
+    }
+
+    /// The directory of the agent's sessions that are in memory.
+    pub fn directory(&self) -> &Directory {
+        &self.0.directory
+    }
+
+    /// The most that the agent's tools can do, all together. These are the effects of a call that
+    /// runs the agent as a sub-agent.
+    pub fn effects(&self) -> Effects {
+        let tools = self.0.setup.tools.registry();
+        tools.iter().map(|tool| tool.max_effects()).fold(Effects::pure(), Effects::and)
+    }
+
+    /// Opens the connection to the model, so that the first prompt does not wait for it.
+    pub async fn warm_up(&self) -> Result<(), Error> {
+        self.warm(self.0.setup.model.warm_up(None)).await
+    }
+
+    /// Like [`warm_up`](Self::warm_up), and also fills the provider's prompt cache with the tools
+    /// and the system prompt. The provider bills this as a cache write.
+    pub async fn warm_up_cache(&self) -> Result<(), Error> {
+        let setup = &self.0.setup;
+        let mut prefix = Request::new([Message::user("Warming up.")]);
+        prefix.system = setup.system.clone();
+        prefix.tools = setup.tools.registry().offer(setup.model.searches_tools(), &[]);
+        self.warm(setup.model.warm_up(Some(prefix))).await
+    }
+
+    /// Takes no new work, closes the streams, drops the reads, lets started writes end, and stores
+    /// everything. Every session is closed afterwards.
+    ///
+    /// Writes that are still running at `deadline` are signalled and recorded as "may have taken
+    /// effect". Returns whether everything ended in time.
+    pub async fn shutdown(&self, deadline: Duration) -> bool {
+        self.0.shutdown(deadline).await
+    }
+
+    async fn warm(&self, warming: WarmUp) -> Result<(), Error> {
+        let timeout = self.0.setup.limits.silence_timeout;
+        let silent =
+            || Err(Error::new(ErrorKind::Timeout, format!("the model was silent for {timeout:?}")));
+        within(timeout, warming).await.unwrap_or_else(silent)
+    }
+}
+
+impl fmt::Debug for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let setup = &self.0.setup;
+        f.debug_struct("Agent")
+            .field("name", &setup.name)
+            .field("model", &setup.model)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,184 @@
+//! Everything between a complete call and the user's layers. None of it has a visible effect, so it
+//! can be dropped at any point.
+
+use std::sync::Arc;
+
+use tokio::sync::SemaphorePermit;
+
+use super::{Attempt, Dispatch, Standing};
+use crate::{
+    effects::{Effects, Resource},
+    event::Wait,
+    json::Json,
+    line::{Blocked, Place},
+    message::CallStatus,
+    policy::Verdict,
+    tool::{Call, Parsed, Registered, ToolContext},
+    util::{caught, clip},
+};
+
+/// A call whose turn has come, and that may run.
+pub(super) struct Cleared<'a> {
+    pub(super) call: Call,
+    pub(super) tool: Arc<Registered>,
+    pub(super) parsed: Parsed,
+    pub(super) background: bool,
+    pub(super) _slot: SemaphorePermit<'a>,
+}
+
+/// Why a call does not go on.
+pub(super) enum Turned {
+    Away(CallStatus, String),
+    /// It waits for an approval of this input.
+    Deferred(Json),
+    /// It waits behind a deferred call.
+    Parked,
+}
+
+fn failed(text: String) -> Turned {
+    Turned::Away(CallStatus::Failed, text)
+}
+
+fn denied(reason: impl AsRef<str>) -> Turned {
+    Turned::Away(CallStatus::Denied, format!("Denied. {}", reason.as_ref()))
+}
+
+impl Attempt {
+    pub(super) async fn clear(
+        &self,
+        cx: &ToolContext,
+        place: &Place,
+        input: Json,
+        standing: Standing,
+    ) -> Result<Cleared<'_>, Turned> {
+        let tool = self.registry.get(&cx.call.name).ok_or_else(|| {
+            failed(format!("There is no tool named {:?}.", clip(&cx.call.name, 200)))
+        })?;
+        if let Standing::Invalid(why) = standing {
+            return Err(failed(why));
+        }
+        let mut call = Call { cx: cx.clone(), input, launch: None };
+        let mut parsed = tool.validate(&call.input).map_err(failed)?;
+        if standing == Standing::New {
+            self.rewrite(&mut call, &mut parsed, tool).await?;
+        }
+        self.classify(&call, &parsed, tool).await?;
+        self.wait(cx, place).await?;
+        if standing == Standing::Deferred {
+            return Err(Turned::Deferred(call.input));
+        }
+        self.permit(&call, &parsed, tool, standing == Standing::Approved).await?;
+        let background = tool.parts.in_background(&parsed, &call.input);
+        Ok(Cleared { _slot: self.slot(cx).await?, call, tool: tool.clone(), parsed, background })
+    }
+
+    async fn rewrite(
+        &self,
+        call: &mut Call,
+        parsed: &mut Parsed,
+        tool: &Registered,
+    ) -> Result<(), Turned> {
+        for hook in &self.env.policy.hooks.rewrite {
+            let rewritten = hook.run(call.clone()).await;
+            if let Some(input) =
+                rewritten.map_err(|error| denied(format!("The call is blocked: {error}.")))?
+            {
+                let invalid = |why| failed(format!("A hook rewrote the input. {why}"));
+                *parsed = tool.validate(&input).map_err(invalid)?;
+                call.input = input;
+            }
+        }
+        Ok(())
+    }
+
+    async fn classify(
+        &self,
+        call: &Call,
+        parsed: &Parsed,
+        tool: &Registered,
+    ) -> Result<(), Turned> {
+        let scope = &self.env.run.0;
+        let classifying = caught(tool.parts.classify(parsed, &call.input, &call.cx));
+        let effects = match crate::util::within(scope.limits.tool_timeout, classifying).await {
+            Some(Ok(Ok(effects))) => effects,
+            _ => {
+                tracing::debug!("a classifier failed, so its call conflicts with everything");
+                let most = tool.parts.max_effects();
+                most.is_write()
+                    .then(Effects::everything)
+                    .unwrap_or_else(Effects::read_only)
+                    .and(most)
+            }
+        };
+        let effects = call.cx.call.effects.get_or_init(|| effects);
+        match &scope.bound {
+            Some(bound) if !bound.is_write() && effects.is_write() => {
+                Err(denied("Only calls that change nothing may run here."))
+            }
+            Some(bound) if !bound.covers(effects) => {
+                Err(denied("The call goes beyond what this sub-agent may touch."))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Narrows the call's place, then waits for the earlier calls that conflict with it and, if it
+    /// is held, for the end of the message.
+    async fn wait(&self, cx: &ToolContext, place: &Place) -> Result<(), Turned> {
+        let (mode, effects) = (self.env.mode, cx.call.effects());
+        let one_at_a_time;
+        let claims = if mode == Dispatch::Sequential {
+            one_at_a_time = effects.clone().and(Effects::writes(Resource::new("\0sequence")));
+            &one_at_a_time
+        } else {
+            effects
+        };
+        place.narrow(claims);
+        let waits_for = |call: &str| cx.call.waits_for(Wait::Call(call.to_owned()));
+        place.turn(claims, waits_for).await.map_err(|blocked| match blocked {
+            Blocked::Parked => Turned::Parked,
+            Blocked::By(id) => {
+                let text =
+                    format!("Not run: it conflicts with {id}, whose work is still going on.");
+                Turned::Away(CallStatus::NotRun, text)
+            }
+        })?;
+        if mode.holds(effects) && !self.gate.is_released() {
+            cx.call.waits_for(Wait::MessageEnd);
+            self.gate.released().await;
+        }
+        Ok(())
+    }
+
+    async fn permit(
+        &self,
+        call: &Call,
+        parsed: &Parsed,
+        tool: &Registered,
+        approved: bool,
+    ) -> Result<(), Turned> {
+        let verdict = self.env.lineage.verdict(call, tool, parsed, approved).await;
+        match verdict.map_err(|error| failed(error.to_string()))? {
+            Verdict::Allow => Ok(()),
+            Verdict::Deny(reason) => Err(denied(reason)),
+            Verdict::DenyAndStop(reason) => {
+                self.gate.stop(&reason);
+                Err(denied(reason))
+            }
+            Verdict::Defer if self.env.run.0.bound.is_some() => {
+                Err(denied("The call needs an approval that cannot be waited for here."))
+            }
+            Verdict::Defer => Err(Turned::Deferred(call.input.clone())),
+        }
+    }
+
+    /// Taken last, so that no call holds a slot while it waits for one that needs it.
+    async fn slot(&self, cx: &ToolContext) -> Result<SemaphorePermit<'_>, Turned> {
+        let slots = &self.env.floor.slots;
+        if let Ok(slot) = slots.try_acquire() {
+            return Ok(slot);
+        }
+        cx.call.waits_for(Wait::Slot);
+        slots.acquire().await.map_err(|closed| failed(closed.to_string()))
+    }
+}

@@ -1,0 +1,81 @@
+//! How a run ends.
+
+use futures_util::future::join_all;
+
+use super::{Engine, Next};
+use crate::{
+    dispatch::Task,
+    error::{Error, ErrorKind},
+    event::Stop,
+    history::{History, Mail, MailKind},
+    message::{Block, Notice},
+    util::{clip, lock, within},
+};
+
+impl Engine<'_> {
+    /// The model has answered. The run goes on if there is mail, if a hook objects, or if the
+    /// answer has the wrong form.
+    pub(super) async fn conclude(&mut self) -> Result<Next, Error> {
+        if self.options.self_contained {
+            let settled =
+                |history: &History| history.has_mail_to_answer() || history.tasks.is_empty();
+            let wait = within(self.setup.limits.task_wait_timeout, self.journal().until(settled));
+            if !self.journal().read(settled) && self.unless_cancelled(wait).await.is_none() {
+                return Ok(Next::Ask);
+            }
+        }
+        if self.journal().read(History::has_mail_to_answer) {
+            return Ok(Next::Ask);
+        }
+        for hook in self.env.policy.hooks.stop.iter().filter(|_| !self.options.aside) {
+            let asking = hook.run((self.text.clone(), self.env.run.clone()));
+            let Some(objection) = self.unless_cancelled(asking).await else { return Ok(Next::Ask) };
+            if let Some(text) = objection?.filter(|text| !text.trim().is_empty()) {
+                let blocks = vec![Block::text(text)];
+                self.remark(Mail { kind: MailKind::Quiet, source: None, blocks }).await;
+                return Ok(Next::Ask);
+            }
+        }
+        if let Some(Err(why)) =
+            self.options.answer.as_ref().map(|format| (format.check)(&self.text))
+        {
+            let why = clip(&why, 2000);
+            if !self.mismatches.take(&self.setup.limits) {
+                let message = format!("the answer does not match its schema: {why}");
+                return Err(Error::new(ErrorKind::Json, message));
+            }
+            let mut mail = Mail::remark(
+                "Your answer does not match the schema. Answer again, with JSON only.",
+            );
+            mail.blocks.push(Notice::new("schema_check", serde_json::json!(why)).to_block());
+            self.remark(mail).await;
+            return Ok(Next::Ask);
+        }
+        Ok(Next::Stop(Stop::Done))
+    }
+
+    pub(super) async fn wind_up(&mut self, ended: &Result<Stop, Error>) {
+        *lock(self.round) = None;
+        let interrupted = matches!(ended, Ok(Stop::Interrupted));
+        if interrupted && !self.timeline.requests.is_empty() {
+            self.remark(Mail::remark("The work above was interrupted.")).await;
+        }
+        if !self.options.self_contained {
+            return;
+        }
+        let (limits, tasks) = (&self.setup.limits, &self.env.floor.tasks);
+        let all_ended =
+            |tasks: Vec<Task>| async move { join_all(tasks.iter().map(Task::ended)).await };
+        if interrupted {
+            // Unless it was told to stop at once, a run lets its started writes finish.
+            let finishing = within(limits.task_wait_timeout, all_ended(tasks.list()));
+            self.scope().cancel.abort.run_until_cancelled(finishing).await;
+        }
+        let left = tasks.list();
+        left.iter().for_each(Task::cancel);
+        self.cancelled_tasks = left.iter().map(|task| task.id().to_owned()).collect();
+        if !interrupted {
+            within(limits.grace_period, all_ended(left)).await;
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! What goes into a request.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::Engine;
+use crate::{
+    error::{Error, ErrorKind},
+    event::EventKind,
+    history::Entry,
+    model::{Request, ToolChoice},
+    tool::Registry,
+};
+
+impl Engine<'_> {
+    /// Moves the inbox into the history, unless the provider is in the middle of a turn.
+    pub(super) async fn deliver(&self) -> Result<(), Error> {
+        if self.journal().read(|history| history.deliverable().next().is_none()) {
+            return Ok(());
+        }
+        let (tell, told) = tokio::sync::oneshot::channel::<Vec<String>>();
+        let delivery = self.journal().record(|history| {
+            _ = tell.send(history.deliverable().filter_map(|mail| mail.source.clone()).collect());
+            Ok(vec![Entry::Delivered {}])
+        });
+        delivery.await?;
+        for source in told.await.unwrap_or_default() {
+            self.emit(|| EventKind::NoticeDelivered { source });
+        }
+        Ok(())
+    }
+
+    /// The tools of the next round.
+    pub(super) fn tools(&self) -> Result<Arc<Registry>, Error> {
+        let all = self.setup.tools.registry();
+        match &self.options.tools {
+            Some(names) => all.subset(names).map(Arc::new),
+            None => Ok(all),
+        }
+    }
+
+    pub(super) fn check_options(&self) -> Result<(), Error> {
+        let tools = self.tools()?;
+        let message = match &self.options.tool_choice {
+            ToolChoice::Tool(name) if tools.get(name).is_none() => {
+                format!("the tool choice names {name:?}, which is not among the tools")
+            }
+            ToolChoice::Any if tools.catalogue().is_empty() => {
+                "the tool choice demands a call, but there are no tools".to_owned()
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorKind::Config, message))
+    }
+
+    pub(super) async fn request(&self, tools: &Registry) -> Result<Request, Error> {
+        let options = &self.options;
+        let tool_choice = match &options.tool_choice {
+            // Forcing a call in every round would leave the model no way to answer.
+            ToolChoice::Any | ToolChoice::Tool(_) if self.rounds > 0 => ToolChoice::Auto,
+            choice => choice.clone(),
+        };
+        let (messages, mut loaded) =
+            self.journal().read(|history| (history.messages.clone(), history.loaded.clone()));
+        if let ToolChoice::Tool(name) = &options.tool_choice
+            && !loaded.contains(name)
+        {
+            loaded.insert(0, name.clone());
+        }
+        let mut request = Request {
+            system: self.setup.system.clone(),
+            messages,
+            tools: tools.offer(self.model().searches_tools(), &loaded),
+            tool_choice,
+            single_call: options.single_call,
+            max_tokens: options.max_tokens,
+            output_schema: options.answer.as_ref().map(|answer| answer.schema.clone()),
+        };
+        for hook in &self.env.policy.hooks.request {
+            request = hook.run((request, self.env.run.clone())).await?;
+        }
+        Ok(request)
+    }
+}
+
+/// One text message, as OpenTelemetry's GenAI conventions write it.
+pub(super) fn traced(role: &str, text: &str) -> String {
+    json!([{"role": role, "parts": [{"type": "text", "content": text}]}]).to_string()
+}

@@ -1,0 +1,155 @@
+//! Puts a reply and the results of its calls on record.
+
+use super::{
+    Engine, Next,
+    plan::{Ending, Keep, Plan, Progress, after_unclean},
+    stream::Streamed,
+};
+use crate::{
+    dispatch::{Answer, Dispatcher, not_run},
+    event::{EventKind, Stop},
+    history::{Deferred, Entry, History, Mail, tidy},
+    message::Block,
+    model::{Allowance, Assembler, StopReason},
+    scope::Cancel,
+};
+
+impl Engine<'_> {
+    pub(super) async fn settle(&mut self, streamed: Streamed, round: &Cancel) -> Next {
+        let Streamed { ending, reply, calls } = streamed;
+        let (has_calls, has_cut_call) = (reply.has_calls(), reply.cut_calls().next().is_some());
+        let is_clean = matches!(ending, Ending::Stopped(StopReason::Done)) && !has_cut_call;
+        let Plan { keep, tell, next } = if is_clean {
+            (self.allowance, self.shrinks) = (Allowance::default(), 0);
+            self.rounds += 1;
+            match has_calls {
+                true => Plan { keep: Keep::Turn, tell: false, next: Next::Ask },
+                false => Plan { keep: Keep::Blocks, tell: false, next: Next::Conclude },
+            }
+        } else {
+            let committed = calls.gate().close() || calls.gate().stop_reason().is_some();
+            after_unclean(ending, Progress { committed, has_calls, has_cut_call })
+        };
+        let remark = tell.then(|| cut_remark(&reply, &keep));
+        if let Keep::Nothing(reason) = keep {
+            self.void(calls, reason).await;
+            if let Some(remark) = remark {
+                self.remark(remark).await;
+            }
+            return next;
+        }
+        self.keep(&reply, &keep, has_calls).await;
+        if self.journal().check().is_err() {
+            calls.gate().close();
+        } else if is_clean {
+            calls.gate().release();
+        }
+        self.answer_calls(calls, round, remark).await.map_or(next, Next::Stop)
+    }
+
+    async fn keep(&mut self, reply: &Assembler, keep: &Keep, has_calls: bool) {
+        let blocks = reply.blocks(*keep == Keep::BlocksAndOpenText).map(|(_, block)| block);
+        let blocks = tidy(blocks.collect(), *keep == Keep::Turn);
+        self.text = blocks.iter().filter_map(Block::as_text).collect();
+        let paused = *keep == Keep::Turn && !has_calls;
+        let reported = reply.usage().last().map(|(_, tokens)| tokens.total());
+        let journal = self.journal().clone();
+        let plan = move |history: &History| {
+            journal.take_drafts();
+            // A reply with nothing in it leaves the history as it was.
+            let paused = if blocks.is_empty() { history.is_paused() } else { paused };
+            let tokens = reported.unwrap_or_else(|| history.tokens_with(&blocks));
+            vec![Entry::Replied { blocks, paused, tokens }]
+        };
+        self.journal().note(plan).await;
+    }
+
+    /// Waits for the calls of a reply that is on record, and settles or suspends its round. Returns
+    /// why the run must stop, if it must.
+    pub(super) async fn answer_calls(
+        &mut self,
+        mut calls: Dispatcher,
+        round: &Cancel,
+        remark: Option<Mail>,
+    ) -> Option<Stop> {
+        let done = calls.finish().await;
+        let denied = calls.gate().stop_reason().map(Stop::Denied);
+        let may_suspend =
+            calls.gate().is_released() && denied.is_none() && !round.abort.is_cancelled();
+        let (mut results, mut deferred) = (Vec::new(), Vec::new());
+        for call in done {
+            let (id, tool) = (call.timing.id.clone(), call.timing.name.clone());
+            match call.answer {
+                Answer::Result(result) => results.push(result),
+                Answer::Deferred(input) if may_suspend => {
+                    deferred.push(Deferred { id, tool, input })
+                }
+                Answer::Parked if may_suspend => {}
+                Answer::Deferred(_) | Answer::Parked => {
+                    self.emit(|| EventKind::CallFinished { result: not_run(&id) });
+                    results.push(not_run(&id));
+                }
+            }
+            self.timeline.calls.push(call.timing);
+        }
+        let suspended = (!deferred.is_empty()).then_some(Stop::Suspended);
+        let plan = move |history: &History| {
+            let is_stored =
+                |id: &str| history.round.iter().any(|round| round.results.contains_key(id));
+            results.retain(|result| !is_stored(&result.id));
+            let end = if deferred.is_empty() {
+                Entry::Settled {}
+            } else {
+                Entry::Suspended { calls: deferred }
+            };
+            results
+                .into_iter()
+                .map(Entry::Finished)
+                .chain([end])
+                .chain(remark.map(Entry::Queued))
+                .collect()
+        };
+        self.journal().note(plan).await;
+        denied.or(suspended)
+    }
+
+    /// Drops an attempt in which no write has started. Returns the tools of the reads that had.
+    pub(super) async fn void(&mut self, mut calls: Dispatcher, reason: String) -> Vec<String> {
+        calls.cancel();
+        let mut ran = Vec::new();
+        for call in calls.finish().await {
+            if !matches!(call.answer, Answer::Result(_)) {
+                self.emit(|| EventKind::CallFinished { result: not_run(&call.timing.id) });
+            }
+            ran.extend(call.timing.started.map(|_| call.timing.name.clone()));
+            self.timeline.calls.push(call.timing);
+        }
+        self.timeline.requests.last_mut().into_iter().for_each(|request| request.void = true);
+        self.emit(|| EventKind::AttemptVoid { reason });
+        let journal = self.journal().clone();
+        let plan = move |history: &History| {
+            journal.take_drafts();
+            history.round.iter().map(|_| Entry::Voided {}).collect()
+        };
+        self.journal().note(plan).await;
+        ran
+    }
+}
+
+fn cut_remark(reply: &Assembler, keep: &Keep) -> Mail {
+    let name = |name: &str| {
+        name.chars().filter(|c| c.is_ascii_alphanumeric() || "_-".contains(*c)).take(64).collect()
+    };
+    let cut: Vec<String> = reply.cut_calls().take(8).map(name).collect();
+    let mut text = "Your last reply was cut off.".to_owned();
+    if !cut.is_empty() {
+        text += &format!(
+            " The call to {} was cut before its input was whole, and was not run.",
+            cut.join(", ")
+        );
+    }
+    if matches!(keep, Keep::Nothing(_)) {
+        text += " The reply was dropped, and changed nothing. Try again with less in one reply.";
+    }
+    Mail::remark(&text)
+}

@@ -1,0 +1,59 @@
+//! When the loop compacts its history.
+
+use super::{Engine, Next};
+use crate::{
+    error::{Error, ErrorKind},
+    event::EventKind,
+    history::Compaction,
+};
+
+impl Engine<'_> {
+    /// Compacts ahead of the limit. The request may still fit, so a failure is not the run's.
+    pub(super) async fn compact_if_due(&mut self) -> Result<(), Error> {
+        let Some(compaction) = &self.setup.compaction else { return Ok(()) };
+        let tokens = self.journal().read(|history| history.tokens);
+        if self.compaction_failed || self.shrinks > 0 || !compaction.is_due(tokens, &**self.model())
+        {
+            return Ok(());
+        }
+        self.shrinks += 1;
+        if let Err(error) = self.compact(compaction, compaction.keep_rounds).await {
+            tracing::warn!(%error, "the history was not compacted");
+            self.compaction_failed = true;
+        }
+        self.journal().check()
+    }
+
+    /// Compacts because the prompt is too long, keeping fewer rounds each time.
+    pub(super) async fn shrink(&mut self, too_long: Error) -> Result<Next, Error> {
+        let (compaction, keep) = match (&self.setup.compaction, self.shrinks) {
+            (Some(compaction), 0) => (compaction, compaction.keep_rounds),
+            (Some(compaction), 1) => (compaction, compaction.keep_rounds.min(1)),
+            (Some(compaction), 2) => (compaction, 0),
+            _ => return Err(too_long),
+        };
+        self.shrinks += 1;
+        match self.compact(compaction, keep).await {
+            Err(error) if self.must_stop().is_none() => {
+                self.journal().check()?;
+                let message =
+                    format!("{too_long}, and the history could not be compacted: {error}");
+                Err(Error::new(ErrorKind::ContextTooLong, message).with_source(error))
+            }
+            _ => Ok(Next::Ask),
+        }
+    }
+
+    async fn compact(&self, compaction: &Compaction, keep: usize) -> Result<(), Error> {
+        let (messages, paused) =
+            self.journal().read(|history| (history.messages.clone(), history.is_paused()));
+        // A paused reply is what the provider goes on from.
+        let keep = keep.max(paused.into());
+        let summary = compaction.summarise(&messages, keep, &**self.model(), &self.env.run);
+        let Some(summary) = self.unless_cancelled(summary).await else { return Ok(()) };
+        let (entry, messages) = summary?;
+        self.journal().record(|_| Ok(vec![entry])).await?;
+        self.emit(|| EventKind::Compacted { messages });
+        Ok(())
+    }
+}

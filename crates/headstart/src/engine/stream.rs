@@ -1,0 +1,131 @@
+//! Reads one reply, and hands each call over the instant it is complete.
+//!
+//! The reader never waits for a tool, a hook, an approval or a reader of events.
+
+use std::sync::Arc;
+
+use super::{Engine, plan::Ending};
+use crate::{
+    dispatch::{Dispatcher, Standing},
+    error::Error,
+    event::{EventKind, RequestTiming},
+    history::Mail,
+    message::Block,
+    model::{Assembler, Exchange, Request, Step, record_failure, take_over},
+    scope::Cancel,
+    tool::Registry,
+};
+
+/// A reply whose stream is closed, and whose calls may still be running.
+pub(super) struct Streamed {
+    pub(super) ending: Ending,
+    pub(super) reply: Assembler,
+    pub(super) calls: Dispatcher,
+}
+
+impl Engine<'_> {
+    pub(super) async fn stream(
+        &mut self,
+        request: Request,
+        tools: Arc<Registry>,
+        round: &Cancel,
+    ) -> Result<Streamed, Error> {
+        let (env, model) = (self.env.clone(), self.model().clone());
+        let mut exchange = Exchange::open(&*model, request, &env.run.0)?;
+        let mut calls = self.begin_attempt(&tools, round);
+        let is_taken = |id: &str| env.floor.journal.read(|history| history.knows_call(id));
+        let ending = loop {
+            let step = tokio::select! {
+                biased;
+                () = calls.gate().closed() => break Ending::Halted,
+                step = exchange.reader.next(is_taken) => step,
+            };
+            let reply = exchange.reader.assembler();
+            match step {
+                Ok(Step::End(stop)) => break Ending::Stopped(stop),
+                Ok(Step::Fallback(..)) if calls.gate().close() => break Ending::TakenOver,
+                Ok(Step::Fallback(..)) if calls.gate().stop_reason().is_some() => {
+                    break Ending::Halted;
+                }
+                Ok(Step::Fallback(index, block)) => {
+                    self.end_request();
+                    self.drop_calls(calls).await;
+                    calls = self.begin_attempt(&tools, round);
+                    take_over(reply, index, block);
+                    reply.blocks(false).for_each(|(index, block)| self.repeat(index, block));
+                }
+                Ok(step) => self.pass_on(step, &mut calls, reply),
+                Err(error) => {
+                    record_failure(&exchange.span, error.kind());
+                    break Ending::Broke(error);
+                }
+            }
+        };
+        self.end_request();
+        Ok(Streamed { ending, reply: exchange.close(), calls })
+    }
+
+    fn pass_on(&mut self, step: Step, calls: &mut Dispatcher, reply: &mut Assembler) {
+        if let Some(request @ RequestTiming { first_content: None, .. }) =
+            self.timeline.requests.last_mut()
+        {
+            request.first_content = Some(self.env.run.0.emitter.now());
+        }
+        match step {
+            Step::Text(index, text) => self.emit(|| EventKind::TextDelta { index, text }),
+            Step::Thinking(index, text) => self.emit(|| EventKind::ThinkingDelta { index, text }),
+            Step::Block(index, block) => self.complete_block(index, block),
+            Step::Opened(index, call) => {
+                if calls.open(index, &call.id, call.name) {
+                    reply.watch(index);
+                }
+            }
+            Step::Field(index, name, value) => calls.field(index, name, value),
+            Step::Complete(index, call, invalid) => {
+                self.journal().draft(index, || Block::Call(call.clone()));
+                calls.complete(index, call, invalid.map_or(Standing::New, Standing::Invalid));
+            }
+            Step::Fallback(..) | Step::End(_) => {}
+        }
+    }
+
+    fn complete_block(&self, index: usize, block: Block) {
+        self.journal().draft(index, || block.clone());
+        self.emit(|| EventKind::BlockComplete { index, block });
+    }
+
+    /// Shows a block again that has outlived a void attempt.
+    fn repeat(&self, index: usize, block: Block) {
+        if let Some(text) = block.as_text() {
+            self.emit(|| EventKind::TextDelta { index, text: text.to_owned() });
+        }
+        self.complete_block(index, block);
+    }
+
+    /// Voids the attempt before a fallback. The reply goes on, so the model is told what it lost.
+    async fn drop_calls(&mut self, calls: Dispatcher) {
+        let ran = self.void(calls, "another model took over the reply".to_owned()).await;
+        if !ran.is_empty() {
+            let text = format!(
+                "Calls that were withdrawn from your reply had already started, and changed nothing: {}.",
+                ran.join(", ")
+            );
+            self.remark(Mail::remark(&text)).await;
+        }
+    }
+
+    fn begin_attempt(&mut self, tools: &Arc<Registry>, round: &Cancel) -> Dispatcher {
+        let calls = Dispatcher::new(self.env.clone(), tools.clone(), round);
+        let (attempt, sent) = (self.scope().emitter.attempt(), self.scope().emitter.now());
+        let timing = RequestTiming { attempt, sent, first_content: None, ended: sent, void: false };
+        self.timeline.requests.push(timing);
+        self.emit(|| EventKind::AttemptStarted { model: self.model().name().to_owned() });
+        calls
+    }
+
+    fn end_request(&mut self) {
+        if let Some(request) = self.timeline.requests.last_mut() {
+            request.ended = self.env.run.0.emitter.now();
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The stored format. `docs/storage.md` describes it; what has been released must open for ever.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::{
+    error::{Error, ErrorKind},
+    json::Json,
+    message::{Block, Message, Notice, ToolResult},
+    store::Record,
+};
+
+const FORMAT: u32 = 1;
+
+/// One change to a history. Every prefix of a journal is a valid journal.
+///
+/// Entries hold finished text, never the means to word it, so that a later release rebuilds the
+/// same bytes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Entry {
+    /// The session begins as a copy of another.
+    Forked { messages: Vec<Message>, task: String },
+    /// Mail enters the inbox. It is known by this entry's sequence number.
+    Queued(Mail),
+    /// Held mail is replaced.
+    Released { seq: u64, mail: Mail },
+    /// All mail that is not held becomes one user message.
+    Delivered {},
+    /// A whole block of a reply that is still streaming.
+    Drafted { index: usize, block: Block },
+    /// A write or a background call is about to start.
+    Started { id: String, tool: String, background: bool },
+    /// A call has its result.
+    Finished(ToolResult),
+    /// The reply as it is kept, in place of its draft. `tokens` is the size of the context after it.
+    Replied { blocks: Vec<Block>, paused: bool, tokens: u64 },
+    /// The draft is dropped: nothing started after all.
+    Voided {},
+    /// These calls of the reply wait for approval.
+    Suspended { calls: Vec<Deferred> },
+    /// One of them has been decided.
+    Resolved { id: String },
+    /// The reply and its results join the messages.
+    Settled {},
+    /// Background work has ended, and this mail tells of it.
+    TaskEnded { id: String, mail: Mail },
+    /// The summary replaces the first `dropped` messages, and the rest lose their reasoning, which
+    /// was bound to what went before.
+    Compacted { dropped: usize, summary: Vec<Block> },
+}
+
+/// Something on its way to the model.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Mail {
+    pub(crate) kind: MailKind,
+    /// The notice's source, unless this is a prompt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) source: Option<String>,
+    pub(crate) blocks: Vec<Block>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum MailKind {
+    /// A run's prompt. It needs an answer, but starts no other run if its own ends first.
+    Prompt,
+    /// It needs an answer, and wakes an idle session.
+    Waking,
+    /// It goes along with the next request.
+    Quiet,
+    /// A fork is answering it.
+    Held,
+    /// A fork's exchange, which joins the history without a request.
+    Answered,
+}
+
+impl Mail {
+    pub(crate) fn new(kind: MailKind, notice: &Notice) -> Self {
+        Self { kind, source: Some(notice.source().to_owned()), blocks: vec![notice.to_block()] }
+    }
+
+    /// The runtime's own word to the model. Unlike a notice it is not marked as data, so it must
+    /// quote nothing from outside.
+    pub(crate) fn remark(text: &str) -> Self {
+        Self { kind: MailKind::Quiet, source: None, blocks: vec![Block::text(format!("[{text}]"))] }
+    }
+
+    /// How background work ended.
+    pub(crate) fn task_result(kind: MailKind, tool: &str, result: &ToolResult) -> Self {
+        let payload = json!({"id": result.id, "tool": tool, "status": result.status, "output": result.text()});
+        let mut mail = Self::new(kind, &Notice::new("background_task", payload));
+        mail.blocks
+            .extend(result.content.iter().filter(|block| block.as_text().is_none()).cloned());
+        mail
+    }
+}
+
+/// A call that waits for approval, with the input that would run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Deferred {
+    pub(crate) id: String,
+    pub(crate) tool: String,
+    pub(crate) input: Json,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<E> {
+    format: u32,
+    seq: u64,
+    entry: E,
+}
+
+impl Entry {
+    pub(super) fn encode(&self, seq: u64) -> Result<Record, Error> {
+        let text = serde_json::to_string(&Envelope { format: FORMAT, seq, entry: self });
+        text.map(Record::new).map_err(|error| Error::new(ErrorKind::Store, error.to_string()))
+    }
+
+    /// Reads the record at `seq`. An error says what is wrong with it.
+    pub(super) fn decode(record: &Record, seq: u64) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+        let damaged = |error: serde_json::Error| format!("is damaged ({error})");
+        let Header { format } = serde_json::from_str(record.as_str()).map_err(damaged)?;
+        if format != FORMAT {
+            return Err(format!("is in format {format}, and this release reads format {FORMAT}"));
+        }
+        let envelope: Envelope<Self> = serde_json::from_str(record.as_str()).map_err(damaged)?;
+        if envelope.seq != seq {
+            return Err("is out of sequence: a record is missing or repeated".to_owned());
+        }
+        Ok(envelope.entry)
+    }
+}

@@ -1,0 +1,249 @@
+//! What a journal's entries add up to.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
+
+use super::{Deferred, Entry, Mail, MailKind};
+use crate::{
+    event::PendingCall,
+    message::{Block, CallStatus, Message, Role, ToolCall, ToolResult},
+};
+
+#[derive(Debug, Default)]
+pub(crate) struct History {
+    /// How many entries have been applied.
+    pub(crate) seq: u64,
+    /// Settled rounds only, so every call here has its result.
+    pub(crate) messages: Arc<Vec<Message>>,
+    pub(crate) inbox: BTreeMap<u64, Mail>,
+    /// The reply in progress.
+    pub(crate) round: Option<Round>,
+    /// The tools of the background calls that have not ended, by call id.
+    pub(crate) tasks: BTreeMap<String, String>,
+    /// The deferred tools that searches have found, in that order.
+    pub(crate) loaded: Vec<String>,
+    /// The text of the latest prompt.
+    pub(crate) task: Arc<str>,
+    /// Roughly how many tokens the next request will hold.
+    pub(crate) tokens: u64,
+    call_ids: HashSet<String>,
+    server_calls: HashSet<String>,
+    paused: bool,
+    /// How many messages there were when the provider last had no turn under way.
+    whole_turns: usize,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Round {
+    pub(super) draft: BTreeMap<usize, Block>,
+    pub(super) reply: Option<Vec<Block>>,
+    pub(super) started: HashSet<String>,
+    pub(super) resolved: HashSet<String>,
+    pub(crate) results: HashMap<String, ToolResult>,
+    pub(crate) deferred: Vec<Deferred>,
+    paused: bool,
+}
+
+impl Round {
+    /// The reply's calls that have no result yet.
+    pub(crate) fn unanswered(&self) -> impl Iterator<Item = &ToolCall> {
+        let calls = self.reply.iter().flatten().filter_map(Block::as_call);
+        calls.filter(|call| !self.results.contains_key(&call.id))
+    }
+}
+
+impl History {
+    /// Applies one entry. An error says why it cannot follow those before it.
+    pub(super) fn apply(&mut self, entry: Entry) -> Result<(), &'static str> {
+        let seq = self.seq;
+        self.seq += 1;
+        match entry {
+            Entry::Forked { messages, task } => {
+                self.task = task.into();
+                messages.into_iter().for_each(|message| self.push(message));
+            }
+            Entry::Queued(mail) => {
+                if mail.kind == MailKind::Prompt {
+                    self.task = Block::join_text(&mail.blocks).into();
+                }
+                self.inbox.insert(seq, mail);
+            }
+            Entry::Released { seq, mail } => {
+                *self.inbox.get_mut(&seq).ok_or("names no mail")? = mail
+            }
+            Entry::Delivered {} => {
+                let mail = self.inbox.extract_if(.., |_, mail| mail.kind != MailKind::Held);
+                let blocks: Vec<Block> = mail.flat_map(|(_, mail)| mail.blocks).collect();
+                self.push(Message::new(Role::User, blocks));
+            }
+            Entry::Drafted { index, block } => _ = self.round().draft.insert(index, block),
+            Entry::Started { id, tool, background } => {
+                self.tasks.extend(background.then(|| (id.clone(), tool)));
+                self.round().started.insert(id);
+            }
+            Entry::Finished(result) => {
+                if result.status != CallStatus::Finished {
+                    self.tasks.remove(&result.id);
+                }
+                self.round().results.insert(result.id.clone(), result);
+            }
+            Entry::Replied { blocks, paused, tokens } => {
+                self.tokens = tokens;
+                let round = self.round();
+                (round.draft, round.reply, round.paused) = (BTreeMap::new(), Some(blocks), paused);
+            }
+            Entry::Voided {} => {
+                let started = self.round.take().unwrap_or_default().started;
+                self.tasks.retain(|id, _| !started.contains(id));
+            }
+            Entry::Suspended { calls } => self.round().deferred = calls,
+            Entry::Resolved { id } => {
+                self.round().deferred.retain(|call| call.id != id);
+                self.round().resolved.insert(id);
+            }
+            Entry::Settled {} => self.settle()?,
+            Entry::TaskEnded { id, mail } => {
+                self.tasks.remove(&id);
+                self.inbox.insert(seq, mail);
+            }
+            Entry::Compacted { dropped, summary } => self.compact(dropped, summary)?,
+        }
+        Ok(())
+    }
+
+    pub(crate) fn knows_call(&self, id: &str) -> bool {
+        self.call_ids.contains(id)
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.paused
+    }
+
+    /// Roughly how many tokens there are with these blocks added.
+    pub(crate) fn tokens_with(&self, blocks: &[Block]) -> u64 {
+        blocks.iter().map(estimate).fold(self.tokens, u64::saturating_add)
+    }
+
+    /// Whether the provider is in the middle of a turn, and accepts nothing but results.
+    pub(crate) fn is_mid_turn(&self) -> bool {
+        self.paused || !self.server_calls.is_empty()
+    }
+
+    /// The mail that could enter the history now.
+    pub(crate) fn deliverable(&self) -> impl Iterator<Item = &Mail> {
+        let open = !self.is_mid_turn() && self.round.is_none();
+        self.inbox.values().filter(move |mail| open && mail.kind != MailKind::Held)
+    }
+
+    pub(crate) fn has_mail_to_answer(&self) -> bool {
+        self.inbox.values().any(|mail| matches!(mail.kind, MailKind::Prompt | MailKind::Waking))
+    }
+
+    /// Whether a request made now would ask the model anything.
+    pub(crate) fn awaits_reply(&self) -> bool {
+        self.is_mid_turn() || self.messages.last().is_some_and(|last| last.role() == Role::User)
+    }
+
+    pub(crate) fn pending(&self) -> Vec<PendingCall> {
+        let deferred = self.round.iter().flat_map(|round| round.deferred.iter().cloned());
+        deferred.map(|Deferred { id, tool, input }| PendingCall { id, name: tool, input }).collect()
+    }
+
+    /// The entry that starts a copy of this history, as of its last whole turn.
+    pub(crate) fn fork(&self) -> Entry {
+        let messages = self.messages[..self.whole_turns].to_vec();
+        Entry::Forked { messages, task: self.task.to_string() }
+    }
+
+    fn round(&mut self) -> &mut Round {
+        self.round.get_or_insert_default()
+    }
+
+    fn settle(&mut self) -> Result<(), &'static str> {
+        let Some(Round { reply: Some(reply), mut results, paused, .. }) = self.round.take() else {
+            return Err("settles a reply that is not there");
+        };
+        let calls = reply.iter().filter_map(Block::as_call);
+        let results = calls.map(|call| results.remove(&call.id).map(Block::Result));
+        let results: Vec<Block> =
+            results.collect::<Option<_>>().ok_or("leaves a call unanswered")?;
+        let reported = self.tokens;
+        self.paused = paused;
+        self.push(Message::new(Role::Assistant, reply));
+        self.tokens = reported;
+        self.push(Message::new(Role::User, results));
+        Ok(())
+    }
+
+    fn compact(&mut self, dropped: usize, summary: Vec<Block>) -> Result<(), &'static str> {
+        let kept = self.messages.get(dropped..).ok_or("drops more messages than there are")?;
+        let kept = kept.iter().map(|message| {
+            let blocks =
+                message.blocks().iter().filter(|block| !matches!(block, Block::Thinking(_)));
+            Message::new(message.role(), blocks.cloned())
+        });
+        let messages: Vec<_> =
+            [Message::new(Role::User, summary)].into_iter().chain(kept).collect();
+        let paused = std::mem::take(&mut self.paused);
+        (self.messages, self.tokens) = (Arc::default(), 0);
+        self.server_calls.clear();
+        let last = messages.len() - 1;
+        for (at, message) in messages.into_iter().enumerate() {
+            self.paused = paused && at == last;
+            self.push(message);
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, message: Message) {
+        for block in message.blocks() {
+            self.tokens = self.tokens.saturating_add(estimate(block));
+            block.track_server_calls(&mut self.server_calls);
+            match block {
+                Block::Call(call) => _ = self.call_ids.insert(call.id.clone()),
+                Block::Result(result) => {
+                    for tool in &result.loads {
+                        if !self.loaded.contains(tool) {
+                            self.loaded.push(tool.clone());
+                        }
+                    }
+                }
+                _ => {}
+            }
+        }
+        // A turn that has ended will not answer the server calls that it left open.
+        if message.role() == Role::Assistant && !self.paused && message.calls().next().is_none() {
+            self.server_calls.clear();
+        }
+        if !message.blocks().is_empty() {
+            Arc::make_mut(&mut self.messages).push(message);
+        }
+        if !self.is_mid_turn() {
+            self.whole_turns = self.messages.len();
+        }
+    }
+}
+
+/// A block's size in tokens, erring on the large side.
+fn estimate(block: &Block) -> u64 {
+    let bytes = match block {
+        Block::Text(text) => text.text.len(),
+        Block::Thinking(thinking) => thinking.text.len(),
+        Block::Call(call) => call.input.as_str().len(),
+        Block::Vendor(vendor) => vendor.json.as_str().len(),
+        Block::Result(result) => return result.content.iter().map(estimate).sum(),
+        Block::Image(_) | Block::Document(_) => return 2000,
+    };
+    bytes as u64 / 3
+}
+
+/// Removes what a provider rejects in an assistant's message: blank text, trailing reasoning and,
+/// unless the turn `goes_on`, server calls with no result.
+pub(crate) fn tidy(mut blocks: Vec<Block>, goes_on: bool) -> Vec<Block> {
+    let unanswered = if goes_on { HashSet::new() } else { Block::unanswered(&blocks) };
+    blocks.retain(|block| !block.is_blank() && !block.is_among(&unanswered));
+    while blocks.pop_if(|last| matches!(last, Block::Thinking(_))).is_some() {}
+    blocks
+}

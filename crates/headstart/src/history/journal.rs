@@ -1,0 +1,211 @@
+//! Keeps a history and its store in step.
+
+use std::{
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use tokio::sync::Notify;
+
+use super::{Entry, History};
+use crate::{
+    error::{Error, ErrorKind},
+    message::Block,
+    store::DynStore,
+    util::{caught, lock},
+};
+
+/// A history, each change to which is stored before it is applied.
+///
+/// After a store fails nobody knows what it holds, so the journal takes nothing more: the session
+/// has to be opened again.
+#[derive(Debug)]
+pub(crate) struct Journal {
+    history: Mutex<History>,
+    changed: Notify,
+    backing: Option<Backing>,
+}
+
+#[derive(Debug)]
+struct Backing {
+    store: Arc<dyn DynStore>,
+    session: Arc<str>,
+    timeout: Duration,
+    /// Held for each append. It tells whether what the last process left open is closed yet.
+    recovered: Arc<tokio::sync::Mutex<bool>>,
+    /// Whole blocks of the streaming reply. They are stored only if a write starts.
+    drafts: Mutex<Vec<Entry>>,
+    failure: OnceLock<Error>,
+    released: AtomicBool,
+}
+
+impl Journal {
+    pub(crate) fn new(
+        session: Arc<str>,
+        store: Option<Arc<dyn DynStore>>,
+        timeout: Duration,
+    ) -> Self {
+        let backing = store.map(|store| Backing {
+            store,
+            session,
+            timeout,
+            recovered: Arc::default(),
+            drafts: Mutex::default(),
+            failure: OnceLock::new(),
+            released: AtomicBool::new(false),
+        });
+        Self { history: Mutex::default(), changed: Notify::new(), backing }
+    }
+
+    /// Replays the stored records. Nothing is written until the first change, so that looking at a
+    /// session does not fence off a process that is running it.
+    pub(crate) async fn load(&self) -> Result<(), Error> {
+        let Some(backing) = &self.backing else { return Ok(()) };
+        let records = backing.bounded(backing.store.read(&backing.session)).await;
+        // If the load failed, any lock on the session is someone else's.
+        let records = records.inspect_err(|_| backing.released.store(true, Ordering::Relaxed))?;
+        let mut history = History::default();
+        for (seq, record) in (0..).zip(&records) {
+            let applied = Entry::decode(record, seq).and_then(|entry| Ok(history.apply(entry)?));
+            applied.map_err(|why| {
+                let message = format!("record {} of session {:?} {why}", seq + 1, backing.session);
+                Error::new(ErrorKind::Store, message)
+            })?;
+            tokio::task::consume_budget().await;
+        }
+        *lock(&self.history) = history;
+        Ok(())
+    }
+
+    pub(crate) fn read<T>(&self, look: impl FnOnce(&History) -> T) -> T {
+        look(&lock(&self.history))
+    }
+
+    /// Waits until the history satisfies `done`.
+    pub(crate) async fn until(&self, done: impl Fn(&History) -> bool) {
+        loop {
+            let changed = self.changed.notified();
+            if self.read(&done) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    /// Stores and applies the entries that `plan` draws up from the current history, and returns
+    /// the sequence number of the first. On an error nothing is applied.
+    pub(crate) async fn record<P>(self: &Arc<Self>, plan: P) -> Result<u64, Error>
+    where
+        P: FnOnce(&History) -> Result<Vec<Entry>, Error> + Send + 'static,
+    {
+        self.commit(plan, false).await
+    }
+
+    /// Records what has already happened. It is applied even if the store fails, so that the run
+    /// hands back a true history; [`check`](Self::check) then fails.
+    pub(crate) async fn note<P>(self: &Arc<Self>, plan: P)
+    where
+        P: FnOnce(&History) -> Vec<Entry> + Send + 'static,
+    {
+        if let Err(error) = self.commit(|history| Ok(plan(history)), true).await {
+            tracing::warn!(%error, "a record was not stored");
+        }
+    }
+
+    /// Fails if the store has failed, or the session has let go of it.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        self.backing.as_ref().and_then(|backing| backing.failure.get().cloned()).map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn draft(&self, index: usize, block: impl FnOnce() -> Block) {
+        if let Some(backing) = &self.backing {
+            lock(&backing.drafts).push(Entry::Drafted { index, block: block() });
+        }
+    }
+
+    /// The drafts that are not stored yet. Call it within a plan, so that they keep their order.
+    pub(crate) fn take_drafts(&self) -> Vec<Entry> {
+        self.backing
+            .as_ref()
+            .map(|backing| std::mem::take(&mut *lock(&backing.drafts)))
+            .unwrap_or_default()
+    }
+
+    /// Lets go of the store, for good.
+    pub(crate) fn release(&self) {
+        if let Some(backing) = &self.backing
+            && !backing.released.swap(true, Ordering::Relaxed)
+        {
+            backing.failure.get_or_init(|| Error::new(ErrorKind::Closed, "the session is closed"));
+            backing.store.let_go(&backing.session);
+        }
+    }
+
+    async fn commit<P>(self: &Arc<Self>, plan: P, regardless: bool) -> Result<u64, Error>
+    where
+        P: FnOnce(&History) -> Result<Vec<Entry>, Error> + Send + 'static,
+    {
+        let Some(backing) = &self.backing else {
+            let mut history = lock(&self.history);
+            let entries = plan(&history)?;
+            return self.apply(&mut history, entries);
+        };
+        let mut recovered = backing.recovered.clone().lock_owned().await;
+        let journal = self.clone();
+        // In a task of its own: an append that is dropped half-way may or may not have landed.
+        let append = tokio::spawn(async move {
+            if !std::mem::replace(&mut *recovered, true) {
+                journal.append(journal.read(History::recovery), false).await?;
+            }
+            journal.append(journal.read(plan)?, regardless).await
+        });
+        append.await.unwrap_or_else(|error| Err(Error::new(ErrorKind::Closed, error.to_string())))
+    }
+
+    async fn append(&self, entries: Vec<Entry>, regardless: bool) -> Result<u64, Error> {
+        let mut stored = self.check();
+        if let (Ok(()), Some(backing), false) = (&stored, &self.backing, entries.is_empty()) {
+            stored = backing.append(self.read(|history| history.seq), &entries).await;
+        }
+        if !regardless {
+            stored.clone()?;
+        }
+        let applied = self.apply(&mut lock(&self.history), entries);
+        stored.and(applied)
+    }
+
+    fn apply(&self, history: &mut History, entries: Vec<Entry>) -> Result<u64, Error> {
+        let first = history.seq;
+        let applied = entries.into_iter().try_for_each(|entry| history.apply(entry));
+        self.changed.notify_waiters();
+        applied.map_err(|why| Error::new(ErrorKind::Store, format!("a new record {why}")))?;
+        Ok(first)
+    }
+}
+
+impl Backing {
+    async fn append(&self, first: u64, entries: &[Entry]) -> Result<(), Error> {
+        let records = (first..).zip(entries).map(|(seq, entry)| entry.encode(seq));
+        let records: Result<Vec<_>, Error> = records.collect();
+        let write = async { self.store.write(&self.session, first, &records?).await };
+        self.bounded(write).await.map_err(|error| self.failure.get_or_init(|| error).clone())
+    }
+
+    async fn bounded<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let message = match tokio::time::timeout(self.timeout, caught(work)).await {
+            Ok(Ok(done)) => return done,
+            Ok(Err(panic)) => format!("the store panicked: {panic}"),
+            Err(_) => format!("the store gave no answer in {:?}", self.timeout),
+        };
+        Err(Error::new(ErrorKind::Store, message))
+    }
+}
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        self.release();
+    }
+}

@@ -1,0 +1,14 @@
+//! A session's past. It changes only by applying an [`Entry`], so resuming is replaying.
+
+mod compaction;
+mod entry;
+mod fold;
+mod journal;
+mod recovery;
+
+pub use self::compaction::Compaction;
+pub(crate) use self::{
+    entry::{Deferred, Entry, Mail, MailKind},
+    fold::{History, tidy},
+    journal::Journal,
+};

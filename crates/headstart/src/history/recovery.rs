@@ -1,0 +1,57 @@
+//! Closes what a process left open when it died. Nothing is ever started again.
+
+use super::{Entry, History, Mail, MailKind, fold::Round, tidy};
+use crate::message::{Block, CallStatus, ToolResult};
+
+const STARTED: &str = "The process ended while this call was running. It may have taken effect: \
+                       check before you repeat it.";
+const NOT_STARTED: &str = "Not run: the process ended first. The call changed nothing.";
+const LOST: &str = "This task was lost when the process ended. It may have taken effect.";
+
+impl History {
+    /// The entries that make a loaded history whole.
+    pub(super) fn recovery(&self) -> Vec<Entry> {
+        let mut entries = self.round.as_ref().map(|round| self.close(round)).unwrap_or_default();
+        for (id, tool) in &self.tasks {
+            let lost = ToolResult::new(id, CallStatus::MayHaveTakenEffect, LOST);
+            let mail = Mail::task_result(MailKind::Quiet, tool, &lost);
+            entries.push(Entry::TaskEnded { id: id.clone(), mail });
+        }
+        for (&seq, mail) in self.inbox.iter().filter(|(_, mail)| mail.kind == MailKind::Held) {
+            entries.push(Entry::Released {
+                seq,
+                mail: Mail { kind: MailKind::Waking, ..mail.clone() },
+            });
+        }
+        entries
+    }
+
+    fn close(&self, round: &Round) -> Vec<Entry> {
+        if round.reply.is_none() && round.started.is_empty() {
+            return vec![Entry::Voided {}];
+        }
+        let mut entries = Vec::new();
+        let blocks = round.reply.clone().unwrap_or_else(|| {
+            let blocks = tidy(round.draft.values().cloned().collect(), false);
+            entries.push(Entry::Replied {
+                blocks: blocks.clone(),
+                paused: false,
+                tokens: self.tokens,
+            });
+            blocks
+        });
+        // A round that still waits for an approval stays open, and so do the calls behind it.
+        let suspended = !round.deferred.is_empty();
+        for call in blocks.iter().filter_map(Block::as_call) {
+            let (status, text) = match &call.id {
+                id if round.results.contains_key(id) => continue,
+                id if round.started.contains(id) => (CallStatus::MayHaveTakenEffect, STARTED),
+                id if suspended && !round.resolved.contains(id) => continue,
+                _ => (CallStatus::NotRun, NOT_STARTED),
+            };
+            entries.push(Entry::Finished(ToolResult::new(&call.id, status, text)));
+        }
+        entries.extend((!suspended).then_some(Entry::Settled {}));
+        entries
+    }
+}

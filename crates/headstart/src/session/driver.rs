@@ -1,0 +1,238 @@
+//! Gives a session's runs their turns. The driver's task exists only while there is work.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use tokio::sync::oneshot;
+use tracing::{Instrument, Span};
+
+use super::{Session, scoping::Terms};
+use crate::{
+    engine::{Engine, Opening, Options},
+    error::{Error, ErrorKind},
+    event::{Emitter, EventKind, Outcome, RunError, RunId, Stop, Timeline},
+    history::{Entry, History, MailKind},
+    message::Usage,
+    scope::{Budget, Cancel, Context, Meter},
+    util::{caught, lock},
+};
+
+pub(super) type Ended = Result<Outcome, RunError>;
+
+/// A run that has been asked for.
+pub(super) struct Order {
+    pub(super) opening: Opening,
+    pub(super) options: Options,
+    pub(super) terms: Terms,
+    pub(super) span: Span,
+    pub(super) reply_to: Option<oneshot::Sender<Ended>>,
+}
+
+#[derive(Default)]
+pub(super) struct Schedule {
+    pub(super) context: Context,
+    pub(super) budget: Option<Budget>,
+    /// The meter of the run under way, which also pays for forks and triage.
+    pub(super) meter: Option<Arc<Meter>>,
+    queue: VecDeque<Order>,
+    current: Option<(RunId, Cancel)>,
+    driving: bool,
+    /// Mail below this sequence number has had its chance to wake the session. Without this, a run
+    /// that fails before it reads the inbox would be woken again for ever.
+    woken_below: u64,
+    /// Set for a nested session, where a run woken later would escape its parent's limits.
+    never_wakes: bool,
+    closed: bool,
+}
+
+enum Turn {
+    Run(Box<Order>),
+    /// A fork's exchange joins the history.
+    Deliver,
+}
+
+impl Schedule {
+    pub(super) fn interrupt(&mut self, only: Option<RunId>) -> Option<RunId> {
+        let current = self.current.iter().map(|(id, cancel)| (*id, cancel));
+        let waiting = self.queue.iter().map(|order| (order.terms.id, &order.terms.cancel));
+        let mut runs = current.chain(waiting);
+        let (id, cancel) = runs.find(|(id, _)| only.is_none_or(|only| only == *id))?;
+        cancel.interrupt();
+        Some(id)
+    }
+
+    pub(super) fn settings(&self) -> (Context, Option<Budget>) {
+        (self.context.clone(), self.budget.clone())
+    }
+
+    pub(super) fn adopt(&mut self, context: Context, budget: Option<Budget>) {
+        (self.context, self.budget) = (context, budget);
+    }
+
+    pub(super) fn close(&mut self) {
+        self.closed = true;
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.closed
+    }
+}
+
+impl Session {
+    pub(super) fn submit(&self, order: Order) {
+        let capacity = self.0.host.setup.limits.inbox_capacity;
+        if let Err(error) = self.check_open() {
+            return self.refuse(order, error);
+        }
+        let mut schedule = lock(&self.0.schedule);
+        if schedule.queue.len() >= capacity {
+            drop(schedule);
+            let message = format!("{capacity} runs are already waiting their turn");
+            return self.refuse(order, Error::new(ErrorKind::Full, message));
+        }
+        schedule.never_wakes |= order.options.self_contained;
+        schedule.queue.push_back(order);
+        drop(schedule);
+        self.wake();
+    }
+
+    /// Makes sure that the driver looks for work.
+    pub(super) fn wake(&self) {
+        if !std::mem::replace(&mut lock(&self.0.schedule).driving, true) {
+            self.0.runs.spawn(self.clone().drive());
+        }
+    }
+
+    async fn drive(self) {
+        while let Some(turn) = self.next_turn() {
+            match turn {
+                Turn::Run(order) => {
+                    let span = order.span.clone();
+                    Box::pin(self.serve(*order).instrument(span)).await;
+                }
+                Turn::Deliver => {
+                    let plan = |history: &History| {
+                        has_only_answers(history).then_some(Entry::Delivered {})
+                    };
+                    self.journal().note(move |history| plan(history).into_iter().collect()).await;
+                }
+            }
+        }
+    }
+
+    fn next_turn(&self) -> Option<Turn> {
+        let mut schedule = lock(&self.0.schedule);
+        let turn = match schedule.queue.pop_front() {
+            Some(order) => Some(Turn::Run(Box::new(order))),
+            None if self.0.cancel.wind_down.is_cancelled() || self.journal().check().is_err() => {
+                None
+            }
+            None => self.journal().read(|history| self.turn_for_mail(history, &mut schedule)),
+        };
+        schedule.driving = turn.is_some();
+        schedule.current = match &turn {
+            Some(Turn::Run(order)) => Some((order.terms.id, order.terms.cancel.clone())),
+            _ => None,
+        };
+        turn
+    }
+
+    fn turn_for_mail(&self, history: &History, schedule: &mut Schedule) -> Option<Turn> {
+        let mut new_mail = history.inbox.range(schedule.woken_below..);
+        let is_due = !schedule.never_wakes && history.pending().is_empty();
+        if is_due && new_mail.any(|(_, mail)| mail.kind == MailKind::Waking) {
+            schedule.woken_below = history.seq;
+            return Some(Turn::Run(Box::new(Order {
+                opening: Opening::Resume,
+                options: Options::default(),
+                terms: Terms { cancel: self.0.cancel.child(), ..Terms::new() },
+                span: Span::none(),
+                reply_to: None,
+            })));
+        }
+        has_only_answers(history).then_some(Turn::Deliver)
+    }
+
+    /// Lets mail that has been in the inbox all along wake the session after all.
+    pub(super) fn reconsider(&self, seq: u64) {
+        let mut schedule = lock(&self.0.schedule);
+        schedule.woken_below = schedule.woken_below.min(seq);
+    }
+
+    async fn serve(&self, order: Order) {
+        let Order { opening, options, terms, reply_to, .. } = order;
+        let emitter = self.emitter(&terms);
+        let ended = match self.env(&terms, &opening, emitter.clone()) {
+            Ok(env) => {
+                lock(&self.0.schedule).meter = Some(env.run.0.meter.clone());
+                let engine = Engine::new(&self.0.host.setup, options, env, &self.0.round);
+                let ended = tokio::select! {
+                    biased;
+                    // A nested run is cancelled through its parent, so its session's word is passed on.
+                    never = terms.cancel.follow(&self.0.cancel), if terms.parent.is_some() => match never {},
+                    ended = caught(engine.run(opening)) => ended,
+                };
+                ended.unwrap_or_else(|panic| {
+                    // Its round may be open still, so the session cannot go on.
+                    self.0.cancel.interrupt();
+                    let error = Error::new(ErrorKind::Closed, format!("the run panicked: {panic}"));
+                    Err(self.failure(terms.id, error))
+                })
+            }
+            Err(error) => Err(self.failure(terms.id, error)),
+        };
+        let mut schedule = lock(&self.0.schedule);
+        (schedule.current, schedule.meter) = (None, None);
+        schedule.closed |= terms.is_query;
+        drop(schedule);
+        report(&emitter, &terms, reply_to, ended);
+    }
+
+    fn refuse(&self, order: Order, error: Error) {
+        let failure = self.failure(order.terms.id, error);
+        report(&self.emitter(&order.terms), &order.terms, order.reply_to, Err(failure));
+    }
+
+    /// The failure of a run that got nowhere.
+    pub(super) fn failure(&self, run: RunId, error: Error) -> RunError {
+        let outcome = Outcome {
+            text: String::new(),
+            stop: Stop::Failed,
+            usage: Usage::default(),
+            messages: self.messages(),
+            timeline: Timeline::default(),
+            pending: self.pending(),
+            cancelled_tasks: Vec::new(),
+            run,
+            session: self.id().to_owned(),
+        };
+        RunError::new(error, outcome)
+    }
+}
+
+fn has_only_answers(history: &History) -> bool {
+    !history.has_mail_to_answer()
+        && history.deliverable().any(|mail| mail.kind == MailKind::Answered)
+}
+
+fn report(
+    emitter: &Emitter,
+    terms: &Terms,
+    reply_to: Option<oneshot::Sender<Ended>>,
+    ended: Ended,
+) {
+    let outcome = ended.as_ref().unwrap_or_else(|failure| failure.outcome());
+    if let Some(parent) = &terms.parent {
+        lock(&parent.call.nested).push(outcome.timeline.clone());
+    }
+    emitter.emit(|| EventKind::RunFinished {
+        stop: outcome.stop.clone(),
+        text: outcome.text.clone(),
+        error: ended.as_ref().err().map(RunError::to_string),
+        usage: outcome.usage.clone(),
+    });
+    if let Some(reply_to) = reply_to {
+        // Whoever asked may have stopped waiting.
+        _ = reply_to.send(ended);
+    }
+    terms.watcher.upgrade().iter().for_each(|feed| feed.close());
+}

@@ -1,0 +1,141 @@
+//! Notices on their way in.
+
+use serde_json::json;
+use tokio::sync::oneshot;
+
+use super::{Host, Run, Session, driver::Ended, scoping::Terms};
+use crate::{
+    engine::Opening,
+    error::{Error, ErrorKind},
+    event::{Outcome, RunError, Stop},
+    history::{Entry, History, Journal, Mail, MailKind},
+    message::{Block, Notice, Urgency},
+    util::lock,
+};
+
+const ON_THE_SIDE: &str = "[Answer only the message above. The earlier work goes on elsewhere, and \
+                           you can read but not change anything.]";
+const ANSWERED: &str =
+    "[The message above was answered on the side, as follows. Do not answer it again.]";
+
+/// The acknowledgement of a notice: it is in the inbox, and stored if there is a store.
+#[derive(Debug)]
+pub struct Receipt {
+    urgency: Urgency,
+    answer: Option<oneshot::Receiver<Ended>>,
+}
+
+impl Receipt {
+    /// How the notice is being handled.
+    pub fn urgency(&self) -> Urgency {
+        self.urgency
+    }
+
+    /// Waits for the fork that answers an independent notice. `None` for any other notice, whose
+    /// answer comes in the session's events.
+    pub async fn answer(self) -> Option<Result<Outcome, RunError>> {
+        self.answer?.await.ok()
+    }
+}
+
+impl Session {
+    /// Tells the session that something has happened. Its [`Urgency`] says when the model hears of
+    /// it. Fails with [`ErrorKind::Full`] if the inbox is.
+    pub async fn post(&self, notice: Notice) -> Result<Receipt, Error> {
+        self.check_open()?;
+        let (blocks, urgency) = self.examine(&notice).await?;
+        let session = self.clone();
+        // In a task of its own, so that a notice is never stored and then not acted on.
+        let posting =
+            self.0.runs.spawn(async move { session.accept(notice, blocks, urgency).await });
+        posting.await.unwrap_or_else(|error| Err(Error::new(ErrorKind::Closed, error.to_string())))
+    }
+
+    /// Runs the prompt hooks on the user's words, and the triage hook if no urgency was stated.
+    async fn examine(&self, notice: &Notice) -> Result<(Vec<Block>, Urgency), Error> {
+        let hooks = &self.0.host.setup.policy.hooks;
+        let triage = hooks.triage.as_ref().filter(|_| notice.urgency().is_none());
+        let (mut blocks, mut urgency) =
+            (vec![notice.to_block()], notice.urgency().unwrap_or_default());
+        if triage.is_none() && !notice.is_from_user() {
+            return Ok((blocks, urgency));
+        }
+        let payer = lock(&self.0.schedule).meter.clone();
+        let terms = Terms { payer, ..Terms::new() };
+        let cx = self.env(&terms, &Opening::Resume, self.emitter(&terms))?.run;
+        if notice.is_from_user() {
+            blocks = hooks.vet_prompt(blocks, &cx).await?;
+        }
+        if let Some(triage) = triage {
+            let decided = triage.run((notice.clone(), cx)).await;
+            urgency = decided.inspect_err(|error| tracing::warn!(%error)).unwrap_or_default();
+        }
+        Ok((blocks, urgency))
+    }
+
+    async fn accept(
+        self,
+        notice: Notice,
+        blocks: Vec<Block>,
+        urgency: Urgency,
+    ) -> Result<Receipt, Error> {
+        self.check_open()?;
+        let kind = if urgency == Urgency::Independent { MailKind::Held } else { MailKind::Waking };
+        let mail = Mail { kind, source: Some(notice.source().to_owned()), blocks };
+        let (capacity, queued) =
+            (self.0.host.setup.limits.inbox_capacity, Entry::Queued(mail.clone()));
+        let plan = move |history: &History| match history.inbox.len() {
+            waiting if waiting < capacity => Ok(vec![queued]),
+            _ => Err(Error::new(
+                ErrorKind::Full,
+                format!("the inbox is full, at {capacity} notices"),
+            )),
+        };
+        let seq = self.journal().record(plan).await?;
+        if urgency == Urgency::Independent {
+            let (reply_to, answer) = oneshot::channel();
+            let session = self.clone();
+            self.0
+                .runs
+                .spawn(async move { reply_to.send(session.answer_aside(notice, seq, mail).await) });
+            return Ok(Receipt { urgency, answer: Some(answer) });
+        }
+        if urgency == Urgency::Urgent {
+            let round = lock(&self.0.round).clone();
+            let is_unread = self.journal().read(|history| history.inbox.contains_key(&seq));
+            round.iter().filter(|_| is_unread).for_each(|round| round.interrupt());
+        }
+        self.wake();
+        Ok(Receipt { urgency, answer: None })
+    }
+
+    /// Answers a notice in a read-only fork. If that fails, the notice becomes a regular one.
+    async fn answer_aside(&self, notice: Notice, seq: u64, mut mail: Mail) -> Ended {
+        let (host, id) = (&self.0.host, Host::fresh_id());
+        let journal = Journal::new(id.clone(), None, host.setup.limits.store_timeout);
+        let fork = Self::new(host, id, journal, Some(self));
+        let question = mail.blocks.iter().cloned().chain([Block::text(ON_THE_SIDE)]).collect();
+        let payer = lock(&self.0.schedule).meter.clone();
+        let run =
+            Run::new(fork.clone(), Opening::Aside(notice, question)).into_query().set(|order| {
+                (order.terms.payer, order.terms.read_only, order.options.aside) =
+                    (payer, true, true);
+            });
+        let ended = match fork.inherit(self).await {
+            Ok(()) => run.await,
+            Err(error) => Err(self.failure(run.id(), error)),
+        };
+        mail.kind = MailKind::Waking;
+        if let Ok(Outcome { stop: Stop::Done, text, .. }) = &ended {
+            mail.kind = MailKind::Answered;
+            mail.blocks.extend([
+                Block::text(ANSWERED),
+                Notice::new("side_answer", json!(text)).to_block(),
+            ]);
+        }
+        self.journal().note(move |_| vec![Entry::Released { seq, mail }]).await;
+        self.reconsider(seq);
+        self.wake();
+        ended
+    }
+}

@@ -1,0 +1,226 @@
+//! A request, and the handle on the run that it becomes.
+
+use std::{
+    fmt,
+    future::IntoFuture,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use futures_core::Stream;
+use futures_util::StreamExt;
+use tokio::sync::oneshot;
+use tokio_util::sync::DropGuard;
+use tracing::Span;
+
+use super::{
+    Session,
+    driver::{Ended, Order},
+    scoping::Terms,
+};
+use crate::{
+    engine::{Opening, Options},
+    error::{Error, ErrorKind},
+    event::{Event, Feed, Outcome, RunError, RunId},
+    message::{Block, Media},
+    model::{Model, ToolChoice},
+    scope::Budget,
+    tool::ToolContext,
+};
+
+/// One prompt's work. Await it for the [`Outcome`], or first read its events.
+///
+/// It is lazy: set its options, and it starts when it is first awaited or read, which must be
+/// within a tokio runtime. From then on it works whether or not anyone reads, and setting an option
+/// has no effect.
+///
+/// Dropping a [query](crate::Agent::query)'s run cancels its stream and its reads; started writes
+/// finish. Dropping a [session](Session::send)'s run only stops watching it.
+///
+/// ```
+/// # async fn show(agent: headstart::Agent) -> Result<(), headstart::Error> {
+/// use headstart::event::EventKind;
+///
+/// let mut run = agent.query("Tokyo or Osaka?");
+/// while let Some(event) = run.next().await {
+///     if let EventKind::TextDelta { text, .. } = event.kind {
+///         print!("{text}");
+///     }
+/// }
+/// let outcome = run.await?;
+/// # Ok(()) }
+/// ```
+#[must_use = "a run does nothing until it is awaited, read or started"]
+pub struct Run {
+    id: RunId,
+    session: Session,
+    /// Until the run starts.
+    order: Option<Box<Order>>,
+    outcome: oneshot::Receiver<Ended>,
+    feed: Option<Arc<Feed>>,
+    cancel_on_drop: Option<DropGuard>,
+}
+
+impl Run {
+    pub(super) fn new(session: Session, opening: Opening) -> Self {
+        let ((reply_to, outcome), terms) = (oneshot::channel(), Terms::new());
+        let (id, options, span) = (terms.id, Options::default(), Span::none());
+        let order =
+            Some(Box::new(Order { opening, options, terms, span, reply_to: Some(reply_to) }));
+        Self { id, session, order, outcome, feed: None, cancel_on_drop: None }
+    }
+
+    /// Sets typed data for this run's tools, classifiers, hooks and layers.
+    pub fn context<T: Send + Sync + 'static>(self, value: T) -> Self {
+        self.set(|order| order.terms.context.insert(value))
+    }
+
+    /// Adds an image to the prompt.
+    pub fn image(self, image: Media) -> Self {
+        self.attach(Block::Image(image))
+    }
+
+    /// Adds a document to the prompt.
+    pub fn document(self, document: Media) -> Self {
+        self.attach(Block::Document(document))
+    }
+
+    /// Uses this model in place of the agent's.
+    pub fn model(self, model: impl Model) -> Self {
+        self.set(|order| order.options.model = Some(Arc::new(model)))
+    }
+
+    /// Offers only the named tools.
+    pub fn tools(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.set(|order| order.options.tools = Some(names.into_iter().map(Into::into).collect()))
+    }
+
+    /// Sets whether the model may or must call a tool. A forced call applies to the first round
+    /// only, so that the model can then answer.
+    pub fn tool_choice(self, choice: ToolChoice) -> Self {
+        self.set(|order| order.options.tool_choice = choice)
+    }
+
+    /// Asks for one call at most in each reply.
+    pub fn single_call(self) -> Self {
+        self.set(|order| order.options.single_call = true)
+    }
+
+    /// Sets the most tokens of each reply, in place of the model's own setting.
+    pub fn max_tokens(self, tokens: u32) -> Self {
+        self.set(|order| order.options.max_tokens = Some(tokens))
+    }
+
+    /// Adds a budget to those of the session and the agent.
+    pub fn budget(self, budget: Budget) -> Self {
+        self.set(|order| order.terms.budgets.push(budget))
+    }
+
+    /// Nests the run in a tool's call, which makes it a sub-agent.
+    ///
+    /// It is cancelled with the call, and keeps the call's place in line until its own tools have
+    /// ended. Its calls must lie within that call's effects, and pass the guards and permissions of
+    /// every run above it. It inherits their context and budgets, its usage rolls up, and its events
+    /// reach their readers as [`Nested`](crate::event::EventKind::Nested).
+    pub fn within(self, call: &ToolContext) -> Self {
+        self.set(|order| {
+            order.terms.parent = Some(call.clone());
+            order.options.self_contained = true;
+        })
+    }
+
+    /// Starts the run now.
+    pub fn start(mut self) -> Self {
+        self.watch();
+        self
+    }
+
+    /// The run's id, known before it starts.
+    pub fn id(&self) -> RunId {
+        self.id
+    }
+
+    /// The run's session. Through a query's, it can be interrupted or sent notices while it lasts.
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
+    /// The next event, or `None` after the last. Safe to cancel.
+    pub async fn next(&mut self) -> Option<Event> {
+        StreamExt::next(self).await
+    }
+
+    pub(super) fn into_query(self) -> Self {
+        self.set(|order| (order.terms.is_query, order.options.self_contained) = (true, true))
+    }
+
+    pub(super) fn set(mut self, change: impl FnOnce(&mut Order)) -> Self {
+        match &mut self.order {
+            Some(order) => change(order),
+            None => tracing::warn!("an option was set on a run that had already started"),
+        }
+        self
+    }
+
+    fn attach(self, block: Block) -> Self {
+        self.set(|order| match &mut order.opening {
+            // Providers read a prompt best with its text last.
+            Opening::Prompt(blocks) => blocks.insert(blocks.len().saturating_sub(1), block),
+            other @ Opening::Resume => *other = Opening::Prompt(vec![block, Block::text("")]),
+            _ => tracing::warn!("media was attached to a run that has no prompt"),
+        })
+    }
+
+    fn watch(&mut self) -> &Feed {
+        let watcher = Arc::downgrade(self.feed.get_or_insert_default());
+        if let Some(order) = &mut self.order {
+            order.terms.watcher = watcher;
+        }
+        self.submit();
+        self.feed.get_or_insert_default()
+    }
+
+    fn submit(&mut self) {
+        let Some(mut order) = self.order.take() else { return };
+        let terms = &mut order.terms;
+        terms.cancel =
+            terms.parent.as_ref().map_or(&self.session.0.cancel, |cx| &cx.cancel).child();
+        self.cancel_on_drop = terms.is_query.then(|| terms.cancel.wind_down.clone().drop_guard());
+        order.span = Span::current();
+        self.session.submit(*order);
+    }
+}
+
+impl Stream for Run {
+    type Item = Event;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
+        match &self.feed {
+            Some(feed) => feed.poll_next(cx),
+            None => self.watch().poll_next(cx),
+        }
+    }
+}
+
+impl IntoFuture for Run {
+    type Output = Result<Outcome, RunError>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+
+    fn into_future(mut self) -> Self::IntoFuture {
+        self.feed = None;
+        Box::pin(async move {
+            self.submit();
+            (&mut self.outcome).await.unwrap_or_else(|_| {
+                let error = Error::new(ErrorKind::Closed, "the runtime shut down during the run");
+                Err(self.session.failure(self.id, error))
+            })
+        })
+    }
+}
+
+impl fmt::Debug for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run").field("id", &self.id).field("started", &self.order.is_none()).finish()
+    }
+}

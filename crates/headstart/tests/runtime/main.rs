@@ -1,0 +1,1 @@
+//! The runtime as users meet it, on the scripted model.
