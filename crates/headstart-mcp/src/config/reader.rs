@@ -24,7 +24,12 @@ pub(super) fn servers(
     variables: Variables<'_>,
 ) -> Result<Vec<(String, Server)>, String> {
     let file = Reader { text, variables, server: None };
-    let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
+    let options = ParseOptions {
+        allow_missing_commas: false,
+        // JSON5 would read "C:\Users" as "C:Users".
+        allow_extended_string_escapes: false,
+        ..ParseOptions::default()
+    };
     let parsed = parse_to_ast(text, &CollectOptions::default(), &options).map_err(|error| {
         let server = server_around(text, error.range().start);
         let reader = Reader { server: server.as_deref(), ..file };

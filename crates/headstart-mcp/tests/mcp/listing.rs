@@ -1,0 +1,123 @@
+//! The tools on offer.
+
+use std::{fs, io::ErrorKind, net::TcpListener, sync::Arc};
+
+use headstart::tool::Toolset;
+use headstart_mcp::Mcp;
+use headstart_sim::{Sim, Turn};
+use serde_json::json;
+
+use crate::{
+    mock::{Mock, tool},
+    support::*,
+};
+
+#[tokio::test]
+async fn every_page_is_read_and_a_repeated_cursor_ends_the_list() {
+    for cycle in [false, true] {
+        let pages = [[tool("c"), tool("a")], [tool("b"), tool("a")]];
+        let mock = Mock::new(json!({"pages": pages, "cycle": cycle}));
+        assert_eq!(names(&start(mock.server()).await), ["mcp__s__a", "mcp__s__b", "mcp__s__c"]);
+        assert_eq!(mock.received("tools/list").len(), 2);
+    }
+}
+
+#[tokio::test]
+async fn awkward_names_are_legal_unique_and_stable_and_reach_their_own_tools() {
+    let own = ["a.b".into(), "a_b".into(), "x".repeat(80), "x".repeat(79) + "y"];
+    let all = Mock::with_tools(own.iter().map(|name| tool(name)));
+    let mcp = start(all.server()).await;
+    let turn = names(&mcp).into_iter().fold(Turn::new(), |turn, name| turn.call(name, json!({})));
+    let answers: Vec<_> = run(&mcp, turn).await.0.iter().map(|result| result.text()).collect();
+    assert_eq!(answers, own.each_ref().map(|name| format!("{name} {{}}")));
+
+    let fewer = Mock::with_tools([tool(&own[3]), tool(&own[0])]);
+    assert_eq!(names(&start(fewer.server()).await), [0, 3].map(|at| names(&mcp)[at].clone()));
+}
+
+#[tokio::test]
+async fn an_odd_schema_is_adapted_or_costs_only_its_own_tool() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let remote = format!("http://{}/schema.json", listener.local_addr().unwrap());
+    let id = json!({"properties": {"id": {"type": "integer"}}, "required": ["id"]});
+    let schemas = [
+        ("any_of", json!({"anyOf": [id, {"properties": {"name": {"type": "string"}}}]})),
+        ("boolean", json!({"type": "object", "properties": {"id": true}})),
+        ("dialect", json!({"$schema": remote, "type": "object"})),
+        ("local", json!({"$ref": "#/$defs/In", "$defs": {"In": id}})),
+        ("missing", json!(null)),
+        ("x_invalid", json!({"type": "object", "properties": {"id": {"type": "int"}}})),
+        ("x_remote", json!({"type": "object", "properties": {"id": {"$ref": remote}}})),
+        ("x_string", json!("object")),
+    ];
+    let tools = schemas.iter().map(|(name, schema)| json!({"name": name, "inputSchema": schema}));
+    let mock = Mock::with_tools(tools.chain([json!({"name": 7}), json!(null)]));
+    let mcp = start(mock.server()).await;
+
+    let usable: Vec<_> = schemas[..5].iter().map(|(name, _)| format!("mcp__s__{name}")).collect();
+    let turn = usable.iter().fold(Turn::new(), |turn, name| turn.call(name, json!({"id": 1})));
+    let sim = Sim::new([turn.call("mcp__s__any_of", json!({"id": "one"})), "Done.".into()]);
+    agent(&mcp, &sim).query("Go.").await.unwrap();
+    assert_eq!(sim.requests()[0].tool_names(), usable);
+    let errors: Vec<_> = last_results(&sim).iter().map(|result| result.is_error()).collect();
+    assert_eq!(errors, [false, false, false, false, false, true]);
+    listener.set_nonblocking(true).unwrap();
+    assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+}
+
+/// One server waits for the other's listing, so this also needs them to start at once.
+#[tokio::test]
+async fn the_order_in_which_servers_start_leaves_no_trace() {
+    let mut offers = Vec::new();
+    for late in [0, 1] {
+        let mocks = [Mock::new(json!({})), Mock::new(json!({}))];
+        let go = mocks[late].file("go");
+        mocks[late].rewrite(json!({"after": go}));
+        let names = ["a", "b"];
+        let builder = [late, 1 - late]
+            .into_iter()
+            .fold(Mcp::builder(), |builder, at| builder.server(names[at], mocks[at].server()));
+        let release = async {
+            until(|| !mocks[1 - late].received("tools/list").is_empty()).await;
+            fs::write(&go, "").unwrap();
+        };
+        let (mcp, ()) = tokio::join!(builder.start(), release);
+        offers.push(mcp.tools().iter().map(|tool| tool.spec().clone()).collect::<Vec<_>>());
+    }
+    assert_eq!(offers[0].len(), 20);
+    assert_eq!(offers[0], offers[1]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_changed_list_applies_at_the_next_round() {
+    for modern in [false, true] {
+        let mock = Mock::new(json!({"pages": [[tool("grow")]], "modern": modern}));
+        let mcp = start(mock.server()).await;
+        let call = |name: &str| Turn::new().call(name, json!({}));
+        let sim = Sim::new([call("mcp__s__grow"), call("mcp__s__grown"), "Done.".into()]);
+        agent(&mcp, &sim).query("Go.").await.unwrap();
+        assert_eq!(sim.requests()[0].tool_names(), ["mcp__s__grow"]);
+        assert_eq!(sim.requests()[1].tool_names(), ["mcp__s__grow", "mcp__s__grown"]);
+        assert_eq!(last_results(&sim)[0].text(), "grown {}");
+    }
+}
+
+#[tokio::test]
+async fn a_restart_with_the_same_tools_changes_nothing() {
+    let mock = Mock::new(json!({}));
+    let mcp = start(mock.server()).await;
+    let before = mcp.tools();
+    call(&mcp, "exit").await;
+    assert!(!call(&mcp, "echo").await.is_error());
+    assert!(Arc::ptr_eq(&before, &mcp.tools()));
+}
+
+#[tokio::test]
+async fn deferred_tools_stay_out_of_the_prompt() {
+    let mock = Mock::new(json!({}));
+    let mcp = start(mock.server().deferred().defer_tool("echo", false)).await;
+    let sim = Sim::new(["Done."]);
+    agent(&mcp, &sim).query("Go.").await.unwrap();
+    assert_eq!(sim.requests()[0].tool_names(), ["mcp__s__echo"]);
+    assert_eq!(mcp.tools().len(), 10);
+}

@@ -1,0 +1,79 @@
+//! Running calls through an agent.
+
+use std::time::Duration;
+
+use headstart::{
+    Agent,
+    event::{EventKind, Outcome},
+    message::ToolResult,
+    policy::{Mode, Permissions},
+    session::Run,
+    tool::Toolset,
+};
+use headstart_mcp::{Mcp, Server};
+use headstart_sim::{Sim, Turn};
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+/// Starts one server, named `s`.
+pub(crate) async fn start(server: Server) -> Mcp {
+    let mcp = Mcp::builder().server("s", server).start().await;
+    assert!(mcp.failures().is_empty(), "{mcp:?}");
+    mcp
+}
+
+pub(crate) fn names(mcp: &Mcp) -> Vec<String> {
+    mcp.tools().iter().map(|tool| tool.spec().name().to_owned()).collect()
+}
+
+pub(crate) fn agent(mcp: &Mcp, sim: &Sim) -> Agent {
+    let permissions = Permissions::new(Mode::Default).allow("mcp__*".parse().unwrap());
+    Agent::builder(sim.clone()).toolset(mcp.clone()).permissions(permissions).build().unwrap()
+}
+
+/// Runs one reply's calls, and gives their results.
+pub(crate) async fn run(mcp: &Mcp, turn: Turn) -> (Vec<ToolResult>, Outcome) {
+    let sim = Sim::new([turn, "Done.".into()]);
+    let outcome = agent(mcp, &sim).query("Go.").await.unwrap();
+    (last_results(&sim), outcome)
+}
+
+pub(crate) fn last_results(sim: &Sim) -> Vec<ToolResult> {
+    sim.requests().last().unwrap().last_results().into_iter().cloned().collect()
+}
+
+/// Calls one tool of the server `s`.
+pub(crate) async fn call_with(mcp: &Mcp, tool: &str, input: Value) -> ToolResult {
+    run(mcp, Turn::new().call(format!("mcp__s__{tool}"), input)).await.0.remove(0)
+}
+
+pub(crate) async fn call(mcp: &Mcp, tool: &str) -> ToolResult {
+    call_with(mcp, tool, json!({})).await
+}
+
+/// Reads events until a call reports progress.
+pub(crate) async fn first_progress(run: &mut Run) {
+    while !matches!(run.next().await.unwrap().kind, EventKind::CallProgress { .. }) {}
+}
+
+/// Calls one tool of the server `s`, and gives all its progress.
+pub(crate) async fn progress_of(mcp: &Mcp, tool: &str, input: Value) -> String {
+    let sim = Sim::new([Turn::new().call(format!("mcp__s__{tool}"), input), "Done.".into()]);
+    let (mut run, mut progress) = (agent(mcp, &sim).query("Go."), String::new());
+    while let Some(event) = run.next().await {
+        if let EventKind::CallProgress { text, .. } = event.kind {
+            progress += &text;
+        }
+    }
+    progress
+}
+
+/// Waits for something that another process does.
+pub(crate) async fn until(mut condition: impl FnMut() -> bool) {
+    let poll = async {
+        while !condition() {
+            sleep(Duration::from_millis(5)).await;
+        }
+    };
+    timeout(Duration::from_secs(30), poll).await.expect("it never happened");
+}
