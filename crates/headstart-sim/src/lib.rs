@@ -35,11 +35,12 @@ mod schedule;
 mod seal;
 mod server;
 mod sim;
+mod store_suite;
 mod turn;
 
 pub use crate::{
     conversation::Conversation, fault::Fault, gate::Gate, recording::Recording, schedule::Schedule,
-    server::Server, sim::Sim, turn::Turn,
+    server::Server, sim::Sim, store_suite::check_store, turn::Turn,
 };
 
 /// How sizes become token counts.

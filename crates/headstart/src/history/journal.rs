@@ -71,8 +71,8 @@ impl Journal {
         for (seq, record) in (0..).zip(&records) {
             let applied = Entry::decode(record, seq).and_then(|entry| Ok(history.apply(entry)?));
             applied.map_err(|why| {
-                let message = format!("record {} of session {:?} {why}", seq + 1, backing.session);
-                Error::new(ErrorKind::Store, message)
+                let place = backing.store.place_of(&backing.session, seq);
+                Error::new(ErrorKind::Store, format!("{place} {why}"))
             })?;
             tokio::task::consume_budget().await;
         }

@@ -1,15 +1,17 @@
 //! Where sessions are kept.
 
+mod file;
+mod lines;
 mod memory;
 
 use std::{fmt, sync::Arc};
 
 use futures_util::future::BoxFuture;
 
-pub use self::memory::MemoryStore;
+pub use self::{file::FileStore, memory::MemoryStore};
 use crate::error::Error;
 
-/// One entry of a session's journal: a line of JSON, which a store keeps byte for byte and need not
+/// One entry of a session's journal: a JSON object on one line, which a store keeps byte for byte and need not
 /// understand. It holds no line break and no U+0000. Cheap to clone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record(Arc<str>);
@@ -29,8 +31,8 @@ impl Record {
 /// An append-only list of records for each session.
 ///
 /// A write's start is appended before the write starts, so the check in
-/// [`append`](Self::append) is what keeps two processes from running it twice. `headstart-sim` has
-/// a conformance suite for this contract.
+/// [`append`](Self::append) is what keeps two processes from running it twice. Test a store of
+/// your own with `headstart_sim::check_store`.
 pub trait Store: Send + Sync + 'static {
     /// All of a session's records, in order; none if it is unknown.
     ///
@@ -51,6 +53,11 @@ pub trait Store: Send + Sync + 'static {
 
     /// Gives up whatever is held for a session that has left memory. It must not block.
     fn release(&self, _session: &str) {}
+
+    /// Where a person would find the loaded record at `index`, for an error about it.
+    fn locate(&self, session: &str, index: u64) -> String {
+        format!("record {} of session {session:?}", index + 1)
+    }
 }
 
 impl<S: Store> Store for Arc<S> {
@@ -70,6 +77,10 @@ impl<S: Store> Store for Arc<S> {
     fn release(&self, session: &str) {
         S::release(self, session);
     }
+
+    fn locate(&self, session: &str, index: u64) -> String {
+        S::locate(self, session, index)
+    }
 }
 
 type Answer<'a, T> = BoxFuture<'a, Result<T, Error>>;
@@ -79,6 +90,7 @@ pub(crate) trait DynStore: Send + Sync {
     fn read<'a>(&'a self, session: &'a str) -> Answer<'a, Vec<Record>>;
     fn write<'a>(&'a self, session: &'a str, at: u64, records: &'a [Record]) -> Answer<'a, ()>;
     fn let_go(&self, session: &str);
+    fn place_of(&self, session: &str, index: u64) -> String;
 }
 
 impl<S: Store> DynStore for S {
@@ -92,6 +104,10 @@ impl<S: Store> DynStore for S {
 
     fn let_go(&self, session: &str) {
         self.release(session);
+    }
+
+    fn place_of(&self, session: &str, index: u64) -> String {
+        self.locate(session, index)
     }
 }
 

@@ -1,0 +1,162 @@
+//! The conformance suite for stores.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    ops::Range,
+};
+
+use futures_util::future::join_all;
+use headstart::{
+    Error, ErrorKind,
+    store::{Record, Store},
+};
+
+/// Checks that a store keeps the [`Store`] contract: order, the expected count, racing writers,
+/// isolation of sessions, odd ids, and records kept byte for byte.
+///
+/// It writes a few megabytes under random ids and leaves them there, so give it a scratch store.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() {
+/// headstart_sim::check_store(headstart::store::MemoryStore::new()).await;
+/// # }
+/// ```
+///
+/// # Panics
+///
+/// At the first rule that the store breaks, naming it.
+pub async fn check_store(store: impl Store) {
+    let suite = Suite { store, tag: format!("{:08x}", RandomState::new().hash_one(()) >> 32) };
+    suite.keeps_order().await;
+    suite.checks_the_count().await;
+    suite.lets_one_racer_win().await;
+    suite.keeps_sessions_apart().await;
+    suite.keeps_every_byte().await;
+}
+
+struct Suite<S> {
+    store: S,
+    /// Part of each id, so that the suite can run again on the same store.
+    tag: String,
+}
+
+impl<S: Store> Suite<S> {
+    async fn keeps_order(&self) {
+        let id = self.id("order");
+        self.expect(&id, &[], "an unknown session has no records").await;
+        for batch in [0..1, 1..3, 3..120, 120..121] {
+            self.append(&id, batch.start, &records("a", batch)).await;
+        }
+        self.expect(&id, &records("a", 0..121), "records come back in order").await;
+        self.append(&id, 121, &records("a", 121..122)).await;
+        self.expect(&id, &records("a", 0..122), "a released session can go on").await;
+    }
+
+    async fn checks_the_count(&self) {
+        let id = self.id("count");
+        let early = self.store.append(&id, 1, &records("b", 1..2)).await;
+        expect_conflict(early, "an append beyond the end of an unknown session");
+        self.append(&id, 0, &records("a", 0..3)).await;
+        for expected in [0, 1, 2, 4, 1000] {
+            let refused = self.store.append(&id, expected, &records("b", 0..5)).await;
+            expect_conflict(refused, &format!("an append at {expected} to 3 records"));
+        }
+        self.append(&id, 3, &records("a", 3..4)).await;
+        self.expect(&id, &records("a", 0..4), "a refused append adds nothing").await;
+    }
+
+    async fn lets_one_racer_win(&self) {
+        let (id, mut kept) = (self.id("race"), Vec::new());
+        for _ in 0..5 {
+            let at = kept.len() as u64;
+            let batches: Vec<_> = (1..=8).map(|n| records(&n.to_string(), at..at + n)).collect();
+            let ends = join_all(batches.iter().map(|batch| self.store.append(&id, at, batch)));
+            let (won, lost): (Vec<_>, Vec<_>) =
+                batches.iter().zip(ends.await).partition(|(_, end)| end.is_ok());
+            assert_eq!(won.len(), 1, "exactly one of 8 racing appends must succeed");
+            kept.extend_from_slice(won[0].0);
+            lost.into_iter()
+                .for_each(|(_, end)| expect_conflict(end, "an append that lost a race"));
+        }
+        self.expect(&id, &kept, "only the winners' records are kept").await;
+    }
+
+    async fn keeps_sessions_apart(&self) {
+        let odd = [
+            "",
+            "a",
+            "A",
+            "a ",
+            "a.",
+            "%61",
+            "%",
+            "_",
+            "/../b",
+            "/b",
+            "\\b",
+            ".jsonl",
+            "'; --",
+            "\"",
+            ":*?<>|",
+            "\u{e9}",
+            "e\u{301}",
+            "東京🦀",
+        ];
+        let mut ids = odd.map(|name| self.id(name)).to_vec();
+        // The longest ids that an agent allows, and ids that begin oddly.
+        ids.extend(["É".repeat(36), "É".repeat(35) + "È"].map(|name| self.id(&name)));
+        ids.extend(["../", "/", ".", "-"].map(|start| format!("{start}{}", self.tag)));
+        for seq in 0..2 {
+            let batches: Vec<_> = ids.iter().map(|id| records(id, seq..seq + 1)).collect();
+            join_all(ids.iter().zip(&batches).map(|(id, batch)| self.append(id, seq, batch))).await;
+        }
+        for id in &ids {
+            self.expect(id, &records(id, 0..2), "each session has its own records").await;
+        }
+    }
+
+    async fn keeps_every_byte(&self) {
+        let id = self.id("bytes");
+        let records = [
+            r#"{"text":"\u0000 \\u0000 \n \r \ud83e\udd80 \/"}"#.to_owned(),
+            r#"{"z":1,  "a" : 12345678901234567890123,"m":1.0e0,"z":-0}"#.to_owned(),
+            "{\"text\":\"東京 🦀 \u{2028} \u{85} \u{feff} ' $1 %s\"}".to_owned(),
+            format!(r#"{{"text":"{}"}}"#, "é".repeat(2 << 20)),
+            "{}".to_owned(),
+            "{}".to_owned(),
+        ];
+        let records = records.map(Record::new);
+        self.append(&id, 0, &records).await;
+        self.expect(&id, &records, "records are kept byte for byte").await;
+    }
+
+    fn id(&self, name: &str) -> String {
+        format!("{}{name}", self.tag)
+    }
+
+    async fn append(&self, id: &str, expected: u64, records: &[Record]) {
+        let appended = self.store.append(id, expected, records).await;
+        appended.unwrap_or_else(|error| panic!("appending to {id:?} at {expected}: {error}"));
+    }
+
+    async fn expect(&self, id: &str, records: &[Record], rule: &str) {
+        self.store.release(id);
+        let loaded = self.store.load(id).await;
+        let loaded = loaded.unwrap_or_else(|error| panic!("loading {id:?}: {error}"));
+        self.store.release(id);
+        assert_eq!(loaded.len(), records.len(), "{rule}: the count of {id:?} is wrong");
+        let differs = loaded.iter().zip(records).position(|(loaded, record)| loaded != record);
+        assert_eq!(differs, None, "{rule}: a record of {id:?} differs");
+    }
+}
+
+fn records(writer: &str, range: Range<u64>) -> Vec<Record> {
+    let record = |seq| serde_json::json!({"seq": seq, "writer": writer}).to_string();
+    range.map(record).map(Record::new).collect()
+}
+
+fn expect_conflict(ended: Result<(), Error>, what: &str) {
+    let is_conflict = ended.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict);
+    assert!(is_conflict, "{what} must fail with ErrorKind::Conflict, but gave {ended:?}");
+}
