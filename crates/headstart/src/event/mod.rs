@@ -16,7 +16,7 @@ pub(crate) use self::{
 };
 pub use self::{
     outcome::{Outcome, PendingCall, RunError, Stop},
-    timeline::{CallTiming, RequestTiming, Timeline, Wait},
+    timeline::{Analysis, CallTiming, RequestTiming, Timeline, Wait},
 };
 use crate::{
     error::{Error, ErrorKind},

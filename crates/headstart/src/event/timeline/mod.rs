@@ -1,7 +1,12 @@
 //! When things happened in a run.
 
+mod analysis;
+mod chart;
+mod trace;
+
 use std::time::Duration;
 
+pub use self::analysis::Analysis;
 use crate::{effects::Effects, message::CallStatus};
 
 /// The measured course of a run. Times count from the start of the outermost run, on tokio's
@@ -75,4 +80,9 @@ pub enum Wait {
     Approval,
     /// A free slot under the limit on concurrent calls.
     Slot,
+}
+
+/// A tool's name, fit for a terminal. The model may have made it up.
+fn printable(name: &str) -> String {
+    name.chars().map(|c| if c.is_ascii_graphic() { c } else { '?' }).collect()
 }
