@@ -1,6 +1,6 @@
 //! What a call touches.
 
-use std::fmt;
+use std::{fmt, sync::LazyLock};
 
 use serde::Serialize;
 
@@ -20,8 +20,11 @@ use serde::Serialize;
 // Each segment is escaped and followed by `/`, so that covering is being a prefix.
 pub struct Resource(String);
 
+/// The root of the local resources. No escaped segment is spelled like this.
+const LOCAL: &str = "%/";
+
 impl Resource {
-    /// The root, which covers every resource.
+    /// The root, which covers every resource but the [local](Self::local) ones.
     pub const fn everything() -> Self {
         Self(String::new())
     }
@@ -29,6 +32,15 @@ impl Resource {
     /// A resource just below the root. The name is one segment, whatever it contains.
     pub fn new(name: impl fmt::Display) -> Self {
         Self::everything().child(name)
+    }
+
+    /// [State](crate::session::Session::state) of the call's own session, such as a to-do list,
+    /// which only calls that name it can see or change.
+    ///
+    /// [Everything](Self::everything) does not cover it, so writing it holds up no other tool. A
+    /// sub-agent has its own, so it is no part of an [agent's effects](crate::Agent::effects).
+    pub fn local(name: impl fmt::Display) -> Self {
+        Self(LOCAL.into()).child(name)
     }
 
     /// The resource one segment below this one.
@@ -43,7 +55,11 @@ impl Resource {
 
     /// Whether `other` is this resource or lies below it.
     pub fn covers(&self, other: &Self) -> bool {
-        other.0.starts_with(&self.0)
+        other.0.starts_with(&self.0) && self.is_local() == other.is_local()
+    }
+
+    fn is_local(&self) -> bool {
+        self.0.starts_with(LOCAL)
     }
 
     fn overlaps(&self, other: &Self) -> bool {
@@ -57,13 +73,16 @@ impl Resource {
     /// The keys of the resources that cover this one, itself left out.
     pub(crate) fn keys_above(&self) -> impl Iterator<Item = &str> {
         let ends = self.0.match_indices('/').map(|(at, _)| at + 1);
-        [0].into_iter().chain(ends).filter(|&end| end < self.0.len()).map(|end| &self.0[..end])
+        let root = (!self.is_local()).then_some(0);
+        root.into_iter().chain(ends).filter(|&end| end < self.0.len()).map(|end| &self.0[..end])
     }
 }
 
 impl fmt::Display for Resource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0.strip_suffix('/').unwrap_or("*"))
+        let (prefix, path) =
+            self.0.strip_prefix(LOCAL).map_or(("", &*self.0), |path| ("local:", path));
+        write!(f, "{prefix}{}", path.strip_suffix('/').unwrap_or("*"))
     }
 }
 
@@ -130,7 +149,7 @@ impl Effects {
     pub fn and(mut self, other: Self) -> Self {
         for (ours, theirs) in [(&mut self.reads, other.reads), (&mut self.writes, other.writes)] {
             ours.extend(theirs);
-            ours.sort_unstable();
+            ours.sort_unstable_by(|a, b| (a.is_local(), a).cmp(&(b.is_local(), b)));
             ours.dedup_by(|later, earlier| earlier.covers(later));
         }
         self.irreversible |= other.irreversible;
@@ -165,19 +184,35 @@ impl Effects {
         })
     }
 
-    /// Whether `other` does nothing that these effects do not.
+    /// Whether `other` does nothing outside its own session that these effects do not.
     pub fn covers(&self, other: &Self) -> bool {
         (self.irreversible || !other.irreversible)
-            && other.claims().all(|(theirs, they_write)| {
-                self.claims()
-                    .any(|(ours, we_write)| (we_write || !they_write) && ours.covers(theirs))
-            })
+            && other.claims().filter(|(theirs, _)| !theirs.is_local()).all(
+                |(theirs, they_write)| {
+                    self.claims()
+                        .any(|(ours, we_write)| (we_write || !they_write) && ours.covers(theirs))
+                },
+            )
     }
 
     /// Each resource, and whether it is written.
     pub fn claims(&self) -> impl Iterator<Item = (&Resource, bool)> {
         let reads = self.reads.iter().map(|resource| (resource, false));
         reads.chain(self.writes.iter().map(|resource| (resource, true)))
+    }
+
+    /// What a place covers until its call is classified.
+    pub(crate) fn all() -> &'static Self {
+        static ALL: LazyLock<Effects> =
+            LazyLock::new(|| Effects::everything().and(Effects::writes(Resource(LOCAL.into()))));
+        &ALL
+    }
+
+    /// These effects as they look from outside their session.
+    pub(crate) fn outward(mut self) -> Self {
+        self.reads.retain(|resource| !resource.is_local());
+        self.writes.retain(|resource| !resource.is_local());
+        self
     }
 
     /// These effects without their claims on everything: what background work keeps a place on.

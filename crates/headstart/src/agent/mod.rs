@@ -10,6 +10,7 @@ use crate::{
     error::{Error, ErrorKind},
     message::Message,
     model::{Model, Request, WarmUp},
+    scope::RunContext,
     session::{Directory, Host, Run, Session},
     util::within,
 };
@@ -54,7 +55,12 @@ impl Agent {
     /// runs the agent as a sub-agent.
     pub fn effects(&self) -> Effects {
         let tools = self.0.setup.tools.registry();
-        tools.iter().map(|tool| tool.max_effects()).fold(Effects::pure(), Effects::and)
+        tools.iter().map(|tool| tool.max_effects()).fold(Effects::pure(), Effects::and).outward()
+    }
+
+    /// The agent that a tool or a hook is running in.
+    pub fn of(cx: &RunContext) -> Option<Self> {
+        Session::of(cx).map(|session| Self(session.host().clone()))
     }
 
     /// Opens the connection to the model, so that the first prompt does not wait for it.

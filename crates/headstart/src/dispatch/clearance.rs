@@ -1,7 +1,7 @@
 //! Everything between a complete call and the user's layers. None of it has a visible effect, so it
 //! can be dropped at any point.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use tokio::sync::SemaphorePermit;
 
@@ -63,12 +63,12 @@ impl Attempt {
             self.rewrite(&mut call, &mut parsed, tool).await?;
         }
         self.classify(&call, &parsed, tool).await?;
-        self.wait(cx, place).await?;
+        let background = tool.parts.in_background(&parsed, &call.input);
+        self.wait(cx, place, tool, background).await?;
         if standing == Standing::Deferred {
             return Err(Turned::Deferred(call.input));
         }
         self.permit(&call, &parsed, tool, standing == Standing::Approved).await?;
-        let background = tool.parts.in_background(&parsed, &call.input);
         Ok(Cleared { _slot: self.slot(cx).await?, call, tool: tool.clone(), parsed, background })
     }
 
@@ -112,30 +112,40 @@ impl Attempt {
         };
         let effects = call.cx.call.effects.get_or_init(|| effects);
         match &scope.bound {
-            Some(bound) if !bound.is_write() && effects.is_write() => {
+            Some(bound) if bound.covers(effects) => Ok(()),
+            Some(bound) if !bound.clone().outward().is_write() && effects.is_write() => {
                 Err(denied("Only calls that change nothing may run here."))
             }
-            Some(bound) if !bound.covers(effects) => {
-                Err(denied("The call goes beyond what this sub-agent may touch."))
-            }
-            _ => Ok(()),
+            Some(_) => Err(denied("The call goes beyond what this sub-agent may touch.")),
+            None => Ok(()),
         }
     }
 
     /// Narrows the call's place, then waits for the earlier calls that conflict with it and, if it
     /// is held, for the end of the message.
-    async fn wait(&self, cx: &ToolContext, place: &Place) -> Result<(), Turned> {
+    async fn wait(
+        &self,
+        cx: &ToolContext,
+        place: &Place,
+        tool: &Registered,
+        background: bool,
+    ) -> Result<(), Turned> {
         let (mode, effects) = (self.env.mode, cx.call.effects());
-        let one_at_a_time;
-        let claims = if mode == Dispatch::Sequential {
-            one_at_a_time = effects.clone().and(Effects::writes(Resource::new("\0sequence")));
-            &one_at_a_time
-        } else {
-            effects
-        };
-        place.narrow(claims);
+        let mut claims = Cow::Borrowed(effects);
+        if mode == Dispatch::Sequential {
+            claims = Cow::Owned(effects.clone().and(Effects::writes(Resource::local("\0turn"))));
+        } else if background {
+            // Even a pure task's start has an order among the barriers.
+            claims = Cow::Owned(effects.clone().and(Effects::reads(Resource::local("\0turn"))));
+        }
         let waits_for = |call: &str| cx.call.waits_for(Wait::Call(call.to_owned()));
-        place.turn(claims, waits_for).await.map_err(|blocked| match blocked {
+        let turn = if tool.parts.barrier {
+            place.barrier(waits_for).await
+        } else {
+            place.narrow(&claims);
+            place.turn(&claims, waits_for).await
+        };
+        turn.map_err(|blocked| match blocked {
             Blocked::Parked => Turned::Parked,
             Blocked::By(id) => {
                 let text =

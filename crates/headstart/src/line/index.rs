@@ -75,8 +75,12 @@ mod tests {
 
     fn draw(dice: &mut fastrand::Rng) -> Effects {
         (0..dice.usize(..3)).fold(Effects::pure(), |effects, _| {
-            let path = (0..dice.usize(..4)).map(|_| ["a", "ab", "a/b", ""][dice.usize(..4)]);
-            let resource = path.fold(Resource::everything(), |above, name| above.child(name));
+            let length = dice.usize(..4);
+            let name = |_| ["a", "ab", "a/b", "", "%"][dice.usize(..5)];
+            let path: Vec<_> = (0..length).map(name).collect();
+            let root =
+                if dice.u8(..4) == 0 { Resource::local("a") } else { Resource::everything() };
+            let resource = path.into_iter().fold(root, |above, name| above.child(name));
             effects.and(if dice.bool() {
                 Effects::reads(resource)
             } else {

@@ -73,7 +73,7 @@ impl Line {
         let mut state = lock(&self.0);
         state.issued += 1;
         let number = state.issued;
-        let marks = state.index.insert(number, &Effects::everything());
+        let marks = state.index.insert(number, Effects::all());
         let entry = Entry { call, marks, standing: Standing::Unclassified, changed: None };
         state.entries.insert(number, entry);
         Place { line: self.clone(), number }
@@ -113,13 +113,35 @@ impl Place {
     pub(crate) async fn turn(
         &self,
         effects: &Effects,
+        waits_for: impl FnMut(&str),
+    ) -> Result<(), Blocked> {
+        self.wait(effects, false, waits_for).await
+    }
+
+    /// Covers everything, and waits until each earlier call that claims anything has its answer.
+    pub(crate) async fn barrier(&self, waits_for: impl FnMut(&str)) -> Result<(), Blocked> {
+        self.narrow(Effects::all());
+        self.wait(Effects::all(), true, waits_for).await
+    }
+
+    async fn wait(
+        &self,
+        effects: &Effects,
+        passes_lingering: bool,
         mut waits_for: impl FnMut(&str),
     ) -> Result<(), Blocked> {
         let mut began = None;
         loop {
             let (call, standing, changed) = {
                 let State { index, entries, .. } = &mut *lock(&self.line.0);
-                let blocker = index.latest_conflict(self.number, effects);
+                let before = |&number: &u64| index.latest_conflict(number, effects);
+                let lingers = |entry: &Entry| matches!(entry.standing, Standing::Lingering { .. });
+                let mut blocker = before(&self.number);
+                while passes_lingering
+                    && blocker.and_then(|at| entries.get(&at)).is_some_and(lingers)
+                {
+                    blocker = blocker.as_ref().and_then(before);
+                }
                 let Some(entry) = blocker.and_then(|number| entries.get_mut(&number)) else {
                     return Ok(());
                 };

@@ -35,7 +35,7 @@ use crate::{
     history::{History, Journal},
     message::{Block, Message},
     policy::Verdict,
-    scope::{Budget, Cancel, RunContext},
+    scope::{Budget, Cancel, Context, RunContext},
     util::{lock, within},
 };
 
@@ -63,6 +63,7 @@ struct Shared {
     /// The round in progress, where an urgent notice finds it.
     round: Mutex<Option<Cancel>>,
     schedule: Mutex<Schedule>,
+    state: Mutex<Context>,
     /// The driver, and the forks that answer independent notices.
     runs: TaskTracker,
 }
@@ -163,6 +164,24 @@ impl Session {
         cx.get::<scoping::Current>().map(|current| &current.0)
     }
 
+    /// The session's own value of this type, for a tool that remembers something between calls.
+    /// Name it in the tool's effects as a [local](crate::Resource::local) resource.
+    ///
+    /// It is made on first use and lasts until the session is closed or leaves memory. It is never
+    /// stored, and neither forks nor sub-agents inherit it.
+    pub fn state<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
+        let known = |state: &Context| state.get::<Arc<T>>().cloned();
+        if let Some(value) = known(&lock(&self.0.state)) {
+            return value;
+        }
+        let fresh = Arc::<T>::default();
+        let mut state = lock(&self.0.state);
+        known(&state).unwrap_or_else(|| {
+            state.insert(fresh.clone());
+            fresh
+        })
+    }
+
     /// The session's id.
     pub fn id(&self) -> &str {
         &self.0.id
@@ -212,6 +231,7 @@ impl Session {
             cancel: main.map_or(&host.cancel, |main| &main.0.cancel).child(),
             round: Mutex::default(),
             schedule: Mutex::default(),
+            state: Mutex::default(),
             runs: TaskTracker::new(),
         }));
         if main.is_none() {
@@ -225,6 +245,10 @@ impl Session {
         lock(&self.0.schedule).adopt(context, budget);
         let forked = from.journal().read(History::fork);
         self.journal().record(|_| Ok(vec![forked])).await.map(drop)
+    }
+
+    pub(crate) fn host(&self) -> &Arc<Host> {
+        &self.0.host
     }
 
     fn journal(&self) -> &Arc<Journal> {
@@ -255,6 +279,8 @@ impl Session {
         lock(&self.0.schedule).close();
         self.0.leave();
         self.0.audience.dismiss();
+        // Dropped after the lock, since it is the application's.
+        let _state = std::mem::take(&mut *lock(&self.0.state));
     }
 }
 

@@ -39,6 +39,7 @@ pub(crate) struct Parts {
     pub(crate) tool: Arc<dyn Erased>,
     pub(crate) spec: ToolSpec,
     pub(crate) trusted: bool,
+    pub(crate) barrier: bool,
     pub(crate) prepare: Option<Arc<Prepare>>,
     classifier: Classifier,
     /// The most that a call can do, where that has been declared.
@@ -53,7 +54,7 @@ type Prepare = dyn Fn(Fields, ToolContext) -> BoxFuture<'static, ()> + Send + Sy
 
 #[derive(Clone)]
 enum Classifier {
-    Own(Effects),
+    Own,
     Fixed(Effects),
     Sync(Arc<OfInput<Effects>>),
     Async(Arc<AsyncClassifier>),
@@ -64,8 +65,9 @@ impl<I> DynTool<I> {
         let parts = Parts {
             spec: tool.spec(),
             trusted: tool.is_trusted(),
+            barrier: false,
             prepare: None,
-            classifier: Classifier::Own(tool.effects()),
+            classifier: Classifier::Own,
             ceiling: None,
             irreversible: false,
             background: None,
@@ -155,6 +157,17 @@ impl<I> DynTool<I> {
         self
     }
 
+    /// Makes each call wait until the earlier calls have their results, and the later calls wait
+    /// for it. Pure calls in the foreground are left out of both.
+    ///
+    /// Whatever its effects, it never waits for background work, so it suits a tool that manages
+    /// [tasks](crate::session::Session::tasks).
+    #[must_use]
+    pub fn barrier(mut self) -> Self {
+        self.parts.barrier = true;
+        self
+    }
+
     /// Runs `prepare` as soon as the model names the tool, while the input is still being written,
     /// to open a connection or warm a cache.
     ///
@@ -228,9 +241,8 @@ where
 impl Parts {
     pub(crate) fn max_effects(&self) -> Effects {
         self.flagged(match (&self.classifier, &self.ceiling) {
-            (Classifier::Fixed(effects), _)
-            | (_, Some(effects))
-            | (Classifier::Own(effects), None) => effects.clone(),
+            (Classifier::Fixed(effects), _) | (_, Some(effects)) => effects.clone(),
+            (Classifier::Own, None) => self.tool.effects(),
             (_, None) => Effects::everything().irreversible(),
         })
     }
@@ -242,7 +254,7 @@ impl Parts {
         cx: &ToolContext,
     ) -> Result<Effects, ToolError> {
         Ok(self.flagged(match &self.classifier {
-            Classifier::Own(_) => self.tool.classify(parsed, cx).await?,
+            Classifier::Own => self.tool.classify(parsed, cx).await?,
             Classifier::Fixed(effects) => effects.clone(),
             Classifier::Sync(classify) => classify(parsed, input)?,
             Classifier::Async(classify) => classify(input, cx.clone()).await?,

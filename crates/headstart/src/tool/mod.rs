@@ -91,7 +91,7 @@ pub trait Tool: Send + Sync + 'static {
         cx: ToolContext,
     ) -> impl Future<Output = Result<ToolOutput, ToolError>> + Send;
 
-    /// The most that any call can do. Asked for once.
+    /// The most that any call can do, as things stand.
     fn effects(&self) -> Effects {
         Effects::everything()
     }
