@@ -1,0 +1,49 @@
+//! The sub-agents that a session keeps for follow-ups.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use headstart::{Resource, session::Session};
+
+/// Part of the parent session's [state](Session::state): children by tool, then by name.
+#[derive(Default)]
+pub(super) struct Kept(Mutex<Children>);
+
+type Children = HashMap<String, BTreeMap<String, Session>>;
+
+impl Kept {
+    /// A child's history. A message to it is a write, so it is sent once and in order.
+    pub(super) fn resource(tool: &str, name: &str) -> Resource {
+        Resource::local("sub-agents").child(tool).child(name)
+    }
+
+    /// None is dropped to make room: a follow-up would then reach one that has forgotten its work.
+    pub(super) fn get_or_add(
+        &self,
+        tool: &str,
+        name: &str,
+        max: usize,
+        start: impl FnOnce() -> Session,
+    ) -> Result<Session, String> {
+        let mut children = self.children();
+        let children = children.entry(tool.to_owned()).or_default();
+        if children.len() >= max && !children.contains_key(name) {
+            return Err(format!(
+                "No more sub-agents can be kept beside {:?}. Use one of these, end one with \
+                 `last`, or leave `name` out.",
+                children.keys(),
+            ));
+        }
+        Ok(children.entry(name.to_owned()).or_insert_with(start).clone())
+    }
+
+    pub(super) fn remove(&self, tool: &str, name: &str) -> Option<Session> {
+        self.children().get_mut(tool)?.remove(name)
+    }
+
+    fn children(&self) -> MutexGuard<'_, Children> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

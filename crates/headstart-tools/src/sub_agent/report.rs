@@ -1,0 +1,60 @@
+//! Words how a sub-agent's run ended, for its parent to read.
+
+use std::collections::BTreeSet;
+
+use headstart::{
+    Effects,
+    event::{CallTiming, Outcome, RunError, Stop},
+    tool::ToolError,
+};
+
+/// Only a finished answer is a success. Any other end says whether something may have changed.
+pub(super) fn of(ended: Result<Outcome, RunError>) -> Result<String, ToolError> {
+    let (outcome, mut text) = match &ended {
+        Ok(outcome) if outcome.stop == Stop::Done => {
+            return Ok(outcome.text.clone() + &abandoned(outcome));
+        }
+        Ok(outcome) => (outcome, format!("The sub-agent did not finish: {}", why(&outcome.stop))),
+        Err(error) => (error.outcome(), format!("The sub-agent failed: {error}.")),
+    };
+    let writers: BTreeSet<&str> =
+        outcome.timeline.calls.iter().filter(|call| wrote(call)).map(|call| &*call.name).collect();
+    if writers.is_empty() {
+        text += " It changed nothing.";
+    } else {
+        let names = Vec::from_iter(writers.iter().copied()).join(", ");
+        text += &format!(" It had started calls that change things: {names}.");
+    }
+    if !outcome.text.trim().is_empty() {
+        text += &format!("\nThe last that it wrote:\n{}", outcome.text);
+    }
+    text += &abandoned(outcome);
+    Err(if writers.is_empty() { ToolError::new(text) } else { ToolError::uncertain(text) })
+}
+
+fn why(stop: &Stop) -> String {
+    match stop {
+        Stop::MaxTokens => "its answer was cut at the token limit.".into(),
+        Stop::Refusal => "its model refused.".into(),
+        Stop::MaxRounds => "it used all its rounds.".into(),
+        Stop::Budget => "the budget is spent.".into(),
+        Stop::Interrupted => "it was interrupted.".into(),
+        Stop::Denied(reason) => format!("a call was denied with an order to stop ({reason})."),
+        Stop::Other(reason) => format!("its model stopped with {reason:?}."),
+        other => format!("it stopped with {other:?}."),
+    }
+}
+
+fn wrote(call: &CallTiming) -> bool {
+    let only_reads = |effects| Effects::read_only().covers(effects);
+    call.started.is_some() && !call.effects.as_ref().is_some_and(only_reads)
+}
+
+fn abandoned(outcome: &Outcome) -> String {
+    let was_cancelled = |call: &&CallTiming| outcome.cancelled_tasks.contains(&call.id);
+    let calls = outcome.timeline.calls.iter().filter(was_cancelled);
+    match calls.map(|call| &*call.name).collect::<Vec<_>>().join(", ") {
+        names if names.is_empty() => names,
+        names => format!("\n[The sub-agent's unfinished background work was cancelled: {names}.]"),
+    }
+}

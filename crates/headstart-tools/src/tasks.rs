@@ -1,0 +1,125 @@
+//! The tools with which a model manages its background work.
+
+use std::time::Duration;
+
+use futures_util::{FutureExt, future::join_all};
+use headstart::{
+    Effects, Resource,
+    session::{Session, Task},
+    tool::{DynTool, IntoTool, ToolContext, ToolError, tool_fn},
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::time::timeout;
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(60);
+const MAX_WAIT: Duration = Duration::from_secs(600);
+/// How long a cancelled task gets to end before the model is told that it has not.
+const CANCEL_WAIT: Duration = Duration::from_secs(10);
+const MAX_INPUT_BYTES: usize = 200;
+
+/// `list_tasks`, `wait_for_tasks` and `cancel_task`, for an agent that has background tools.
+///
+/// Each is a [barrier](DynTool::barrier): it sees the tasks that the earlier calls of its reply
+/// start, and later calls wait for it, but it never queues behind a task. They see only their own
+/// session's tasks, and add nothing to the agent's effects.
+///
+/// ```
+/// # fn with(model: impl headstart::model::Model) -> Result<(), headstart::Error> {
+/// use headstart_tools::{Bash, task_tools};
+///
+/// let builder = headstart::Agent::builder(model);
+/// let agent = builder.tool(Bash::new().background(true)).tools(task_tools()).build()?;
+/// # Ok(()) }
+/// ```
+pub fn task_tools() -> Vec<DynTool> {
+    let list = tool_fn("list_tasks", "List your background tasks that are still running.", list);
+    let wait = tool_fn(
+        "wait_for_tasks",
+        "Wait until background tasks have ended. Their results come as notices whether or not you \
+         wait, so use this only when your next step needs them.",
+        wait,
+    );
+    let cancel = tool_fn("cancel_task", "Stop a background task.", cancel)
+        .fixed_effects(Effects::writes(Resource::local("tasks")));
+    [list.pure().into_tool(), wait.pure().into_tool(), cancel.into_tool()]
+        .map(DynTool::barrier)
+        .into()
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct List {}
+
+#[derive(Deserialize, JsonSchema)]
+struct Wait {
+    /// The tasks' ids. Leave it out to wait for all.
+    #[schemars(length(max = 100))]
+    ids: Option<Vec<String>>,
+    /// Seconds after which to stop waiting. The default is 60 and the most is 600.
+    #[schemars(range(min = 0))]
+    timeout: Option<f64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Cancel {
+    /// The task's id.
+    id: String,
+}
+
+async fn list(_: List, cx: ToolContext) -> Result<String, ToolError> {
+    let line = |task: &Task| {
+        let input = task.input().as_str();
+        let head = &input[..input.floor_char_boundary(MAX_INPUT_BYTES)];
+        let more = if head.len() < input.len() { "…" } else { "" };
+        format!("{}: {} {head}{more}", task.id(), task.tool())
+    };
+    Ok(lines(running(&cx).iter().map(line)))
+}
+
+async fn wait(input: Wait, cx: ToolContext) -> Result<String, ToolError> {
+    let asked =
+        input.timeout.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(MAX_WAIT));
+    let limit = asked.unwrap_or(DEFAULT_WAIT).min(MAX_WAIT);
+    let (ids, mut tasks) = (input.ids.unwrap_or_default(), running(&cx));
+    tasks.retain(|task| ids.is_empty() || ids.iter().any(|id| id == task.id()));
+    _ = timeout(limit, join_all(tasks.iter().map(Task::ended))).await;
+
+    let known = tasks.iter().map(|task| match task.ended().now_or_never() {
+        Some(()) => ended(task),
+        None => format!("Task {} is still running after {limit:?}.", task.id()),
+    });
+    let unknown = ids.iter().filter(|&id| tasks.iter().all(|task| task.id() != id));
+    Ok(lines(known.chain(unknown.map(|id| not_running(id)))))
+}
+
+async fn cancel(Cancel { id }: Cancel, cx: ToolContext) -> Result<String, ToolError> {
+    let task = running(&cx).into_iter().find(|task| task.id() == id);
+    let task = task.ok_or_else(|| not_running(&id))?;
+    task.cancel();
+    let has_ended = tokio::select! {
+        biased;
+        waited = timeout(CANCEL_WAIT, task.ended()) => waited.is_ok(),
+        () = cx.cancelled() => false,
+    };
+    Ok(if has_ended {
+        ended(&task)
+    } else {
+        format!("Task {id} was told to stop, and has not yet.")
+    })
+}
+
+fn running(cx: &ToolContext) -> Vec<Task> {
+    Session::of(cx).map(Session::tasks).unwrap_or_default()
+}
+
+fn ended(task: &Task) -> String {
+    format!("Task {} has ended. Its result follows as a notice.", task.id())
+}
+
+fn not_running(id: &str) -> String {
+    format!("No task {id:?} is running. If it has ended, its result is in a notice.")
+}
+
+fn lines(lines: impl Iterator<Item = String>) -> String {
+    lines.reduce(|text, line| text + "\n" + &line).unwrap_or_else(|| "No task is running.".into())
+}
