@@ -52,7 +52,7 @@ fn is_tractable(tokens: &[Token]) -> bool {
 /// Any word may be an assignment, `name[subscript]=…`, and the grammar of subscripts backtracks.
 fn is_deep_subscript(word: &str) -> bool {
     let rest = word.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
-    rest.len() < word.len() && rest.starts_with('[') && rest.matches(['[', '(', '{']).count() > 4
+    rest.len() < word.len() && rest.starts_with('[') && rest.matches(['[', '(', '{']).count() > 2
 }
 
 /// Whether each word with an expansion stands in the source as it was tokenized. The tokenizer

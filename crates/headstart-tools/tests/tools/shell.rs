@@ -1,0 +1,291 @@
+//! Commands as processes: their output, their end and their environment.
+
+use std::{env, process::Command, time::Duration};
+
+use headstart::{
+    Agent, AgentBuilder,
+    event::EventKind,
+    message::{CallStatus, ToolResult},
+    policy::{Mode, Permissions},
+    tool::{IntoTool, Tool},
+};
+use headstart_sim::{Fault, Gate, Sim, Turn};
+use headstart_tools::{Bash, read_file, write_file};
+use serde_json::{Value, json};
+
+use crate::support::{Call, Folder, results, run};
+
+pub(crate) fn sh(command: &str) -> Call {
+    ("bash", json!({"command": command}))
+}
+
+/// An agent in bypass mode with `bash` and two file tools, whose model makes `calls` in one reply.
+pub(crate) fn agent(
+    folder: &Folder,
+    bash: impl IntoTool,
+    calls: impl IntoIterator<Item = Call>,
+) -> AgentBuilder {
+    let turn = calls.into_iter().fold(Turn::new(), |turn, (tool, input)| turn.call(tool, input));
+    agent_of(folder, bash, Sim::new([turn, Turn::new().text("Done.")]))
+}
+
+fn agent_of(folder: &Folder, bash: impl IntoTool, model: Sim) -> AgentBuilder {
+    Agent::builder(model)
+        .tool(bash)
+        .tools([read_file(), write_file()])
+        .context(folder.workspace())
+        .permissions(Permissions::new(Mode::Bypass))
+}
+
+/// Runs a script for a test's own ends.
+pub(crate) fn set_up(folder: &Folder, script: &str) {
+    let mut shell = Command::new("bash");
+    let output = shell.args(["-ec", script]).current_dir(folder.path("")).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+/// A repository with one commit.
+pub(crate) fn repository() -> Folder {
+    let folder = Folder::new()
+        .file("a.txt", "pear\napple\napple\n")
+        .file("b.json", r#"{"name": "b"}"#)
+        .file("src/main.rs", "fn main() {}\n");
+    set_up(
+        &folder,
+        "git init -q -b main --template=; git config user.name t; git config user.email t@example.com
+         git config commit.gpgSign false; git config maintenance.auto false
+         git add .; git commit -qm first",
+    );
+    folder
+}
+
+async fn result(folder: &Folder, bash: Bash, input: Value) -> ToolResult {
+    results(&run(agent(folder, bash, [("bash", input)])).await).remove(0)
+}
+
+async fn outcome_of(folder: &Folder, command: &str) -> (CallStatus, String) {
+    let result = result(folder, Bash::new(), sh(command).1).await;
+    (result.status, result.text())
+}
+
+/// What `ps` says of the processes with these ids.
+fn states(ids: &str) -> String {
+    let ids = ids.split_whitespace().collect::<Vec<_>>().join(",");
+    let output = Command::new("ps").args(["-o", "stat=", "-p", &ids]).output().unwrap();
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Waits for signals that have been sent to take effect. Orphans are the system's to reap.
+async fn assert_dead(ids: &str) {
+    for _ in 0..500 {
+        if states(ids).lines().all(|state| state.starts_with('Z')) {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    panic!("{ids} still run");
+}
+
+#[tokio::test]
+async fn output_keeps_the_order_of_both_streams() {
+    let folder = Folder::new();
+    let (status, text) = outcome_of(&folder, "echo one; echo two >&2; pwd").await;
+    assert_eq!(status, CallStatus::Finished);
+    assert_eq!(text, format!("one\ntwo\n{}\n", folder.workspace().path().display()));
+}
+
+#[tokio::test]
+async fn a_failure_has_its_output_and_its_status() {
+    let folder = Folder::new();
+    for (command, expected) in [
+        ("printf oops; exit 3", "oops\n[exit status 3]"),
+        ("kill -9 $$", "[no output]\n[killed by signal 9]"),
+        (" ", "`command` is empty."),
+        ("echo \0", "`command` holds a NUL character."),
+        (&"x".repeat(200_000), "`command` has 200000 bytes"),
+    ] {
+        let (status, text) = outcome_of(&folder, command).await;
+        assert_eq!(status, CallStatus::Failed);
+        assert!(text.contains(expected), "{text}");
+    }
+}
+
+#[tokio::test]
+async fn nothing_waits_for_input_or_for_a_child() {
+    let folder = repository().file("a.txt", "changed");
+    assert_eq!(outcome_of(&folder, "cat").await, (CallStatus::Finished, "[no output]".into()));
+    assert_eq!(outcome_of(&folder, "read -r answer < /dev/tty").await.0, CallStatus::Failed);
+
+    let (status, text) = outcome_of(&folder, "git commit -a").await;
+    assert_eq!(status, CallStatus::Failed, "{text}");
+
+    let (status, text) = outcome_of(&folder, "sleep 60 & echo $! > id; echo hi").await;
+    assert_eq!(status, CallStatus::Finished);
+    assert_eq!(text, "hi\n[Processes that the command left running were killed.]");
+    assert_dead(&folder.text("id")).await;
+}
+
+#[tokio::test]
+async fn a_flood_is_cut_and_its_process_group_killed_at_the_timeout() {
+    let folder = Folder::new();
+    let command = "trap '' TERM; yes & echo $$ $! > ids; wait";
+    let result = result(&folder, Bash::new(), json!({"command": command, "timeout": 1})).await;
+    let text = result.text();
+    assert_eq!(result.status, CallStatus::MayHaveTakenEffect);
+    assert!(text.len() < 31_000 && text.contains("y\ny\n") && text.contains("bytes left out"));
+    assert!(text.contains("[timed out after 1s and was killed]"));
+    let ids = folder.text("ids");
+    assert_eq!(states(ids.split(' ').next().unwrap()), "", "the shell was not reaped");
+    assert_dead(&ids).await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_child_that_leaves_the_process_group_is_killed_too() {
+    let folder = Folder::new();
+    let (_, text) = outcome_of(&folder, "set -m; sleep 60 & echo $! > id").await;
+    assert!(text.contains("left running were killed"), "{text}");
+    assert_dead(&folder.text("id")).await;
+}
+
+#[tokio::test]
+async fn the_model_cannot_ask_for_more_than_the_longest_timeout() {
+    let limit = Duration::from_millis(50);
+    let bash = Bash::new().timeout(limit).max_timeout(limit);
+    let result =
+        result(&Folder::new(), bash, json!({"command": "sleep 60", "timeout": 1e300})).await;
+    assert!(result.text().contains("timed out after 50ms"), "{}", result.text());
+}
+
+#[tokio::test]
+async fn one_long_line_is_cut_between_characters() {
+    let folder = Folder::new().file("line", format!("start{}error: the end", "語".repeat(70_000)));
+    let (_, text) = outcome_of(&folder, "cat line; exit 1").await;
+    assert!(text.contains("start語") && text.ends_with("語error: the end\n[exit status 1]"));
+    assert!(text.len() < 31_000 && !text.contains('\u{fffd}'));
+}
+
+#[tokio::test]
+async fn output_is_shown_live_in_whole_characters() {
+    let folder = Folder::new();
+    let command = r"printf 'a\xe8\xaa'; until [ -e seen ]; do sleep 0.01; done; printf '\x9e'";
+    let mut run = agent(&folder, Bash::new(), [sh(command)]).build().unwrap().query("Go.");
+    let mut shown = String::new();
+    while let Some(event) = run.next().await {
+        if let EventKind::CallProgress { text, .. } = event.kind {
+            shown += &text;
+            std::fs::write(folder.path("seen"), "").unwrap();
+        }
+    }
+    assert_eq!(shown, "a語");
+}
+
+#[tokio::test]
+async fn an_interrupt_kills_a_write_which_may_have_taken_effect() {
+    let folder = Folder::new();
+    let command = "trap 'touch tidied; exit' TERM; sleep 60 & echo $$ $! > ids; echo ready; wait";
+    let session = agent(&folder, Bash::new(), [sh(command)]).build().unwrap().session();
+    let mut run = session.send("Go.");
+    let mut statuses = Vec::new();
+    while let Some(event) = run.next().await {
+        match event.kind {
+            EventKind::CallProgress { .. } => _ = session.interrupt(),
+            EventKind::CallFinished { result, .. } => statuses.push(result.status),
+            _ => {}
+        }
+    }
+    assert_eq!(statuses, [CallStatus::MayHaveTakenEffect]);
+    assert_dead(&folder.text("ids")).await;
+    assert!(folder.path("tidied").exists());
+}
+
+#[tokio::test]
+async fn a_read_starts_during_the_reply_and_is_killed_when_that_breaks() {
+    let (folder, gate) = (Folder::new(), Gate::new());
+    let read = sh("sleep 60 & echo $$ $!; sleep 60").1;
+    let broken = Turn::new().call("bash", read).gate(&gate).fail(Fault::Disconnect);
+    let model = Sim::new([broken, Turn::new().text("Done.")]);
+    let mut run = agent_of(&folder, Bash::new(), model).build().unwrap().query("Go.");
+    let mut ids = String::new();
+    while let Some(event) = run.next().await {
+        if let EventKind::CallProgress { text, .. } = event.kind {
+            ids += &text;
+            gate.open();
+        }
+    }
+    assert_eq!(ids.split_whitespace().count(), 2);
+    assert_dead(&ids).await;
+}
+
+#[tokio::test]
+async fn commands_and_file_calls_have_the_results_of_serial_order() {
+    let folder = repository();
+    let calls = [
+        ("write_file", json!({"path": "new.txt", "content": "hello\n"})),
+        sh("cat new.txt"),
+        sh("git add new.txt"),
+        sh("git commit -qm second"),
+        sh("git log --format=%s"),
+    ];
+    let results = results(&run(agent(&folder, Bash::new(), calls)).await);
+    assert_eq!([results[1].text(), results[4].text()], ["hello\n", "second\nfirst\n"]);
+}
+
+#[tokio::test]
+async fn a_background_command_outlasts_the_foreground_timeout() {
+    let folder = Folder::new();
+    let bash = Bash::new().background(true).timeout(Duration::ZERO).max_timeout(Duration::ZERO);
+    let input = json!({"command": "sleep 0.05; echo built", "background": true});
+    let model = Sim::from_fn({
+        let first = std::sync::Mutex::new(Some(Turn::new().call("bash", input)));
+        move |_| first.lock().unwrap().take().unwrap_or_else(|| Turn::new().text("Done."))
+    });
+    let mut run = agent_of(&folder, bash, model).build().unwrap().query("Go.");
+    let mut ended = Vec::new();
+    while let Some(event) = run.next().await {
+        if let EventKind::TaskFinished { result, .. } = event.kind {
+            ended.push((result.status, result.text()));
+        }
+    }
+    assert_eq!(ended, [(CallStatus::Finished, "built\n".into())]);
+    assert!(!Bash::new().spec().schema().as_str().contains("background"));
+}
+
+#[tokio::test]
+async fn as_anthropics_tool_it_restarts_and_says_that_state_does_not_last() {
+    let (folder, bash) = (Folder::new(), Bash::new().anthropic());
+    assert_eq!(bash.spec().vendor().unwrap().json.as_str(), r#"{"type":"bash_20250124"}"#);
+    let calls =
+        [("bash", json!({"restart": true})), sh("cd .."), sh("echo hi"), ("bash", json!({}))];
+    let results = results(&run(agent(&folder, bash, calls)).await);
+    assert_eq!(results[0].status, CallStatus::Finished);
+    assert!(results[1].text().contains("fresh shell"));
+    assert_eq!(results[2].text(), "hi\n");
+    assert_eq!(results[3].status, CallStatus::Failed);
+}
+
+#[tokio::test]
+async fn commands_get_no_key_and_no_start_up_code() {
+    const SECRETS: [&str; 4] =
+        ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "MINE"];
+    // Only a new process can be given variables safely, so the test runs itself in one.
+    if env::var_os("HEADSTART_KEPT").is_none() {
+        let output = Command::new(env::current_exe().unwrap())
+            .args(["--exact", "shell::commands_get_no_key_and_no_start_up_code"])
+            .envs(SECRETS.map(|name| (name, "dummy-secret")))
+            .envs([
+                ("HEADSTART_KEPT", "yes"),
+                ("BASH_ENV", "./start"),
+                ("BASH_FUNC_env%%", "() { :; }"),
+            ])
+            .output()
+            .unwrap();
+        let report = String::from_utf8_lossy(&output.stdout);
+        return assert!(report.contains(" 1 passed"), "{report}");
+    }
+    let folder = Folder::new().file("start", "touch started");
+    let input = sh("env | grep -e dummy-secret -e ^HEADSTART_KEPT").1;
+    let result = result(&folder, Bash::new().withhold("MINE"), input).await;
+    assert_eq!(result.text(), "HEADSTART_KEPT=yes\n");
+    assert!(!folder.path("started").exists());
+}

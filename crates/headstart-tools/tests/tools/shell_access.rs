@@ -1,0 +1,231 @@
+//! Commands under permission modes and rules.
+
+use std::sync::{Arc, Mutex};
+
+use headstart::{
+    message::CallStatus,
+    policy::{Mode, Permissions, Verdict},
+};
+use headstart_tools::Bash;
+use serde_json::json;
+
+use crate::{
+    shell::{agent, repository, set_up, sh},
+    shell_effects::commands,
+    support::{Folder, results, run},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Ruling {
+    Runs,
+    Asks,
+    Denied,
+}
+
+/// Checks how each command of a table is ruled on. The approver always says no.
+async fn check(folder: &Folder, permissions: &Permissions, expected: Ruling, table: &str) {
+    let asked = Arc::new(Mutex::new(Vec::new()));
+    let permissions = permissions.clone().approver({
+        let asked = asked.clone();
+        move |approval| {
+            asked.lock().unwrap().push(approval.preview().to_owned());
+            async { Ok(Verdict::deny("No.")) }
+        }
+    });
+    let commands = commands(table);
+    let calls = commands.iter().map(|command| sh(command));
+    let results = results(&run(agent(folder, Bash::new(), calls).permissions(permissions)).await);
+    assert_eq!(results.len(), commands.len());
+    let rulings = commands.iter().zip(results).map(|(command, result)| match result.status {
+        _ if asked.lock().unwrap().contains(command) => (command, Ruling::Asks),
+        CallStatus::Denied => (command, Ruling::Denied),
+        _ => (command, Ruling::Runs),
+    });
+    let wrong: Vec<_> = rulings.filter(|(_, ruling)| *ruling != expected).collect();
+    assert!(wrong.is_empty(), "expected {expected:?}: {wrong:#?}");
+}
+
+#[tokio::test]
+async fn an_allowed_command_carries_no_other_with_it() {
+    let folder = repository();
+    let before = folder.snapshot();
+    let permissions = Permissions::default().allow("bash(git status*)".parse().unwrap());
+    let chained = r#"
+        git status && touch x
+        git status || touch x
+        git status; touch x
+        git status & touch x
+        git status | touch x
+        git status⏎touch x
+        git status $(touch x)
+        git status "`touch x`"
+        git status <(touch x)
+        git status ${a:-$(touch x)}
+        git status <<E⏎$(touch x)⏎E
+        git status > x
+        git status 2>> x
+        (git status) > x
+        X=1 git status
+        PATH=.; git status
+        git() { touch x; }; git status
+        'git status'
+    "#;
+    check(&folder, &permissions, Ruling::Asks, chained).await;
+    assert!(folder.snapshot() == before);
+}
+
+#[tokio::test]
+async fn a_command_runs_when_each_part_is_allowed_or_a_read() {
+    let permissions = ["bash(touch *)", "bash(> log)", "bash(git commit -m *)"]
+        .into_iter()
+        .fold(Permissions::default(), |permissions, rule| permissions.allow(rule.parse().unwrap()));
+    let allowed = r#"
+        touch x
+        "touch"   'x' && touch y
+        touch x 2>&1 | tail -1; echo "status $?"
+        touch x > log 2> /dev/null
+        git commit -m "$(cat <<'EOF'⏎Fix it (again)⏎EOF⏎)"
+    "#;
+    check(&repository(), &permissions, Ruling::Runs, allowed).await;
+}
+
+#[tokio::test]
+async fn a_deny_rule_is_not_dodged() {
+    let folder = Folder::new().file("x", "");
+    let permissions = Permissions::new(Mode::Bypass)
+        .deny("bash(rm *)".parse().unwrap())
+        .deny("bash(git push*)".parse().unwrap());
+    let seen_through = r#"
+        rm x
+        'r'"m"  x
+        \rm x
+        r\⏎m x
+        /bin/rm x
+        X=1 rm x
+        > log rm x
+        ls && (rm x)
+        echo "$(rm x)"
+        while false; do rm x; done
+        f() { rm x; }
+        time rm x
+        time -- rm x
+        command rm x
+        env -i X=1 nice -n 5 /bin/rm x
+        timeout 5 rm x
+        echo x | xargs rm
+        find . -name x -exec rm {} +
+        git -C . push
+    "#;
+    check(&folder, &permissions, Ruling::Denied, seen_through).await;
+    let opaque = r#"
+        $(echo rm) x
+        a=rm; $a x
+        {rm,x}
+        /bin/r? x
+        $'\x72m' x
+        eval 'rm x'
+        bash -c 'rm x'
+        echo 'rm x' | sh
+        nohup sh -c ':; rm x'
+        env -S'rm x'
+        trap 'rm x' EXIT
+        hash -p /bin/rm ls; ls x
+        test -v 'a[$(rm x)]'
+        a='b[$(rm x)]'; echo $((a))
+        git $(echo push)
+    "#;
+    check(&folder, &permissions, Ruling::Asks, opaque).await;
+    assert!(folder.path("x").exists());
+    let unrelated = "echo rm x \n touch rm y \n timeout 5 ls . \n sh ./x \n touch \"$PWD/y\"";
+    check(&folder, &permissions, Ruling::Runs, unrelated).await;
+}
+
+#[tokio::test]
+async fn only_reads_that_stay_inside_run_unasked() {
+    let folder = repository()
+        .file("../secret", "hidden")
+        .file("odd/--files0-from=list", "")
+        .link("out", "..")
+        .link("src/leak.md", "../../secret")
+        .link("inner", "src");
+    let inside = format!(
+        "
+        ls
+        cat a.txt inner/main.rs src/../a.txt missing
+        cat {}
+        wc -l *.txt src/*.rs
+        grep -rn /etc/passwd .
+        head -n 1 < a.txt
+        cd src && cat main.rs
+        find . -name '*.md'
+        git status && git diff HEAD~0..HEAD -- src
+        ",
+        folder.path("a.txt").display(),
+    );
+    check(&folder, &Permissions::default(), Ruling::Runs, &inside).await;
+    let outside = r#"
+        cat ../secret
+        cat out/secret
+        cat out/../secret
+        cat src/leak.md
+        cat src/*
+        cat */secret
+        cat ../s*
+        cat .*/secret
+        cat {a.txt,../secret}
+        cat ~/secret
+        cat "$HOME/secret"
+        cat $(echo ../secret)
+        cat < ../secret
+        cd .. && cat secret
+        cd src && cat leak.md
+        cd odd && wc *
+        echo ../*
+        echo $HOME
+        cat <<< $HOME
+        jq -n env
+        ls /
+        grep -R hidden .
+        grep -f ../secret a.txt
+        grep -e hidden ../secret
+        wc --files0-from=a.txt
+        diff src odd
+        find .. -name secret
+        git diff a.txt ../secret
+        git -C out status
+    "#;
+    check(&folder, &Permissions::default(), Ruling::Asks, outside).await;
+}
+
+#[tokio::test]
+async fn git_reads_outside_when_the_repository_is_larger_than_the_workspace() {
+    let folder = Folder::new();
+    set_up(&folder, "git init -q --template= ..");
+    check(&folder, &Permissions::default(), Ruling::Asks, "git log -p").await;
+}
+
+#[tokio::test]
+async fn plan_mode_runs_reads_alone() {
+    let plan = Permissions::new(Mode::Plan).allow("bash".parse().unwrap());
+    let folder = repository();
+    check(&folder, &plan, Ruling::Runs, "git log | wc -l").await;
+    let writes = "find . -delete \n sort -o x \n sed -i p a.txt \n git branch -D main \n X=1 ls";
+    check(&folder, &plan, Ruling::Denied, writes).await;
+}
+
+#[tokio::test]
+async fn a_new_link_to_the_outside_is_judged_by_where_it_leads() {
+    let folder = Folder::new().file("../elsewhere/secret", "hidden");
+    let permissions = Permissions::new(Mode::AcceptEdits).allow("bash(ln *)".parse().unwrap());
+    let calls = [
+        sh("ln -s ../elsewhere link"),
+        ("write_file", json!({"path": "link/new.txt", "content": "x"})),
+        sh("cat link/secret"),
+        sh("ln -s ../elsewhere other && cat other/secret"),
+    ];
+    let results = results(&run(agent(&folder, Bash::new(), calls).permissions(permissions)).await);
+    let statuses: Vec<_> = results.iter().map(|result| result.status).collect();
+    assert_eq!(statuses[0], CallStatus::Finished);
+    assert_eq!(statuses[1..], [CallStatus::Denied; 3]);
+    assert!(!folder.path("../elsewhere/new.txt").exists());
+}
