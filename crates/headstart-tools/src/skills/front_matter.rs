@@ -31,7 +31,7 @@ struct Keys {
 /// The front matter of a file, and the instructions that follow it.
 pub(super) fn parse<'a>(text: &'a str, folder: &str) -> Result<(FrontMatter, &'a str), String> {
     let (yaml, instructions) = split(text)?;
-    let keys = keys(&yaml).or_else(|error| keys(&with_prose_quoted(&yaml)).or(Err(error)))?;
+    let keys = keys(&yaml).or_else(|error| keys(&as_meant(&yaml)).or(Err(error)))?;
 
     let name = keys.name.as_deref().unwrap_or(folder).trim();
     let is_legal = |c: char| c.is_alphanumeric() || "-_.:".contains(c);
@@ -88,8 +88,10 @@ fn keys(yaml: &str) -> Result<Keys, String> {
     }
 }
 
-/// Makes block scalars of unquoted prose, so that `description: Use when: asked` reads as meant.
-fn with_prose_quoted(yaml: &str) -> String {
+/// Mends the common slips that make YAML invalid: tabs, no-break spaces, and unquoted prose such as
+/// `description: Use when: asked`.
+fn as_meant(yaml: &str) -> String {
+    let yaml = yaml.replace('\t', "    ").replace('\u{A0}', " ");
     let lines = yaml.lines().map(|line| match line.split_once(": ") {
         Some((key, value))
             if PROSE_KEYS.contains(&key) && !value.trim().starts_with(['"', '\'', '|', '>']) =>

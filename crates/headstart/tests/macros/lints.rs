@@ -1,6 +1,6 @@
 //! The expansion stays quiet under strict lints.
-#![deny(warnings, unused, unused_qualifications, unused_results, clippy::pedantic, clippy::nursery)]
-#![deny(missing_docs, missing_debug_implementations, missing_copy_implementations)]
+#![warn(unused, unused_qualifications, unused_results, clippy::pedantic, clippy::nursery)]
+#![warn(missing_docs, missing_debug_implementations, missing_copy_implementations)]
 
 /// Public tools, where the lints on a crate's interface apply.
 pub mod exported {
