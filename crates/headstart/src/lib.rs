@@ -1,4 +1,43 @@
 //! An agent runtime that starts each tool call while the model is still writing the next.
+//!
+//! Calls that are independent overlap, calls that conflict keep their order, and results go back in
+//! call order. A run is as fast as its critical path, with the result of running the calls one by
+//! one. A write never runs twice, and a cut call never runs.
+//!
+//! ```no_run
+//! use headstart::{Agent, model::Anthropic, tool};
+//!
+//! /// Current weather for one city.
+//! #[tool(pure)]
+//! async fn weather(city: String) -> String {
+//!     format!("18 °C and clear in {city}")
+//! }
+//!
+//! # async fn run() -> Result<(), headstart::Error> {
+//! let agent = Agent::builder(Anthropic::from_env("claude-sonnet-5-6")?).tool(weather()).build()?;
+//! let outcome = agent.query("Is it warmer in Tokyo or Osaka?").await?;
+//! println!("{}", outcome.text);
+//! # Ok(()) }
+//! ```
+//!
+//! | to | see |
+//! |---|---|
+//! | configure an agent | [`AgentBuilder`] |
+//! | write tools, and say what they touch | [`mod@tool`], [`Effects`] |
+//! | choose a model, or bring your own | [`model`] |
+//! | watch a run | [`session::Run`], [`event`] |
+//! | hold a conversation, steer it and keep it | [`session`], [`store`] |
+//! | decide what may run | [`policy`] |
+//!
+//! # Features
+//!
+//! All are on by default.
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `http` | the Anthropic and Chat Completions models |
+//! | `tls` | HTTPS for them, through rustls |
+//! | `macros` | `#[tool]` |
 
 mod agent;
 mod dispatch;

@@ -1,0 +1,41 @@
+# List the recipes.
+default:
+    @just --list
+
+# Draw one task under three dispatch modes. No key, no network.
+demo:
+    cargo run -p headstart-cli -- demo
+
+# Run the tests that need nothing but Rust.
+test:
+    cargo test --workspace
+
+# Check formatting, lints and docs.
+lint:
+    cargo fmt --all --check
+    cargo clippy --workspace --all-targets -- -D warnings
+    RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps
+
+# Test against real MCP servers, Chromium and the conformance suite.
+test-mcp:
+    scripts/mcp/test.sh
+
+# Test against a throwaway PostgreSQL.
+test-postgres:
+    scripts/postgres/test.sh
+
+# Measure latency in all four modes. Try `just bench --help`.
+[positional-arguments]
+bench *flags:
+    cargo run --release -p headstart-benches --bin latency -- "$@"
+
+# Measure the runtime's own time and memory.
+bench-overhead:
+    cargo run --release -p headstart-benches --bin overhead
+    cargo run --release -p headstart-benches --bin memory
+
+# Judge the runtime from outside. Try `just referee --wire hermes`.
+[positional-arguments]
+referee *flags:
+    cargo build --release --example http_tools
+    python3 -B benches/referee/referee.py "$@" -- target/release/examples/http_tools
