@@ -1,6 +1,7 @@
 //! A check that runs on each file that the model writes.
 
 use std::{
+    ffi::OsString,
     fmt,
     path::{Path, PathBuf},
     sync::Arc,
@@ -8,17 +9,13 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use headstart::{
-    BoxError,
-    message::ToolResult,
-    policy::Hooks,
-    tool::{Call, ToolContext},
-};
+use headstart::{BoxError, message::ToolResult, policy::Hooks, tool::Call};
 use serde::Deserialize;
 
 use crate::{
     files::{EDIT_FILE, WRITE_FILE},
     output::HeadTail,
+    shell::Process,
     workspace::{Workspace, blocking, resource},
 };
 
@@ -28,7 +25,7 @@ const FINDINGS_BYTES: usize = 8_000;
 const MARGIN: Duration = Duration::from_secs(30);
 
 type Findings = Result<Option<String>, BoxError>;
-type Check = dyn Fn(PathBuf, ToolContext) -> BoxFuture<'static, Findings> + Send + Sync;
+type Check = dyn Fn(PathBuf, &Workspace) -> BoxFuture<'static, Findings> + Send + Sync;
 
 /// A policy that runs a check, such as a linter, on each file that a file tool has written, and
 /// adds the findings to the call's result.
@@ -64,6 +61,31 @@ impl Verify {
         Self::of(Box::new(move |path, _| Box::pin(check(path))))
     }
 
+    /// Runs a program in the workspace, with the file's absolute path after `args`. If it exits
+    /// with a failure, its output is the finding.
+    ///
+    /// No shell is involved. As under [`bash`](crate::bash), the program gets no input and no
+    /// model's API key, and is killed with its children when its time is up.
+    ///
+    /// ```
+    /// let lint = headstart_tools::Verify::command("ruff", ["check"]).extensions(["py"]);
+    /// ```
+    pub fn command(
+        program: impl Into<OsString>,
+        args: impl IntoIterator<Item = impl Into<OsString>>,
+    ) -> Self {
+        let program = program.into();
+        let args: Vec<OsString> = args.into_iter().map(Into::into).collect();
+        Self::of(Box::new(move |path, workspace| {
+            let process = Process::new(&program, workspace.path()).args(&args).args([path]);
+            Box::pin(async {
+                // The timeout of every check ends this one too, by dropping it.
+                let ran = process.run(Duration::MAX).await?;
+                Ok((!ran.end.is_success()).then(|| format!("{}[{}]", ran.output, ran.end)))
+            })
+        }))
+    }
+
     /// Chooses the files that are checked. By default all are.
     #[must_use]
     pub fn when(self, applies: impl Fn(&Path) -> bool + Send + Sync + 'static) -> Self {
@@ -91,13 +113,11 @@ impl Verify {
     }
 
     async fn after(&self, call: &Call, result: ToolResult) -> ToolResult {
-        if result.is_error() {
-            return result;
-        }
-        let Some(path) = written_by(call).await.filter(|path| (self.applies)(path)) else {
+        let written = if result.is_error() { None } else { written_by(call).await };
+        let Some((path, workspace)) = written.filter(|(path, _)| (self.applies)(path)) else {
             return result;
         };
-        let check = tokio::time::timeout(self.timeout, (self.check)(path, call.context().clone()));
+        let check = tokio::time::timeout(self.timeout, (self.check)(path, &workspace));
         let note = match check.await {
             Ok(Ok(None)) => return result,
             Ok(Ok(Some(findings))) => format!("A check of the saved file found:\n{findings}"),
@@ -110,9 +130,9 @@ impl Verify {
     }
 }
 
-/// The file that a call wrote. Its claim gives away the text editor and a renamed tool, and its
-/// name a tool whose effects were overridden.
-async fn written_by(call: &Call) -> Option<PathBuf> {
+/// The file that a call wrote, and its workspace. The text editor and a renamed tool are known by
+/// their claim on the file, and a tool with overridden effects by its name.
+async fn written_by(call: &Call) -> Option<(PathBuf, Workspace)> {
     #[derive(Deserialize)]
     struct Input {
         path: String,
@@ -123,10 +143,11 @@ async fn written_by(call: &Call) -> Option<PathBuf> {
     }
     let Input { path } = call.input().decode().ok()?;
     let workspace = Workspace::of(call.context()).ok()?;
-    let path = blocking(move || workspace.resolve(path)).await.ok()?;
+    let (path, workspace) =
+        blocking(move || Ok((workspace.resolve(path)?, workspace))).await.ok()?;
     let file = resource(&path);
     let is_claimed = call.effects().claims().any(|claim| claim == (&file, true));
-    (is_claimed || [WRITE_FILE, EDIT_FILE].contains(&call.name())).then_some(path)
+    (is_claimed || [WRITE_FILE, EDIT_FILE].contains(&call.name())).then_some((path, workspace))
 }
 
 impl From<Verify> for Hooks {

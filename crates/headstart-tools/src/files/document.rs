@@ -61,20 +61,10 @@ impl Document {
             let (place, new) = self.narrowed(place, new);
             bytes.extend(cursor.advance_to(place.start));
 
-            // A line that the edit only repeats keeps its bytes, and with them its line end.
-            let mut old_lines = HashMap::<&str, VecDeque<&[u8]>>::new();
-            for line in self.text[place.clone()].split_inclusive('\n') {
-                let spelling = cursor.advance_to(cursor.at + line.len());
-                old_lines.entry(line).or_default().push_back(spelling);
-            }
-            let mut replaced = place.clone();
-            for line in new.split_inclusive('\n') {
-                let line_end = line_ends.next_from(replaced.start);
-                let replaced_line = self.text[replaced.clone()].find('\n');
-                replaced.start = replaced_line.map_or(place.end, |at| replaced.start + at + 1);
-
-                let same = old_lines.get_mut(line).and_then(VecDeque::pop_front);
-                match (same, line.strip_suffix('\n').zip(line_end)) {
+            let mut old = OldLines::read(&self.text[place.clone()], &mut cursor);
+            for (row, line) in new.split_inclusive('\n').enumerate() {
+                let line_end = line_ends.next_from(old.rows.get(row).map_or(place.end, |it| it.at));
+                match (old.spelling_of(line, row), line.strip_suffix('\n').zip(line_end)) {
                     (Some(spelling), _) => bytes.extend(spelling),
                     (None, Some((content, line_end))) => {
                         self.format.encoding.encode(content, &mut bytes)?;
@@ -127,6 +117,39 @@ impl<'a> Cursor<'a> {
         let from = self.rest;
         while self.at < offset && self.step().is_some() {}
         &from[..from.len() - self.rest.len()]
+    }
+}
+
+/// The lines that an edit replaces. One that it only repeats keeps its bytes, line end and all.
+#[derive(Default)]
+struct OldLines<'a> {
+    rows: Vec<OldLine<'a>>,
+    by_text: HashMap<&'a str, VecDeque<&'a [u8]>>,
+}
+
+struct OldLine<'a> {
+    at: usize,
+    text: &'a str,
+    spelling: &'a [u8],
+}
+
+impl<'a> OldLines<'a> {
+    /// Moves the cursor over `text`, which begins there.
+    fn read(text: &'a str, cursor: &mut Cursor<'a>) -> Self {
+        let mut lines = Self::default();
+        for text in text.split_inclusive('\n') {
+            let at = cursor.at;
+            let spelling = cursor.advance_to(at + text.len());
+            lines.rows.push(OldLine { at, text, spelling });
+            lines.by_text.entry(text).or_default().push_back(spelling);
+        }
+        lines
+    }
+
+    /// The bytes of an equal line: the one in the same row, or else the next that is left.
+    fn spelling_of(&mut self, text: &str, row: usize) -> Option<&'a [u8]> {
+        let next = self.by_text.get_mut(text).and_then(VecDeque::pop_front);
+        self.rows.get(row).filter(|old| old.text == text).map(|old| old.spelling).or(next)
     }
 }
 

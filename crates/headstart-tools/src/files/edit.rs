@@ -169,13 +169,17 @@ fn line_at(text: &str, offset: usize) -> usize {
     1 + memchr::memchr_iter(b'\n', &text.as_bytes()[..offset]).count()
 }
 
-/// Points out the usual cause: other indentation, or spaces that look alike.
+/// Points out the causes that the model cannot see.
 fn not_found(text: &str, old: &str) -> io::Error {
     let visible = |text: &str| text.replace(char::is_whitespace, "");
+    let is_combining = |c| matches!(c, '\u{300}'..='\u{36F}' | '\u{3099}' | '\u{309A}');
     let wanted = visible(old);
-    let hint = match !wanted.is_empty() && visible(text).contains(&wanted) {
-        true => "The file has it with different white space: copy it exactly.",
-        false => "Read the file again, and copy the text exactly.",
+    let hint = if !wanted.is_empty() && visible(text).contains(&wanted) {
+        "The file has it with different white space: copy it exactly."
+    } else if !old.is_ascii() && text.contains(is_combining) != old.contains(is_combining) {
+        "Accents may be composed differently in the file: try matching the text around them."
+    } else {
+        "Read the file again, and copy the text exactly."
     };
     io::Error::other(format!("the old text was not found. {hint}"))
 }

@@ -12,7 +12,7 @@ use crate::output::without_cut_end;
 /// How much is read at once. The first chunk decides a stream's format.
 const CHUNK: u64 = 64 * 1024;
 
-/// A zero byte this early marks a binary file.
+/// Zero bytes this early mark a binary file.
 const BINARY_PROBE: usize = 8 * 1024;
 
 /// The most bytes that one step of decoding looks at: a CRLF in UTF-32.
@@ -129,6 +129,16 @@ impl Encoding {
     }
 }
 
+/// Whether `bytes` are lines of text with the odd zero byte, as some exports leave after a field.
+fn has_only_stray_zeros(bytes: &[u8]) -> bool {
+    let count = |wanted| memchr::memchr_iter(wanted, bytes).count();
+    let is_odd = |byte: &u8| *byte != 0 && byte.is_ascii_control() && !byte.is_ascii_whitespace();
+    count(0) * 32 <= bytes.len()
+        && count(b'\n') > 1
+        && str::from_utf8(without_cut_end(bytes)).is_ok()
+        && !bytes.iter().any(is_odd)
+}
+
 fn windows_1252(c: char) -> Option<u8> {
     let high = || (0x80..=0xFF).zip(WINDOWS_1252.iter()).find(|(_, known)| **known == c);
     if c.is_ascii() { u8::try_from(c).ok() } else { high().map(|(byte, _)| byte) }
@@ -157,7 +167,9 @@ impl Format {
             [0xFF, 0xFE, ..] => (Utf16(Little), 2),
             [0xFE, 0xFF, ..] => (Utf16(Big), 2),
             [0xEF, 0xBB, 0xBF, ..] => (Utf8, 3),
-            _ if memchr(0, probe).is_none() => (Encoding::of_bytes(bytes), 0),
+            _ if memchr(0, probe).is_none() || has_only_stray_zeros(probe) => {
+                (Encoding::of_bytes(bytes), 0)
+            }
             _ if probe.len() < 4 || probe.len() % 2 == 1 => return None,
             _ => ([Utf16(Little), Utf16(Big)].into_iter().find(|it| it.makes_sense_of(probe))?, 0),
         };

@@ -1,3 +1,16 @@
 //! The tools, as a scripted model calls them in a scratch folder.
 
+mod files;
+mod files_access;
+mod files_editor;
+mod files_order;
+mod files_saved;
+mod search;
+mod serial;
+mod shell;
+mod shell_access;
+mod shell_effects;
+mod skills;
 mod support;
+mod tool_search;
+mod verify;

@@ -10,16 +10,28 @@ use std::{
 use headstart::{
     Agent, AgentBuilder,
     event::Outcome,
-    message::{Block, CallStatus, ToolResult},
+    message::{CallStatus, ToolResult},
     policy::{Mode, Permissions},
 };
 use headstart_sim::{Sim, Turn};
 use headstart_tools::{Workspace, coding_tools};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 /// A tool's name and its input.
 pub(crate) type Call = (&'static str, Value);
+
+pub(crate) fn read(path: &str) -> Call {
+    ("read_file", json!({"path": path}))
+}
+
+pub(crate) fn write(path: &str, content: &str) -> Call {
+    ("write_file", json!({"path": path, "content": content}))
+}
+
+pub(crate) fn edit(path: &str, old: &str, new: &str) -> Call {
+    ("edit_file", json!({"path": path, "old_text": old, "new_text": new}))
+}
 
 /// A workspace that is removed when it is dropped. `..` is a scratch folder too, for what must lie
 /// outside.
@@ -150,11 +162,5 @@ pub(crate) async fn run(agent: AgentBuilder) -> Outcome {
 
 /// Every result in a history, in order.
 pub(crate) fn results(outcome: &Outcome) -> Vec<ToolResult> {
-    let blocks = outcome.messages.iter().flat_map(|message| message.blocks());
-    blocks
-        .filter_map(|block| match block {
-            Block::Result(result) => Some(result.clone()),
-            _ => None,
-        })
-        .collect()
+    outcome.messages.iter().flat_map(|message| message.results()).cloned().collect()
 }

@@ -1,0 +1,111 @@
+//! `glob` and `grep`.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::Folder;
+
+fn project() -> Folder {
+    Folder::new()
+        .file(".gitignore", "target/\n*.log\n/src/generated.rs\n")
+        .file(".git/config", "needle")
+        .file(".github/ci.yml", "needle")
+        .file("README.md", "one\nNeedle\nthree\nfour\n")
+        .file("src/z.rs", "needle")
+        .file("src/a b/é.rs", "\nneedle\n")
+        .file("src/generated.rs", "needle")
+        .file("src/run.log", "needle")
+        .file("src/data", b"needle\0\0\x01")
+        .file("target/out.rs", "needle")
+        .file("../outside/secret.rs", "needle")
+        // The rules end at the repository's root.
+        .file("../.gitignore", "*")
+        .link("out", "../outside")
+        .link("src/secret", "../../outside/secret.rs")
+}
+
+async fn check(tool: &'static str, cases: &[(Value, &str)]) {
+    let folder = project();
+    assert!(Command::new("mkfifo").arg(folder.path("src/fifo")).status().unwrap().success());
+    for (input, expected) in cases {
+        assert_eq!(folder.finishes((tool, input.clone())).await, *expected, "{input}");
+    }
+}
+
+#[tokio::test]
+async fn glob_lists_what_is_not_ignored_in_order() {
+    let cases = [
+        (json!({"pattern": "**/*.rs"}), "src/a b/é.rs\nsrc/z.rs"),
+        (json!({"pattern": "*"}), ".github/\n.gitignore\nREADME.md\nout\nsrc/"),
+        (json!({"pattern": "./src/*.{rs,log}"}), "src/z.rs"),
+        (json!({"pattern": "*/*.rs", "path": "src"}), "src/a b/é.rs"),
+        (json!({"pattern": "README.md"}), "README.md"),
+        (json!({"pattern": "target/**"}), "target/out.rs"),
+        (json!({"pattern": "*.rs"}), "[No files match. To look in subfolders too, use `**/`.]"),
+    ];
+    check("glob", &cases).await;
+}
+
+#[tokio::test]
+async fn grep_searches_the_text_that_is_not_ignored_in_order() {
+    let sources = "src/a b/é.rs:2:needle\nsrc/z.rs:1:needle";
+    let cases = [
+        (
+            json!({"pattern": "needle", "files_only": true}),
+            ".github/ci.yml\nsrc/a b/é.rs\nsrc/z.rs",
+        ),
+        (json!({"pattern": "needle", "path": "src"}), sources),
+        (json!({"pattern": "needle", "glob": "*.rs"}), sources),
+        (json!({"pattern": "needle", "path": "src", "glob": "src/**"}), sources),
+        (json!({"pattern": "needle", "glob": "!*.rs"}), ".github/ci.yml:1:needle"),
+        (json!({"pattern": "needle", "path": "src/run.log"}), "src/run.log:1:needle"),
+        (
+            json!({"pattern": "^NEEDLE$", "glob": "*.md", "ignore_case": true, "context": 1}),
+            "README.md-1-one\nREADME.md:2:Needle\nREADME.md-3-three",
+        ),
+        (json!({"pattern": "thread"}), "[No matches.]"),
+        (
+            json!({"pattern": "needle", "path": "src/fifo"}),
+            "[No matches.]\n[1 path could not be read, such as src/fifo: this is no text file.]",
+        ),
+    ];
+    check("grep", &cases).await;
+}
+
+#[tokio::test]
+async fn ignore_files_count_outside_a_repository_too() {
+    let folder = Folder::new().file(".gitignore", "b").file("src/a", "").file("src/b", "");
+    assert_eq!(folder.finishes(("glob", json!({"pattern": "src/*"}))).await, "src/a");
+}
+
+#[tokio::test]
+async fn bad_input_is_named() {
+    let folder = project();
+    for (call, cause) in [
+        (("grep", json!({"pattern": "fn ("})), "unclosed group"),
+        (("grep", json!({"pattern": "a", "path": "absent"})), "absent: No such file"),
+        (("grep", json!({"pattern": "a", "-i": true})), "-i"),
+        (("glob", json!({"pattern": "[a"})), "unclosed character class"),
+        (("glob", json!({"pattern": "*", "path": "README.md"})), "not a folder"),
+    ] {
+        let error = folder.fails(call).await;
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn many_matches_keep_their_head_and_tail() {
+    let folder = Folder::new().file("a", "x\n".repeat(10_000));
+    let text = folder.finishes(("grep", json!({"pattern": "x"}))).await;
+    assert!(text.starts_with("a:1:x\n") && text.ends_with("\na:10000:x") && text.len() < 30_000);
+    let left_out = 10_000 - (text.lines().count() - 1);
+    assert!(text.contains(&format!(":x\n[{left_out} lines left out.")));
+}
+
+#[tokio::test]
+async fn a_long_line_is_shown_around_its_match() {
+    let folder = Folder::new().file("a", format!("{0}needle{0}", "語".repeat(5_000)));
+    let text = folder.finishes(("grep", json!({"pattern": "needle"}))).await;
+    assert_eq!(text, format!("a:1:[…]{}needle{}[…]", "語".repeat(83), "語".repeat(81)));
+}
