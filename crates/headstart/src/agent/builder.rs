@@ -215,6 +215,11 @@ impl AgentBuilder {
         if let Some((name, _)) = counts.into_iter().find(|&(_, count)| count == 0) {
             return Err(Error::new(ErrorKind::Config, format!("`{name}` must be at least 1")));
         }
+        let threshold = self.compaction.as_ref().map(|compaction| compaction.threshold);
+        if let Some(share) = threshold.filter(|share| !(0.0..=1.0).contains(share)) {
+            let message = format!("the compaction threshold is a share from 0 to 1, not {share}");
+            return Err(Error::new(ErrorKind::Config, message));
+        }
         let setup = Setup {
             name: self.name,
             model: self.model,

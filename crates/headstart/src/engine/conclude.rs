@@ -51,13 +51,18 @@ impl Engine<'_> {
             self.remark(mail).await;
             return Ok(Next::Ask);
         }
+        if self.options.last && !self.journal().seal().await? {
+            return Ok(Next::Ask);
+        }
         Ok(Next::Stop(Stop::Done))
     }
 
     pub(super) async fn wind_up(&mut self, ended: &Result<Stop, Error>) {
         *lock(self.round) = None;
         let interrupted = matches!(ended, Ok(Stop::Interrupted));
-        if interrupted && !self.timeline.requests.is_empty() {
+        let out_of_time =
+            matches!(ended, Ok(Stop::Budget)) && self.scope().cancel.abort.is_cancelled();
+        if (interrupted || out_of_time) && !self.timeline.requests.is_empty() {
             self.remark(Mail::remark("The work above was interrupted.")).await;
         }
         if !self.options.self_contained {

@@ -38,7 +38,9 @@ impl Engine<'_> {
                 let Some(blocks) = self.unless_cancelled(vetting).await else {
                     return Ok(Next::Ask);
                 };
-                (Some(blocks?), None)
+                let blocks = blocks?;
+                _ = self.scope().vetted_task.set(Block::join_text(&blocks).into());
+                (Some(blocks), None)
             }
         };
         self.journal().record(|history| queue(history, prompt)).await?;

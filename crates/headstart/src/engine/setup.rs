@@ -37,6 +37,8 @@ pub(crate) struct Options {
     pub(crate) answer: Option<AnswerFormat>,
     /// No later run will come for its background work, so it waits for that itself.
     pub(crate) self_contained: bool,
+    /// Its session ends with it, so it must leave no notice unanswered.
+    pub(crate) last: bool,
     /// It answers an independent notice, and is not sent back to work by the stop hooks.
     pub(crate) aside: bool,
 }

@@ -4,7 +4,7 @@ use super::{Engine, Next};
 use crate::{
     error::{Error, ErrorKind},
     event::EventKind,
-    history::Compaction,
+    history::{Compaction, History},
 };
 
 impl Engine<'_> {
@@ -16,8 +16,10 @@ impl Engine<'_> {
         {
             return Ok(());
         }
+        let older = self.journal().read(|history| history.older_rounds(compaction.keep_rounds));
+        let Some(older) = older else { return Ok(()) };
         self.shrinks += 1;
-        if let Err(error) = self.compact(compaction, compaction.keep_rounds).await {
+        if let Err(error) = self.compact(compaction, older).await {
             tracing::warn!(%error, "the history was not compacted");
             self.compaction_failed = true;
         }
@@ -32,8 +34,10 @@ impl Engine<'_> {
             (Some(compaction), 2) => (compaction, 0),
             _ => return Err(too_long),
         };
+        let older = |history: &History| history.older_rounds(keep).or(history.older_messages());
+        let Some(older) = self.journal().read(older) else { return Err(too_long) };
         self.shrinks += 1;
-        match self.compact(compaction, keep).await {
+        match self.compact(compaction, older).await {
             Err(error) if self.must_stop().is_none() => {
                 self.journal().check()?;
                 let message =
@@ -44,16 +48,13 @@ impl Engine<'_> {
         }
     }
 
-    async fn compact(&self, compaction: &Compaction, keep: usize) -> Result<(), Error> {
-        let (messages, paused) =
-            self.journal().read(|history| (history.messages.clone(), history.is_paused()));
-        // A paused reply is what the provider goes on from.
-        let keep = keep.max(paused.into());
-        let summary = compaction.summarise(&messages, keep, &**self.model(), &self.env.run);
+    async fn compact(&self, compaction: &Compaction, dropped: usize) -> Result<(), Error> {
+        let messages = self.journal().read(|history| history.messages.clone());
+        let summary = compaction.summarise(&messages, dropped, &**self.model(), &self.env.run);
         let Some(summary) = self.unless_cancelled(summary).await else { return Ok(()) };
-        let (entry, messages) = summary?;
+        let entry = summary?;
         self.journal().record(|_| Ok(vec![entry])).await?;
-        self.emit(|| EventKind::Compacted { messages });
+        self.emit(|| EventKind::Compacted { messages: dropped });
         Ok(())
     }
 }

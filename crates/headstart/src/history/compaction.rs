@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use serde_json::json;
 
-use super::Entry;
+use super::{Entry, History};
 use crate::{
     error::{Error, ErrorKind},
     message::{Block, Message, Notice, Role},
@@ -31,7 +31,7 @@ const MAX_TASK_BYTES: usize = 16 << 10;
 /// provider says that the prompt is too long. If it fails, the history stays as it was.
 #[derive(Clone, Debug)]
 pub struct Compaction {
-    threshold: f64,
+    pub(crate) threshold: f64,
     pub(crate) keep_rounds: usize,
     model: Option<Arc<dyn Model>>,
 }
@@ -71,16 +71,15 @@ impl Compaction {
         model.context_window().is_some_and(|window| tokens as f64 >= window as f64 * self.threshold)
     }
 
-    /// The entry that summarises all but the last `keep` rounds, and how many messages it replaces.
+    /// The entry that replaces the first `dropped` messages with their summary.
     pub(crate) async fn summarise(
         &self,
         messages: &[Message],
-        keep: usize,
+        dropped: usize,
         own_model: &dyn Model,
         cx: &RunContext,
-    ) -> Result<(Entry, usize), Error> {
+    ) -> Result<Entry, Error> {
         let too_long = |why| Error::new(ErrorKind::ContextTooLong, why);
-        let dropped = split(messages, keep).ok_or_else(|| too_long("there is no older round"))?;
         let transcript: String = messages[..dropped].iter().map(|old| format!("{old}\n")).collect();
         let model = self.model.as_deref().unwrap_or(own_model);
         let room =
@@ -100,31 +99,43 @@ impl Compaction {
             }
             let mut summary =
                 vec![Notice::new("summary_of_earlier_messages", json!(text)).to_block()];
-            let still_there =
-                |kept: &Message| kept.role() == Role::User && kept.text().contains(&*task);
+            let still_there = |kept: &Message| {
+                kept.role() == Role::User && Block::join_text(kept.blocks()).contains(cx.task())
+            };
             if !task.trim().is_empty() && !messages[dropped..].iter().any(still_there) {
                 summary.push(Block::text(format!("The task, as first given:\n{task}")));
             }
-            return Ok((Entry::Compacted { dropped, summary }, dropped));
+            return Ok(Entry::Compacted { dropped, summary });
         }
         Err(too_long("the older rounds are too long even to summarise"))
     }
 }
 
-/// How many messages to drop so that at most `keep` rounds stay. A round is a reply and its
-/// results, with the user's messages that led to it; no call is parted from its result.
-fn split(messages: &[Message], keep: usize) -> Option<usize> {
-    let mut server_calls = HashSet::new();
-    let mut ends = Vec::new();
-    for (at, message) in messages.iter().enumerate() {
-        message.blocks().iter().for_each(|block| block.track_server_calls(&mut server_calls));
-        let ends_round = match message.role() {
-            Role::Assistant => message.calls().next().is_none(),
-            Role::User => message.results().next().is_some(),
-        };
-        if ends_round && server_calls.is_empty() {
-            ends.push(at + 1);
+impl History {
+    /// How many messages to drop so that at most `keep` rounds stay. A round is a reply and its
+    /// results, with the user's messages that led to it; no call is parted from its result.
+    pub(crate) fn older_rounds(&self, keep: usize) -> Option<usize> {
+        // A paused reply is what the provider goes on from.
+        let keep = keep.max(self.is_paused().into());
+        let mut server_calls = HashSet::new();
+        let mut ends = Vec::new();
+        for (at, message) in self.messages.iter().enumerate() {
+            message.blocks().iter().for_each(|block| block.track_server_calls(&mut server_calls));
+            let ends_round = match message.role() {
+                Role::Assistant => message.calls().next().is_none(),
+                Role::User => message.results().next().is_some(),
+            };
+            if ends_round && server_calls.is_empty() {
+                ends.push(at + 1);
+            }
         }
+        ends.get(ends.len().saturating_sub(keep.saturating_add(1))).copied()
     }
-    ends.get(ends.len().saturating_sub(keep.saturating_add(1))).copied()
+
+    /// How many messages to drop when no whole round is left: all but the last. Without this, one
+    /// prompt that is too long would fail every run after it.
+    pub(crate) fn older_messages(&self) -> Option<usize> {
+        let dropped = self.messages.len().checked_sub(1).filter(|_| !self.is_mid_turn())?;
+        (dropped > usize::from(self.begins_with_summary())).then_some(dropped)
+    }
 }

@@ -11,6 +11,7 @@ use crate::{
 };
 
 const FORMAT: u32 = 1;
+const TASK_SOURCE: &str = "background_task";
 
 /// One change to a history. Every prefix of a journal is a valid journal.
 ///
@@ -86,10 +87,14 @@ impl Mail {
         Self { kind: MailKind::Quiet, source: None, blocks: vec![Block::text(format!("[{text}]"))] }
     }
 
+    pub(crate) fn is_task_result(&self) -> bool {
+        self.source.as_deref() == Some(TASK_SOURCE)
+    }
+
     /// How background work ended.
     pub(crate) fn task_result(kind: MailKind, tool: &str, result: &ToolResult) -> Self {
         let payload = json!({"id": result.id, "tool": tool, "status": result.status, "output": result.text()});
-        let mut mail = Self::new(kind, &Notice::new("background_task", payload));
+        let mut mail = Self::new(kind, &Notice::new(TASK_SOURCE, payload));
         mail.blocks
             .extend(result.content.iter().filter(|block| block.as_text().is_none()).cloned());
         mail

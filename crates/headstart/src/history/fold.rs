@@ -8,7 +8,7 @@ use std::{
 use super::{Deferred, Entry, Mail, MailKind};
 use crate::{
     event::PendingCall,
-    message::{Block, CallStatus, Message, Role, ToolCall, ToolResult},
+    message::{Block, CallStatus, Message, Role, ToolCall, ToolResult, VendorRole},
 };
 
 #[derive(Debug, Default)]
@@ -33,6 +33,10 @@ pub(crate) struct History {
     paused: bool,
     /// How many messages there were when the provider last had no turn under way.
     whole_turns: usize,
+    /// Whether the messages end in the user's side, with something that the model has yet to answer.
+    unanswered: bool,
+    /// Whether the first message is a summary.
+    summarised: bool,
 }
 
 #[derive(Debug, Default)]
@@ -75,8 +79,10 @@ impl History {
             }
             Entry::Delivered {} => {
                 let mail = self.inbox.extract_if(.., |_, mail| mail.kind != MailKind::Held);
-                let blocks: Vec<Block> = mail.flat_map(|(_, mail)| mail.blocks).collect();
-                self.push(Message::new(Role::User, blocks));
+                let mail: Vec<Mail> = mail.map(|(_, mail)| mail).collect();
+                let asks = self.unanswered || mail.iter().any(|it| it.kind != MailKind::Answered);
+                self.push(Message::new(Role::User, mail.into_iter().flat_map(|mail| mail.blocks)));
+                self.unanswered = asks;
             }
             Entry::Drafted { index, block } => _ = self.round().draft.insert(index, block),
             Entry::Started { id, tool, background } => {
@@ -143,7 +149,18 @@ impl History {
 
     /// Whether a request made now would ask the model anything.
     pub(crate) fn awaits_reply(&self) -> bool {
-        self.is_mid_turn() || self.messages.last().is_some_and(|last| last.role() == Role::User)
+        self.is_mid_turn() || self.unanswered
+    }
+
+    pub(crate) fn begins_with_summary(&self) -> bool {
+        self.summarised
+    }
+
+    /// How much of the inbox's capacity is taken. The runtime's own mail takes none: it wakes
+    /// nobody, so it could keep an idle session's inbox full.
+    pub(crate) fn waiting_notices(&self) -> usize {
+        let is_notice = |mail: &&Mail| !matches!(mail.kind, MailKind::Prompt | MailKind::Quiet);
+        self.inbox.values().filter(is_notice).count()
     }
 
     pub(crate) fn pending(&self) -> Vec<PendingCall> {
@@ -187,7 +204,7 @@ impl History {
         let messages: Vec<_> =
             [Message::new(Role::User, summary)].into_iter().chain(kept).collect();
         let paused = std::mem::take(&mut self.paused);
-        (self.messages, self.tokens) = (Arc::default(), 0);
+        (self.messages, self.tokens, self.summarised) = (Arc::default(), 0, true);
         self.server_calls.clear();
         let last = messages.len() - 1;
         for (at, message) in messages.into_iter().enumerate() {
@@ -218,6 +235,7 @@ impl History {
             self.server_calls.clear();
         }
         if !message.blocks().is_empty() {
+            self.unanswered = message.role() == Role::User;
             Arc::make_mut(&mut self.messages).push(message);
         }
         if !self.is_mid_turn() {
@@ -244,6 +262,12 @@ fn estimate(block: &Block) -> u64 {
 pub(crate) fn tidy(mut blocks: Vec<Block>, goes_on: bool) -> Vec<Block> {
     let unanswered = if goes_on { HashSet::new() } else { Block::unanswered(&blocks) };
     blocks.retain(|block| !block.is_blank() && !block.is_among(&unanswered));
-    while blocks.pop_if(|last| matches!(last, Block::Thinking(_))).is_some() {}
+    let is_metadata = |block: &Block| block.vendor_role() == Some(&VendorRole::Metadata);
+    let is_thinking = |block: &Block| matches!(block, Block::Thinking(_));
+    let last = blocks.iter().rposition(|block| !is_thinking(block) && !is_metadata(block));
+    match last {
+        Some(last) => blocks.extract_if(last.., |block| is_thinking(block)).for_each(drop),
+        None => blocks.clear(),
+    }
     blocks
 }

@@ -26,6 +26,9 @@ use crate::{
 pub(crate) struct Journal {
     history: Mutex<History>,
     changed: Notify,
+    failure: OnceLock<Error>,
+    /// Set when a query has given its last answer. Mail that came later would never be read.
+    sealed: AtomicBool,
     backing: Option<Backing>,
 }
 
@@ -38,7 +41,6 @@ struct Backing {
     recovered: Arc<tokio::sync::Mutex<bool>>,
     /// Whole blocks of the streaming reply. They are stored only if a write starts.
     drafts: Mutex<Vec<Entry>>,
-    failure: OnceLock<Error>,
     released: AtomicBool,
 }
 
@@ -54,10 +56,10 @@ impl Journal {
             timeout,
             recovered: Arc::default(),
             drafts: Mutex::default(),
-            failure: OnceLock::new(),
             released: AtomicBool::new(false),
         });
-        Self { history: Mutex::default(), changed: Notify::new(), backing }
+        let (history, changed, failure, sealed) = Default::default();
+        Self { history, changed, failure, sealed, backing }
     }
 
     /// Replays the stored records. Nothing is written until the first change, so that looking at a
@@ -117,7 +119,22 @@ impl Journal {
 
     /// Fails if the store has failed, or the session has let go of it.
     pub(crate) fn check(&self) -> Result<(), Error> {
-        self.backing.as_ref().and_then(|backing| backing.failure.get().cloned()).map_or(Ok(()), Err)
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Seals the inbox, unless it has mail to answer. Returns whether it did.
+    pub(crate) async fn seal(self: &Arc<Self>) -> Result<bool, Error> {
+        let journal = self.clone();
+        let plan = move |history: &History| {
+            journal.sealed.store(!history.has_mail_to_answer(), Ordering::Relaxed);
+            Ok(Vec::new())
+        };
+        self.record(plan).await.map(|_| self.is_sealed())
+    }
+
+    /// Call it within a plan, which no other plan overlaps.
+    pub(crate) fn is_sealed(&self) -> bool {
+        self.sealed.load(Ordering::Relaxed)
     }
 
     pub(crate) fn draft(&self, index: usize, block: impl FnOnce() -> Block) {
@@ -134,12 +151,20 @@ impl Journal {
             .unwrap_or_default()
     }
 
+    /// Lets go of the store once the appends that are under way have ended.
+    pub(crate) async fn close(&self) {
+        if let Some(backing) = &self.backing {
+            let _no_append = backing.recovered.lock().await;
+            self.release();
+        }
+    }
+
     /// Lets go of the store, for good.
     pub(crate) fn release(&self) {
         if let Some(backing) = &self.backing
             && !backing.released.swap(true, Ordering::Relaxed)
         {
-            backing.failure.get_or_init(|| Error::new(ErrorKind::Closed, "the session is closed"));
+            self.fail(Error::new(ErrorKind::Closed, "the session is closed"));
             backing.store.let_go(&backing.session);
         }
     }
@@ -168,7 +193,8 @@ impl Journal {
     async fn append(&self, entries: Vec<Entry>, regardless: bool) -> Result<u64, Error> {
         let mut stored = self.check();
         if let (Ok(()), Some(backing), false) = (&stored, &self.backing, entries.is_empty()) {
-            stored = backing.append(self.read(|history| history.seq), &entries).await;
+            let appended = backing.append(self.read(|history| history.seq), &entries).await;
+            stored = appended.map_err(|error| self.fail(error));
         }
         if !regardless {
             stored.clone()?;
@@ -181,8 +207,13 @@ impl Journal {
         let first = history.seq;
         let applied = entries.into_iter().try_for_each(|entry| history.apply(entry));
         self.changed.notify_waiters();
-        applied.map_err(|why| Error::new(ErrorKind::Store, format!("a new record {why}")))?;
-        Ok(first)
+        let misfit = |why| self.fail(Error::new(ErrorKind::Store, format!("a new record {why}")));
+        applied.map(|()| first).map_err(misfit)
+    }
+
+    /// Keeps the first failure, which is the cause of any others.
+    fn fail(&self, error: Error) -> Error {
+        self.failure.get_or_init(|| error).clone()
     }
 }
 
@@ -191,7 +222,7 @@ impl Backing {
         let records = (first..).zip(entries).map(|(seq, entry)| entry.encode(seq));
         let records: Result<Vec<_>, Error> = records.collect();
         let write = async { self.store.write(&self.session, first, &records?).await };
-        self.bounded(write).await.map_err(|error| self.failure.get_or_init(|| error).clone())
+        self.bounded(write).await
     }
 
     async fn bounded<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {

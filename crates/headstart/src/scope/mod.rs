@@ -1,23 +1,28 @@
 //! What a run shares with its calls, and hands down to the runs nested in them.
 
+mod branch;
 mod budget;
 mod cancel;
 mod context;
 mod limits;
+mod offshoots;
 
 use std::{
     fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::{Arc, OnceLock},
 };
 
 pub use self::budget::Budget;
-pub(crate) use self::{budget::Meter, cancel::Cancel, context::Context, limits::Limits};
+pub(crate) use self::{
+    branch::Branch,
+    budget::Meter,
+    cancel::Cancel,
+    context::Context,
+    limits::Limits,
+    offshoots::{Offshoot, Offshoots},
+};
 use crate::{
     effects::Effects,
-    error::{Error, ErrorKind},
     event::{Emitter, RunId},
 };
 
@@ -29,12 +34,15 @@ pub(crate) struct Scope {
     pub(crate) session: Arc<str>,
     /// The text of the prompt that the run serves.
     pub(crate) task: Arc<str>,
+    /// The same once the prompt hooks have had it. What they took out must reach no model.
+    pub(crate) vetted_task: OnceLock<Arc<str>>,
     pub(crate) context: Context,
     pub(crate) cancel: Cancel,
     pub(crate) meter: Arc<Meter>,
     pub(crate) emitter: Arc<Emitter>,
     pub(crate) limits: Arc<Limits>,
     pub(crate) branch: Branch,
+    pub(crate) offshoots: Offshoots,
     /// The most that a call may do, in a nested run or a read-only fork.
     pub(crate) bound: Option<Effects>,
 }
@@ -56,9 +64,9 @@ impl RunContext {
         self.0.emitter.run
     }
 
-    /// The text of the user's latest prompt when the run began.
+    /// The text of the user's latest prompt when the run began, as the prompt hooks left it.
     pub fn task(&self) -> &str {
-        &self.0.task
+        self.0.vetted_task.get().unwrap_or(&self.0.task)
     }
 
     /// How many runs this one is nested in.
@@ -73,33 +81,5 @@ impl fmt::Debug for RunContext {
             .field("session", &self.session_id())
             .field("run", &self.run_id())
             .finish_non_exhaustive()
-    }
-}
-
-/// A run's position in a tree of nested runs. The root's limits hold for all of it.
-#[derive(Clone, Debug)]
-pub(crate) struct Branch {
-    pub(crate) depth: usize,
-    max_depth: usize,
-    max_runs: usize,
-    runs: Arc<AtomicUsize>,
-}
-
-impl Branch {
-    pub(crate) fn root(limits: &Limits) -> Self {
-        let (max_depth, max_runs) = (limits.max_depth, limits.max_nested_runs);
-        Self { depth: 0, max_depth, max_runs, runs: Arc::default() }
-    }
-
-    pub(crate) fn grow(&self) -> Result<Self, Error> {
-        let Self { max_depth, max_runs, .. } = *self;
-        let message = if self.depth >= max_depth {
-            format!("sub-agents may be nested only {max_depth} deep")
-        } else if self.runs.fetch_add(1, Ordering::Relaxed) >= max_runs {
-            format!("one run may start only {max_runs} sub-agent runs in all")
-        } else {
-            return Ok(Self { depth: self.depth + 1, ..self.clone() });
-        };
-        Err(Error::new(ErrorKind::Limit, message))
     }
 }

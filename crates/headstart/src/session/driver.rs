@@ -35,6 +35,8 @@ pub(super) struct Schedule {
     pub(super) meter: Option<Arc<Meter>>,
     queue: VecDeque<Order>,
     current: Option<(RunId, Cancel)>,
+    /// The runs that are answering independent notices.
+    pub(super) asides: Vec<(RunId, Cancel)>,
     driving: bool,
     /// Mail below this sequence number has had its chance to wake the session. Without this, a run
     /// that fails before it reads the inbox would be woken again for ever.
@@ -51,13 +53,10 @@ enum Turn {
 }
 
 impl Schedule {
-    pub(super) fn interrupt(&mut self, only: Option<RunId>) -> Option<RunId> {
-        let current = self.current.iter().map(|(id, cancel)| (*id, cancel));
-        let waiting = self.queue.iter().map(|order| (order.terms.id, &order.terms.cancel));
-        let mut runs = current.chain(waiting);
-        let (id, cancel) = runs.find(|(id, _)| only.is_none_or(|only| only == *id))?;
-        cancel.interrupt();
-        Some(id)
+    /// The run that is under way, or else the one that is about to be.
+    pub(super) fn foremost(&self) -> Option<RunId> {
+        let next = || self.queue.front().map(|order| order.terms.id);
+        self.current.as_ref().map(|(id, _)| *id).or_else(next)
     }
 
     pub(super) fn settings(&self) -> (Context, Option<Budget>) {
@@ -89,10 +88,34 @@ impl Session {
             let message = format!("{capacity} runs are already waiting their turn");
             return self.refuse(order, Error::new(ErrorKind::Full, message));
         }
-        schedule.never_wakes |= order.options.self_contained;
+        schedule.never_wakes |= order.terms.parent.is_some();
         schedule.queue.push_back(order);
         drop(schedule);
         self.wake();
+    }
+
+    /// Interrupts one run, under way or waiting, and no other. Returns whether it was found.
+    ///
+    /// A run that was waiting its turn ends at once, and its prompt is dropped.
+    pub fn interrupt_run(&self, run: RunId) -> bool {
+        let mut schedule = lock(&self.0.schedule);
+        let mut running = schedule.current.iter().chain(&schedule.asides);
+        if let Some((_, cancel)) = running.find(|(id, _)| *id == run) {
+            cancel.interrupt();
+            return true;
+        }
+        let waiting = schedule.queue.iter().position(|order| order.terms.id == run);
+        let Some(order) = waiting.and_then(|at| schedule.queue.remove(at)) else { return false };
+        drop(schedule);
+        let ended = Ok(self.empty_outcome(run, Stop::Interrupted));
+        self.finish(
+            order.options.last,
+            &self.emitter(&order.terms),
+            order.terms,
+            order.reply_to,
+            ended,
+        );
+        true
     }
 
     /// Makes sure that the driver looks for work.
@@ -123,9 +146,8 @@ impl Session {
         let mut schedule = lock(&self.0.schedule);
         let turn = match schedule.queue.pop_front() {
             Some(order) => Some(Turn::Run(Box::new(order))),
-            None if self.0.cancel.wind_down.is_cancelled() || self.journal().check().is_err() => {
-                None
-            }
+            None if schedule.closed || self.0.cancel.wind_down.is_cancelled() => None,
+            None if self.journal().check().is_err() => None,
             None => self.journal().read(|history| self.turn_for_mail(history, &mut schedule)),
         };
         schedule.driving = turn.is_some();
@@ -160,7 +182,8 @@ impl Session {
 
     async fn serve(&self, order: Order) {
         let Order { opening, options, terms, reply_to, .. } = order;
-        let emitter = self.emitter(&terms);
+        let (emitter, is_last) = (self.emitter(&terms), options.last);
+        let _nested = terms.parent.as_ref().map(|parent| parent.0.offshoots.begin_run());
         let ended = match self.env(&terms, &opening, emitter.clone()) {
             Ok(env) => {
                 lock(&self.0.schedule).meter = Some(env.run.0.meter.clone());
@@ -182,9 +205,25 @@ impl Session {
         };
         let mut schedule = lock(&self.0.schedule);
         (schedule.current, schedule.meter) = (None, None);
-        schedule.closed |= terms.is_query;
         drop(schedule);
-        report(&emitter, &terms, reply_to, ended);
+        self.finish(is_last, &emitter, terms, reply_to, ended);
+    }
+
+    /// Reports a run's end. A query's session ends with it, unless a call waits for approval.
+    fn finish(
+        &self,
+        is_last: bool,
+        emitter: &Emitter,
+        terms: Terms,
+        reply_to: Option<oneshot::Sender<Ended>>,
+        ended: Ended,
+    ) {
+        let closes = is_last && self.pending().is_empty();
+        lock(&self.0.schedule).closed |= closes;
+        report(emitter, &terms, reply_to, ended);
+        if closes {
+            self.dismiss();
+        }
     }
 
     fn refuse(&self, order: Order, error: Error) {
@@ -194,9 +233,13 @@ impl Session {
 
     /// The failure of a run that got nowhere.
     pub(super) fn failure(&self, run: RunId, error: Error) -> RunError {
-        let outcome = Outcome {
+        RunError::new(error, self.empty_outcome(run, Stop::Failed))
+    }
+
+    fn empty_outcome(&self, run: RunId, stop: Stop) -> Outcome {
+        Outcome {
             text: String::new(),
-            stop: Stop::Failed,
+            stop,
             usage: Usage::default(),
             messages: self.messages(),
             timeline: Timeline::default(),
@@ -204,8 +247,7 @@ impl Session {
             cancelled_tasks: Vec::new(),
             run,
             session: self.id().to_owned(),
-        };
-        RunError::new(error, outcome)
+        }
     }
 }
 
@@ -221,9 +263,7 @@ fn report(
     ended: Ended,
 ) {
     let outcome = ended.as_ref().unwrap_or_else(|failure| failure.outcome());
-    if let Some(parent) = &terms.parent {
-        lock(&parent.call.nested).push(outcome.timeline.clone());
-    }
+    terms.tell_parent(outcome);
     emitter.emit(|| EventKind::RunFinished {
         stop: outcome.stop.clone(),
         text: outcome.text.clone(),

@@ -10,6 +10,7 @@ use crate::{
     event::{Outcome, RunError, Stop},
     history::{Entry, History, Journal, Mail, MailKind},
     message::{Block, Notice, Urgency},
+    scope::Cancel,
     util::lock,
 };
 
@@ -43,7 +44,7 @@ impl Session {
     /// it. Fails with [`ErrorKind::Full`] if the inbox is.
     pub async fn post(&self, notice: Notice) -> Result<Receipt, Error> {
         self.check_open()?;
-        let (blocks, urgency) = self.examine(&notice).await?;
+        let (notice, blocks, urgency) = self.examine(notice).await?;
         let session = self.clone();
         // In a task of its own, so that a notice is never stored and then not acted on.
         let posting =
@@ -52,25 +53,27 @@ impl Session {
     }
 
     /// Runs the prompt hooks on the user's words, and the triage hook if no urgency was stated.
-    async fn examine(&self, notice: &Notice) -> Result<(Vec<Block>, Urgency), Error> {
+    async fn examine(&self, mut notice: Notice) -> Result<(Notice, Vec<Block>, Urgency), Error> {
         let hooks = &self.0.host.setup.policy.hooks;
         let triage = hooks.triage.as_ref().filter(|_| notice.urgency().is_none());
         let (mut blocks, mut urgency) =
             (vec![notice.to_block()], notice.urgency().unwrap_or_default());
         if triage.is_none() && !notice.is_from_user() {
-            return Ok((blocks, urgency));
+            return Ok((notice, blocks, urgency));
         }
         let payer = lock(&self.0.schedule).meter.clone();
         let terms = Terms { payer, ..Terms::new() };
         let cx = self.env(&terms, &Opening::Resume, self.emitter(&terms))?.run;
         if notice.is_from_user() {
             blocks = hooks.vet_prompt(blocks, &cx).await?;
+            // What the hooks took out must reach neither the triage nor the events.
+            notice = Notice::user(Block::join_text(&blocks));
         }
         if let Some(triage) = triage {
             let decided = triage.run((notice.clone(), cx)).await;
             urgency = decided.inspect_err(|error| tracing::warn!(%error)).unwrap_or_default();
         }
-        Ok((blocks, urgency))
+        Ok((notice, blocks, urgency))
     }
 
     async fn accept(
@@ -84,7 +87,9 @@ impl Session {
         let mail = Mail { kind, source: Some(notice.source().to_owned()), blocks };
         let (capacity, queued) =
             (self.0.host.setup.limits.inbox_capacity, Entry::Queued(mail.clone()));
-        let plan = move |history: &History| match history.inbox.len() {
+        let journal = self.journal().clone();
+        let plan = move |history: &History| match history.waiting_notices() {
+            _ if journal.is_sealed() => Err(Error::new(ErrorKind::Closed, "the query has ended")),
             waiting if waiting < capacity => Ok(vec![queued]),
             _ => Err(Error::new(
                 ErrorKind::Full,
@@ -102,8 +107,13 @@ impl Session {
         }
         if urgency == Urgency::Urgent {
             let round = lock(&self.0.round).clone();
-            let is_unread = self.journal().read(|history| history.inbox.contains_key(&seq));
-            round.iter().filter(|_| is_unread).for_each(|round| round.interrupt());
+            // Under the history's lock, or it might cancel the very reply that answers it.
+            self.journal().read(|history| {
+                round
+                    .iter()
+                    .filter(|_| history.inbox.contains_key(&seq))
+                    .for_each(Cancel::interrupt);
+            });
         }
         self.wake();
         Ok(Receipt { urgency, answer: None })
@@ -121,12 +131,17 @@ impl Session {
                 (order.terms.payer, order.terms.read_only, order.options.aside) =
                     (payer, true, true);
             });
+        let id = run.id();
+        lock(&self.0.schedule).asides.push((id, fork.0.cancel.clone()));
         let ended = match fork.inherit(self).await {
             Ok(()) => run.await,
-            Err(error) => Err(self.failure(run.id(), error)),
+            Err(error) => Err(self.failure(id, error)),
         };
+        lock(&self.0.schedule).asides.retain(|(other, _)| *other != id);
         mail.kind = MailKind::Waking;
-        if let Ok(Outcome { stop: Stop::Done, text, .. }) = &ended {
+        if let Ok(Outcome { stop: Stop::Done, text, .. }) = &ended
+            && !text.trim().is_empty()
+        {
             mail.kind = MailKind::Answered;
             mail.blocks.extend([
                 Block::text(ANSWERED),

@@ -59,6 +59,8 @@ struct Shared {
     host: Arc<Host>,
     floor: Arc<Floor>,
     audience: Arc<Audience>,
+    /// It answers an independent notice, and its audience is that of another session.
+    is_aside: bool,
     cancel: Cancel,
     /// The round in progress, where an urgent notice finds it.
     round: Mutex<Option<Cancel>>,
@@ -113,12 +115,8 @@ impl Session {
     /// began. Returns its id, if there was one. Runs and notices that are waiting still get their
     /// turn.
     pub fn interrupt(&self) -> Option<RunId> {
-        lock(&self.0.schedule).interrupt(None)
-    }
-
-    /// Interrupts one run, under way or waiting, and no other. Returns whether it was found.
-    pub fn interrupt_run(&self, run: RunId) -> bool {
-        lock(&self.0.schedule).interrupt(Some(run)).is_some()
+        let run = lock(&self.0.schedule).foremost()?;
+        self.interrupt_run(run).then_some(run)
     }
 
     /// The events of all the session's runs from now on, until it is closed.
@@ -228,6 +226,7 @@ impl Session {
                 work: TaskTracker::new(),
             }),
             audience: main.map(|main| main.0.audience.clone()).unwrap_or_default(),
+            is_aside: main.is_some(),
             cancel: main.map_or(&host.cancel, |main| &main.0.cancel).child(),
             round: Mutex::default(),
             schedule: Mutex::default(),
@@ -262,6 +261,13 @@ impl Session {
         self.journal().check()
     }
 
+    /// Ends the subscriptions.
+    fn dismiss(&self) {
+        if !self.0.is_aside {
+            self.0.audience.dismiss();
+        }
+    }
+
     /// Completes when no run and no tool is left.
     async fn drained(&self) {
         for tracker in [&self.0.runs, &self.0.floor.work] {
@@ -277,8 +283,9 @@ impl Session {
         self.0.runs.wait().await;
         within(grace, self.drained()).await;
         lock(&self.0.schedule).close();
+        self.journal().close().await;
         self.0.leave();
-        self.0.audience.dismiss();
+        self.dismiss();
         // Dropped after the lock, since it is the application's.
         let _state = std::mem::take(&mut *lock(&self.0.state));
     }
@@ -293,6 +300,8 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
+        // Only its timers are left to hear of it.
+        self.cancel.wind_down.cancel();
         self.leave();
     }
 }

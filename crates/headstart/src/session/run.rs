@@ -122,7 +122,8 @@ impl Run {
     /// It is cancelled with the call, and keeps the call's place in line until its own tools have
     /// ended. Its calls must lie within that call's effects, and pass the guards and permissions of
     /// every run above it. It inherits their context and budgets, its usage rolls up, and its events
-    /// reach their readers as [`Nested`](crate::event::EventKind::Nested).
+    /// reach their readers as [`Nested`](crate::event::EventKind::Nested). A deny-and-stop in it
+    /// also stops the run above, if that is still waiting for the call.
     pub fn within(self, call: &ToolContext) -> Self {
         self.set(|order| {
             order.terms.parent = Some(call.clone());
@@ -152,7 +153,7 @@ impl Run {
     }
 
     pub(super) fn into_query(self) -> Self {
-        self.set(|order| (order.terms.is_query, order.options.self_contained) = (true, true))
+        self.set(|order| (order.options.last, order.options.self_contained) = (true, true))
     }
 
     pub(super) fn set(mut self, change: impl FnOnce(&mut Order)) -> Self {
@@ -186,7 +187,8 @@ impl Run {
         let terms = &mut order.terms;
         terms.cancel =
             terms.parent.as_ref().map_or(&self.session.0.cancel, |cx| &cx.cancel).child();
-        self.cancel_on_drop = terms.is_query.then(|| terms.cancel.wind_down.clone().drop_guard());
+        self.cancel_on_drop =
+            order.options.last.then(|| terms.cancel.wind_down.clone().drop_guard());
         order.span = Span::current();
         self.session.submit(*order);
     }

@@ -1,8 +1,9 @@
 //! Works out what a run inherits: from its agent, its session and the call that it is nested in.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
 
 use super::Session;
 use crate::{
@@ -10,11 +11,12 @@ use crate::{
     effects::Effects,
     engine::Opening,
     error::Error,
-    event::{Emitter, Feed, RunId},
+    event::{Emitter, Feed, Outcome, RunId, Stop},
+    history::{History, Mail, MailKind},
     line::Place,
     message::Block,
     policy::Lineage,
-    scope::{Branch, Budget, Cancel, Context, Meter, RunContext, Scope},
+    scope::{Branch, Budget, Cancel, Context, Meter, Offshoot, Offshoots, RunContext, Scope},
     tool::ToolContext,
     util::lock,
 };
@@ -31,7 +33,6 @@ pub(super) struct Terms {
     /// The run that pays for it, if it is not nested.
     pub(super) payer: Option<Arc<Meter>>,
     pub(super) read_only: bool,
-    pub(super) is_query: bool,
 }
 
 impl Terms {
@@ -45,7 +46,18 @@ impl Terms {
             parent: None,
             payer: None,
             read_only: false,
-            is_query: false,
+        }
+    }
+
+    /// Hands a nested run's timeline up, and with it any order to stop.
+    pub(super) fn tell_parent(&self, outcome: &Outcome) {
+        let Some(ToolContext { call, .. }) = &self.parent else { return };
+        if !outcome.timeline.requests.is_empty() {
+            let timeline = Offshoot::Run(outcome.timeline.clone());
+            call.run.0.offshoots.record(call.attempt, &call.id, timeline);
+        }
+        if let (Stop::Denied(reason), Some(gate)) = (&outcome.stop, call.gate.upgrade()) {
+            gate.stop(reason);
         }
     }
 }
@@ -56,8 +68,14 @@ pub(super) struct Current(pub(super) Session);
 /// In a run's context: what binds the runs nested in it.
 struct Ancestry {
     lineage: Lineage,
-    places: Vec<Weak<Place>>,
+    /// The calls that it is nested in: their places, and the work of their sessions.
+    calls: Vec<(Weak<Place>, TaskTracker)>,
+    work: TaskTracker,
 }
+
+/// In a session's state: the tree of its latest run.
+#[derive(Default)]
+struct LastTree(Mutex<Option<Branch>>);
 
 impl Session {
     pub(super) fn emitter(&self, terms: &Terms) -> Arc<Emitter> {
@@ -83,15 +101,17 @@ impl Session {
         let (host, parent) = (&self.0.host, terms.parent.as_ref());
         let setup = &host.setup;
         let branch = match parent {
-            Some(parent) => parent.0.branch.grow()?,
-            None => Branch::root(&setup.limits),
+            Some(parent) => parent.0.branch.grow(&setup.limits)?,
+            None => self.tree(opening),
         };
 
         let above = parent.and_then(|parent| parent.get::<Ancestry>());
         let lineage = Lineage::new(above.map(|above| &above.lineage), setup.policy.clone());
-        let mut places = above.map(|above| above.places.clone()).unwrap_or_default();
-        places.extend(parent.map(|parent| parent.call.place.clone()));
-        let inside = places.iter().filter_map(Weak::upgrade).collect();
+        let mut calls = above.map(|above| above.calls.clone()).unwrap_or_default();
+        calls.extend(
+            parent.zip(above).map(|(cx, above)| (cx.call.place.clone(), above.work.clone())),
+        );
+        let inside = calls.iter().map(|(place, work)| (place.upgrade(), work.token())).collect();
 
         let (own_context, own_budget) = lock(&self.0.schedule).settings();
         let mut context = parent.map(|parent| parent.0.context.clone()).unwrap_or_default();
@@ -99,7 +119,11 @@ impl Session {
             .into_iter()
             .for_each(|more| context.extend(more));
         context.insert(Current(self.clone()));
-        context.insert(Ancestry { lineage: lineage.clone(), places });
+        context.insert(Ancestry {
+            lineage: lineage.clone(),
+            calls,
+            work: self.0.floor.work.clone(),
+        });
 
         let payer = parent.map(|parent| parent.0.meter.clone()).or_else(|| terms.payer.clone());
         let budgets = host.budget.iter().cloned().chain(own_budget).chain(terms.budgets.clone());
@@ -110,12 +134,14 @@ impl Session {
                 Opening::Prompt(blocks) => Block::join_text(blocks).into(),
                 _ => self.journal().read(|history| history.task.clone()),
             },
+            vetted_task: OnceLock::new(),
             context,
             cancel: terms.cancel.clone(),
             meter: Arc::new(Meter::new(payer, budgets)),
             emitter,
             limits: setup.limits.clone(),
             branch,
+            offshoots: Offshoots::default(),
             bound: match parent {
                 Some(parent) => Some(parent.call.effects().clone()),
                 None => terms.read_only.then(Effects::read_only),
@@ -133,5 +159,19 @@ impl Session {
             wake: Box::new(move || session.wake()),
             _inside: inside,
         })
+    }
+
+    /// The root of a tree. A run that only background results have woken goes on with the last one,
+    /// or sub-agents in the background could beget runs, and runs sub-agents, without end.
+    fn tree(&self, opening: &Opening) -> Branch {
+        let only_results = |history: &History| {
+            let mut waking = history.inbox.values().filter(|mail| mail.kind == MailKind::Waking);
+            history.has_mail_to_answer() && waking.all(Mail::is_task_result)
+        };
+        let goes_on = matches!(opening, Opening::Resume) && self.journal().read(only_results);
+        let last = self.state::<LastTree>();
+        let mut last = lock(&last.0);
+        let tree = last.take().filter(|_| goes_on);
+        last.insert(tree.unwrap_or_else(|| Branch::root(&self.0.host.setup.limits))).clone()
     }
 }
