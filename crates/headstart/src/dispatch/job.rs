@@ -100,7 +100,7 @@ impl Job {
         match cleared {
             Ok(cleared) => Answer::Result(self.execute(cleared).await),
             Err(Turned::Away(status, text)) => {
-                Answer::Result(ToolResult::new(self.cx.call_id(), status, text))
+                Answer::Result(self.bounded(ToolResult::new(self.cx.call_id(), status, text)))
             }
             Err(Turned::Deferred(input)) => Answer::Deferred(input),
             Err(Turned::Parked) => Answer::Parked,
@@ -145,7 +145,11 @@ impl Job {
         if has_output && !self.in_background {
             return result::polish(env, &call, result, &cancel.abort).await;
         }
-        result
+        self.bounded(result)
+    }
+
+    fn bounded(&self, result: ToolResult) -> ToolResult {
+        result::make_valid(result, self.cx.0.limits.max_result_bytes)
     }
 
     async fn close(
@@ -193,7 +197,8 @@ impl Job {
             status,
             effects: call.effects.get().cloned(),
             waited_for: std::mem::take(&mut lock(&call.waited_for)),
-            nested: std::mem::take(&mut lock(&call.nested)),
+            task_ended: None,
+            nested: Vec::new(),
         };
         Done { index, answer, timing, _place: place }
     }

@@ -22,7 +22,7 @@ use std::{
 };
 
 use tokio::{sync::Semaphore, task::JoinSet};
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tokio_util::task::{AbortOnDropHandle, TaskTracker, task_tracker::TaskTrackerToken};
 
 use self::job::Job;
 pub(crate) use self::{
@@ -121,8 +121,9 @@ pub(crate) struct Env {
     pub(crate) trace_content: bool,
     /// Tells the session that it has mail.
     pub(crate) wake: Box<dyn Fn() + Send + Sync>,
-    /// The places of the calls that this run is nested in, held until its last tool has ended.
-    pub(crate) _inside: Vec<Arc<Place>>,
+    /// The places of the calls that this run is nested in, and a share in the work of their
+    /// sessions. Both are held until its last tool has ended.
+    pub(crate) _inside: Vec<(Option<Arc<Place>>, TaskTrackerToken)>,
 }
 
 /// What the calls of one reply share.
@@ -131,7 +132,7 @@ struct Attempt {
     registry: Arc<Registry>,
     number: u32,
     cancel: Cancel,
-    gate: Gate,
+    gate: Arc<Gate>,
 }
 
 /// A call that the model is still writing.
@@ -153,7 +154,7 @@ impl Dispatcher {
     /// Begins the run's next attempt.
     pub(crate) fn new(env: Arc<Env>, registry: Arc<Registry>, round: &Cancel) -> Self {
         let (cancel, number) = (round.child(), env.run.0.emitter.next_attempt());
-        let gate = Gate::new(&cancel.wind_down);
+        let gate = Arc::new(Gate::new(&cancel.wind_down));
         let attempt = Arc::new(Attempt { env, registry, number, cancel, gate });
         Self { attempt, open: HashMap::new(), jobs: JoinSet::new() }
     }
@@ -164,7 +165,7 @@ impl Dispatcher {
 
     /// Reserves a call's place. Returns whether its tool wants the fields as they close.
     pub(crate) fn open(&mut self, index: usize, id: &str, name: String) -> bool {
-        let Attempt { env, registry, number, cancel, .. } = &*self.attempt;
+        let Attempt { env, registry, number, cancel, gate } = &*self.attempt;
         let id: Arc<str> = id.into();
         let place = Arc::new(env.floor.line.reserve(id.clone()));
         let call = Arc::new(CallState {
@@ -173,10 +174,10 @@ impl Dispatcher {
             name,
             attempt: *number,
             place: Arc::downgrade(&place),
+            gate: Arc::downgrade(gate),
             catalogue: registry.catalogue().clone(),
             effects: OnceLock::new(),
             waited_for: Mutex::default(),
-            nested: Mutex::default(),
         });
         let cx = ToolContext { call, cancel: cancel.clone() };
         let (preparation, fields) = self.prepare(&cx).unzip();

@@ -12,7 +12,7 @@ use crate::{
     history::{Entry, Mail, MailKind},
     json::Json,
     line::Place,
-    scope::Cancel,
+    scope::{Cancel, Offshoot},
     tool::Parsed,
     util::lock,
 };
@@ -108,6 +108,8 @@ impl Launcher {
             };
             let result = result::polish(env, call, result, &cancel.abort).await;
             drop((place, berth));
+            let ended = Offshoot::Task { ended: env.run.0.emitter.now() };
+            env.run.0.offshoots.record(launcher.attempt.number, call.id(), ended);
             let kind =
                 if cancel.wind_down.is_cancelled() { MailKind::Quiet } else { MailKind::Waking };
             let mail = Mail::task_result(kind, call.name(), &result);

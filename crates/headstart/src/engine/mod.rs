@@ -24,7 +24,7 @@ use crate::{
     history::{Entry, Journal, Mail},
     model::{Allowance, Model, record_failure},
     scope::{Cancel, Scope},
-    util::lock,
+    util::{lock, within},
 };
 
 /// What the loop does next.
@@ -153,6 +153,10 @@ impl<'a> Engine<'a> {
         let work = async {
             let ended = self.drive(opening).await;
             self.wind_up(&ended).await;
+            if run.0.cancel.wind_down.is_cancelled() {
+                // They are cancelled too, and have yet to report what they used.
+                within(self.setup.limits.grace_period, run.0.offshoots.runs_ended()).await;
+            }
             ended
         };
         let ended = tokio::select! {
@@ -173,6 +177,7 @@ impl<'a> Engine<'a> {
     fn outcome(mut self, ended: Result<Stop, Error>) -> Result<Outcome, RunError> {
         self.timeline.ended = self.scope().emitter.now();
         let scope = &self.env.run.0;
+        scope.offshoots.fill_in(&mut self.timeline);
         let outcome = Outcome {
             text: self.text,
             stop: ended.clone().unwrap_or(Stop::Failed),

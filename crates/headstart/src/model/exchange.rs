@@ -5,7 +5,7 @@ use tracing::{Instrument, Span, field::Empty};
 use super::{Allowance, Assembler, Deadlines, Model, Reader, Reply, Request};
 use crate::{
     error::{Error, ErrorKind},
-    message::Usage,
+    message::{Tokens, Usage},
     scope::{RunContext, Scope},
 };
 
@@ -61,7 +61,12 @@ impl<'a> Exchange<'a> {
             self.span.record("gen_ai.response.model", name);
         }
         if usage == Usage::default() {
-            return;
+            let name = self.model.name();
+            if self.reader.assembler().is_empty() || self.model.price(name).is_some() {
+                return;
+            }
+            // A model with no price must not look free because it reports no counts either.
+            usage.add(name, Tokens::default(), None);
         }
         // OpenTelemetry has no unsigned integers, and its bridge would export them as text.
         let (tokens, signed) = (usage.tokens(), |count| i64::try_from(count).unwrap_or(i64::MAX));
@@ -86,8 +91,14 @@ pub(crate) fn record_failure(span: &Span, class: impl std::fmt::Debug) {
 
 impl RunContext {
     /// Asks a model one question on the side, as a reviewer or a summariser does. The request is
-    /// retried like the run's own, and counts towards its usage and budgets.
+    /// retried like the run's own, and counts towards its usage and budgets. It fails if the run is
+    /// cancelled.
     pub async fn ask(&self, model: &dyn Model, request: Request) -> Result<Reply, Error> {
+        let asking = self.0.cancel.wind_down.run_until_cancelled(self.keep_asking(model, request));
+        asking.await.unwrap_or_else(|| Err(Error::new(ErrorKind::Closed, "the run was cancelled")))
+    }
+
+    async fn keep_asking(&self, model: &dyn Model, request: Request) -> Result<Reply, Error> {
         let mut allowance = Allowance::default();
         loop {
             if self.0.meter.is_spent() {

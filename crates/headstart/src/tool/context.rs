@@ -12,9 +12,9 @@ use super::{ToolError, ToolOutput};
 use crate::{
     effects::{Effects, Resource},
     error::BoxError,
-    event::{EventKind, Timeline, Wait},
+    event::{EventKind, Wait},
     json::Json,
-    line::Place,
+    line::{Gate, Place},
     message::ToolSpec,
     scope::{Cancel, RunContext},
     util::lock,
@@ -28,10 +28,11 @@ pub(crate) struct CallState {
     pub(crate) attempt: u32,
     /// Weak, so that a context that someone keeps does not hold up the line.
     pub(crate) place: Weak<Place>,
+    /// The gate of the call's reply, while that is in progress.
+    pub(crate) gate: Weak<Gate>,
     pub(crate) catalogue: Arc<[ToolSpec]>,
     pub(crate) effects: OnceLock<Effects>,
     pub(crate) waited_for: Mutex<Vec<Wait>>,
-    pub(crate) nested: Mutex<Vec<Timeline>>,
 }
 
 impl CallState {

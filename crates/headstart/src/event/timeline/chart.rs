@@ -38,7 +38,9 @@ impl Scale {
         for call in &timeline.calls {
             let started = call.started.unwrap_or(call.ended);
             let bars = [(call.opened, call.complete, WRITING), (call.complete, started, WAITING)];
-            let running = call.started.map(|started| (started, call.ended, RUNNING));
+            let running = call
+                .started
+                .map(|started| (started, call.task_ended.unwrap_or(call.ended), RUNNING));
             self.row(f, depth, &call.name, bars.into_iter().chain(running))?;
             call.nested.iter().try_for_each(|nested| self.draw(f, nested, depth + 1))?;
         }

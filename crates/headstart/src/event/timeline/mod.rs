@@ -58,6 +58,8 @@ pub struct CallTiming {
     pub started: Option<Duration>,
     /// When it had its result, or was deferred.
     pub ended: Duration,
+    /// When its background work ended, if it began any and the run lasted that long.
+    pub task_ended: Option<Duration>,
     /// What became of it, unless it was deferred.
     pub status: Option<CallStatus>,
     /// Its effects, if it got as far as the classifier.
