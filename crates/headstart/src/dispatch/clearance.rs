@@ -11,10 +11,10 @@ use crate::{
     event::Wait,
     json::Json,
     line::{Blocked, Place},
-    message::CallStatus,
+    message::{CallStatus, ToolSpec},
     policy::Verdict,
-    tool::{Call, Parsed, Registered, ToolContext},
-    util::{caught, clip},
+    tool::{Call, Parsed, Registered, Registry, ToolContext},
+    util::{caught, clip, within},
 };
 
 /// A call whose turn has come, and that may run.
@@ -43,6 +43,19 @@ fn denied(reason: impl AsRef<str>) -> Turned {
     Turned::Away(CallStatus::Denied, format!("Denied. {}", reason.as_ref()))
 }
 
+/// Names the tools that the model might have meant. Deferred ones are for a search to find.
+fn unknown(name: &str, registry: &Registry) -> Turned {
+    const MAX_LISTED: usize = 40;
+    let offered = registry.offer(false, &[]);
+    let names: Vec<&str> = offered.iter().take(MAX_LISTED).map(ToolSpec::name).collect();
+    let listing = match offered.len() - names.len() {
+        _ if names.is_empty() => String::new(),
+        0 => format!(" The tools are: {}.", names.join(", ")),
+        more => format!(" The tools are: {}, and {more} more.", names.join(", ")),
+    };
+    failed(format!("There is no tool named {:?}.{listing}", clip(name, 200)))
+}
+
 impl Attempt {
     pub(super) async fn clear(
         &self,
@@ -51,9 +64,8 @@ impl Attempt {
         input: Json,
         standing: Standing,
     ) -> Result<Cleared<'_>, Turned> {
-        let tool = self.registry.get(&cx.call.name).ok_or_else(|| {
-            failed(format!("There is no tool named {:?}.", clip(&cx.call.name, 200)))
-        })?;
+        let name = &cx.call.name;
+        let tool = self.registry.get(name).ok_or_else(|| unknown(name, &self.registry))?;
         if let Standing::Invalid(why) = standing {
             return Err(failed(why));
         }
@@ -99,14 +111,12 @@ impl Attempt {
     ) -> Result<(), Turned> {
         let scope = &self.env.run.0;
         let classifying = caught(tool.parts.classify(parsed, &call.input, &call.cx));
-        let effects = match crate::util::within(scope.limits.tool_timeout, classifying).await {
+        let effects = match within(scope.limits.tool_timeout, classifying).await {
             Some(Ok(Ok(effects))) => effects,
             _ => {
                 tracing::debug!("a classifier failed, so its call conflicts with everything");
                 let most = tool.parts.max_effects();
-                most.is_write()
-                    .then(Effects::everything)
-                    .unwrap_or_else(Effects::read_only)
+                if most.is_write() { Effects::all().clone() } else { Effects::read_only() }
                     .and(most)
             }
         };

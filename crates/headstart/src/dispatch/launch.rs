@@ -81,7 +81,7 @@ impl Launcher {
         match state.parsed.take() {
             Some(parsed) => Ok(parsed),
             None if self.runs_once() => {
-                let again = "a write is never run twice";
+                let again = "The call was already tried, and a write is never run twice.";
                 Err(state.report.failure.as_deref().unwrap_or(again).into())
             }
             None => {
@@ -92,14 +92,20 @@ impl Launcher {
     }
 
     /// Records a write's start, and only then passes the gate.
-    async fn pass_gate(&self) -> Result<Arc<Place>, BoxError> {
+    async fn pass_gate(self: &Arc<Self>) -> Result<Arc<Place>, BoxError> {
         let (Attempt { env, gate, .. }, call) = (&*self.attempt, &self.call.cx.call);
         if self.runs_once() && !gate.is_closed() {
             let (id, tool) = (call.id.to_string(), call.name.clone());
             let started = Entry::Started { id, tool, background: self.background };
-            let journal = env.floor.journal.clone();
-            let plan =
-                move |_: &_| Ok(journal.take_drafts().into_iter().chain([started]).collect());
+            let launcher = self.clone();
+            let plan = move |_: &_| {
+                // A layer may launch from a task of its own, when the call's round is over.
+                let is_late = lock(&launcher.state).answered;
+                let journal = &launcher.attempt.env.floor.journal;
+                let entries =
+                    (!is_late).then(|| journal.take_drafts().into_iter().chain([started]));
+                Ok(entries.into_iter().flatten().collect())
+            };
             env.floor.journal.record(plan).await.inspect_err(|_| _ = gate.close())?;
         }
         let mut state = lock(&self.state);
@@ -169,7 +175,11 @@ impl Launch for Launcher {
         match self.input() {
             Ok(input) if self.background => Box::pin(self.run_in_background(input)),
             Ok(input) => Box::pin(self.run_in_foreground(input)),
-            Err(error) => Box::pin(async { Err(error) }),
+            Err(error) => Box::pin(async {
+                // A layer that retries for ever must not keep the call from being interrupted.
+                tokio::task::consume_budget().await;
+                Err(error)
+            }),
         }
     }
 }

@@ -10,6 +10,8 @@ use crate::{
     util::clip,
 };
 
+const CHECK_FIRST: &str = "It may have taken effect: check before you repeat it.";
+
 /// The result of a call that the gate turned back.
 pub(crate) fn not_run(id: &str) -> ToolResult {
     let text = "Not run: the reply was broken off or stopped before this call could start.";
@@ -45,7 +47,7 @@ pub(super) fn of_output(call: &Call, output: ToolOutput) -> ToolResult {
 
 pub(super) fn of_error(call: &Call, error: &str, uncertain: bool) -> ToolResult {
     if uncertain && call.effects().is_write() {
-        let text = format!("{error}\nIt may have taken effect: check before you repeat it.");
+        let text = format!("{error}\n{CHECK_FIRST}");
         return ToolResult::new(call.id(), CallStatus::MayHaveTakenEffect, text);
     }
     ToolResult::new(call.id(), CallStatus::Failed, error)
@@ -71,8 +73,12 @@ pub(super) async fn polish(
             Ok(changed) => ToolResult { status, ..changed },
             // The hook may have been there to take secrets out.
             Err(why) => {
-                let text = format!("The call ran, but its output is withheld: {why}.");
-                return ToolResult::new(call.id(), status, text);
+                let mut text = format!("The call ran, but its output is withheld: {why}.");
+                if status == CallStatus::MayHaveTakenEffect {
+                    text.extend(["\n", CHECK_FIRST]);
+                }
+                result = ToolResult::new(call.id(), status, text);
+                break;
             }
         };
     }
@@ -80,7 +86,8 @@ pub(super) async fn polish(
     make_valid(result, env.run.0.limits.max_result_bytes)
 }
 
-fn make_valid(result: ToolResult, max_bytes: usize) -> ToolResult {
+/// Bounds a result's text, and leaves out what a provider would reject.
+pub(super) fn make_valid(result: ToolResult, max_bytes: usize) -> ToolResult {
     let fits = |block: &Block| match block {
         Block::Text(_) => !block.is_blank(),
         Block::Image(_) | Block::Document(_) => !result.is_error(),

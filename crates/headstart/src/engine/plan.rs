@@ -15,8 +15,8 @@ pub(super) enum Ending {
     Broke(Error),
     /// The gate was closed from outside: an interrupt, an urgent notice or a deny-and-stop.
     Halted,
-    /// A fallback came after a write had started.
-    TakenOver,
+    /// A fallback came, or a complete call was withdrawn, after a write had started.
+    TakenBack,
 }
 
 /// What a reply that did not end cleanly had got to.
@@ -57,19 +57,15 @@ pub(super) fn after_unclean(ending: Ending, progress: Progress) -> Plan {
         let keep = if committed { Keep::Blocks } else { Keep::Nothing(reason) };
         plan(keep, tell || (committed && has_cut_call), next)
     };
-    let again = |kind, how: &str| {
-        Next::Continue(Error::new(kind, format!("too many replies in a row {how}")))
+    let again = |how: &str| {
+        Next::Continue(Error::new(ErrorKind::Limit, format!("too many replies in a row {how}")))
     };
     let only_words = !has_calls && !has_cut_call;
     let stop = match ending {
         Ending::Stopped(stop) => stop,
         Ending::Halted => return plan(Keep::BlocksAndOpenText, has_cut_call, Next::Ask),
-        Ending::TakenOver => {
-            return plan(
-                Keep::Blocks,
-                has_cut_call,
-                again(ErrorKind::Limit, "fell back to another model"),
-            );
+        Ending::TakenBack => {
+            return plan(Keep::Blocks, has_cut_call, again("were taken back by the provider"));
         }
         Ending::Broke(error) if error.kind() == ErrorKind::ContextTooLong => {
             return broken(error.to_string(), false, Next::Shrink(error));
@@ -77,9 +73,7 @@ pub(super) fn after_unclean(ending: Ending, progress: Progress) -> Plan {
         Ending::Broke(error) => return broken(error.to_string(), false, Next::Retry(error)),
     };
     match stop {
-        StopReason::Paused if !has_cut_call => {
-            plan(Keep::Turn, false, again(ErrorKind::Limit, "paused"))
-        }
+        StopReason::Paused if !has_cut_call => plan(Keep::Turn, false, again("paused")),
         StopReason::MaxTokens if only_words => {
             plan(Keep::Blocks, false, Next::Stop(Stop::MaxTokens))
         }
@@ -99,10 +93,8 @@ pub(super) fn after_unclean(ending: Ending, progress: Progress) -> Plan {
                 Error::new(ErrorKind::ContextTooLong, "the reply filled the context window");
             broken(error.to_string(), false, Next::Shrink(error))
         }
-        StopReason::MaxTokens | StopReason::Done | StopReason::Paused => broken(
-            "the reply was cut".into(),
-            true,
-            again(ErrorKind::Limit, "were cut in a tool call"),
-        ),
+        StopReason::MaxTokens | StopReason::Done | StopReason::Paused => {
+            broken("the reply was cut".into(), true, again("were cut in a tool call"))
+        }
     }
 }

@@ -7,9 +7,9 @@ use super::{
 };
 use crate::{
     dispatch::{Answer, Dispatcher, not_run},
-    event::{EventKind, Stop},
+    event::{CallTiming, EventKind, Stop},
     history::{Deferred, Entry, History, Mail, tidy},
-    message::Block,
+    message::{Block, ToolResult},
     model::{Allowance, Assembler, StopReason},
     scope::Cancel,
 };
@@ -21,7 +21,6 @@ impl Engine<'_> {
         let is_clean = matches!(ending, Ending::Stopped(StopReason::Done)) && !has_cut_call;
         let Plan { keep, tell, next } = if is_clean {
             (self.allowance, self.shrinks) = (Allowance::default(), 0);
-            self.rounds += 1;
             match has_calls {
                 true => Plan { keep: Keep::Turn, tell: false, next: Next::Ask },
                 false => Plan { keep: Keep::Blocks, tell: false, next: Next::Conclude },
@@ -30,7 +29,7 @@ impl Engine<'_> {
             let committed = calls.gate().close() || calls.gate().stop_reason().is_some();
             after_unclean(ending, Progress { committed, has_calls, has_cut_call })
         };
-        let remark = tell.then(|| cut_remark(&reply, &keep));
+        let remark = (tell || reply.overrun().is_some()).then(|| cut_remark(&reply, &keep));
         if let Keep::Nothing(reason) = keep {
             self.void(calls, reason).await;
             if let Some(remark) = remark {
@@ -38,6 +37,9 @@ impl Engine<'_> {
             }
             return next;
         }
+        // A broken reply whose calls are answered is a round too, or a forced call would be forced
+        // again.
+        self.rounds += u32::from(is_clean || has_calls);
         self.keep(&reply, &keep, has_calls).await;
         if self.journal().check().is_err() {
             calls.gate().close();
@@ -77,7 +79,7 @@ impl Engine<'_> {
         let may_suspend =
             calls.gate().is_released() && denied.is_none() && !round.abort.is_cancelled();
         let (mut results, mut deferred) = (Vec::new(), Vec::new());
-        for call in done {
+        for mut call in done {
             let (id, tool) = (call.timing.id.clone(), call.timing.name.clone());
             match call.answer {
                 Answer::Result(result) => results.push(result),
@@ -86,8 +88,7 @@ impl Engine<'_> {
                 }
                 Answer::Parked if may_suspend => {}
                 Answer::Deferred(_) | Answer::Parked => {
-                    self.emit(|| EventKind::CallFinished { result: not_run(&id) });
-                    results.push(not_run(&id));
+                    results.push(self.turn_back(&mut call.timing));
                 }
             }
             self.timeline.calls.push(call.timing);
@@ -117,14 +118,15 @@ impl Engine<'_> {
     pub(super) async fn void(&mut self, mut calls: Dispatcher, reason: String) -> Vec<String> {
         calls.cancel();
         let mut ran = Vec::new();
-        for call in calls.finish().await {
+        for mut call in calls.finish().await {
             if !matches!(call.answer, Answer::Result(_)) {
-                self.emit(|| EventKind::CallFinished { result: not_run(&call.timing.id) });
+                self.turn_back(&mut call.timing);
             }
             ran.extend(call.timing.started.map(|_| call.timing.name.clone()));
             self.timeline.calls.push(call.timing);
         }
         self.timeline.requests.last_mut().into_iter().for_each(|request| request.void = true);
+        self.text.clear();
         self.emit(|| EventKind::AttemptVoid { reason });
         let journal = self.journal().clone();
         let plan = move |history: &History| {
@@ -134,22 +136,40 @@ impl Engine<'_> {
         self.journal().note(plan).await;
         ran
     }
+
+    /// Answers a call that would have waited for an approval, had its round gone on.
+    fn turn_back(&self, call: &mut CallTiming) -> ToolResult {
+        let result = not_run(&call.id);
+        call.status = Some(result.status);
+        self.emit(|| EventKind::CallFinished { result: result.clone() });
+        result
+    }
+}
+
+/// A few names that the model wrote, made fit to quote in a remark.
+pub(super) fn tool_names<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let legal = |c: &char| c.is_ascii_alphanumeric() || "_-".contains(*c);
+    let quotable = |name: &str| name.chars().filter(legal).take(64).collect::<String>();
+    names.into_iter().take(8).map(quotable).collect::<Vec<_>>().join(", ")
 }
 
 fn cut_remark(reply: &Assembler, keep: &Keep) -> Mail {
-    let name = |name: &str| {
-        name.chars().filter(|c| c.is_ascii_alphanumeric() || "_-".contains(*c)).take(64).collect()
-    };
-    let cut: Vec<String> = reply.cut_calls().take(8).map(name).collect();
     let mut text = "Your last reply was cut off.".to_owned();
-    if !cut.is_empty() {
-        text += &format!(
-            " The call to {} was cut before its input was whole, and was not run.",
-            cut.join(", ")
-        );
+    if let Some(tool) = reply.overrun() {
+        let tool = tool_names([tool]);
+        text += &format!(" The input for {tool} went on after its JSON object had closed.");
+    }
+    if reply.cut_calls().next().is_some() {
+        let tools = tool_names(reply.cut_calls());
+        text +=
+            &format!(" The call to {tools} was cut before its input was whole, and was not run.");
     }
     if matches!(keep, Keep::Nothing(_)) {
-        text += " The reply was dropped, and changed nothing. Try again with less in one reply.";
+        text += " The reply was dropped, and changed nothing. ";
+        text += match reply.overrun() {
+            Some(_) => "Try again with one object for each call.",
+            None => "Try again with less in one reply.",
+        };
     }
     Mail::remark(&text)
 }

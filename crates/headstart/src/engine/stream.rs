@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::{Engine, plan::Ending};
+use super::{Engine, plan::Ending, settle::tool_names};
 use crate::{
     dispatch::{Dispatcher, Standing},
     error::Error,
@@ -35,16 +35,23 @@ impl Engine<'_> {
         let mut calls = self.begin_attempt(&tools, round);
         let is_taken = |id: &str| env.floor.journal.read(|history| history.knows_call(id));
         let ending = loop {
+            // A withdrawn call has closed the gate, but a fallback may still save the reply.
+            let withdrawn = exchange.reader.assembler().is_withdrawn();
             let step = tokio::select! {
                 biased;
-                () = calls.gate().closed() => break Ending::Halted,
+                () = calls.gate().closed(), if !withdrawn => break Ending::Halted,
+                () = round.wind_down.cancelled(), if withdrawn => break Ending::Halted,
                 step = exchange.reader.next(is_taken) => step,
             };
             let reply = exchange.reader.assembler();
             match step {
                 Ok(Step::End(stop)) => break Ending::Stopped(stop),
-                Ok(Step::Fallback(..)) if calls.gate().close() => break Ending::TakenOver,
-                Ok(Step::Fallback(..)) if calls.gate().stop_reason().is_some() => {
+                Ok(Step::Fallback(..) | Step::Withdrawn) if calls.gate().close() => {
+                    break Ending::TakenBack;
+                }
+                Ok(Step::Fallback(..) | Step::Withdrawn)
+                    if calls.gate().stop_reason().is_some() =>
+                {
                     break Ending::Halted;
                 }
                 Ok(Step::Fallback(index, block)) => {
@@ -56,13 +63,19 @@ impl Engine<'_> {
                 }
                 Ok(step) => self.pass_on(step, &mut calls, reply),
                 Err(error) => {
+                    calls.gate().close();
                     record_failure(&exchange.span, error.kind());
                     break Ending::Broke(error);
                 }
             }
         };
         self.end_request();
-        Ok(Streamed { ending, reply: exchange.close(), calls })
+        let mut reply = exchange.close();
+        // One event can make several steps, and every call that it completed needs an answer.
+        while let Some(step) = reply.pop() {
+            self.pass_on(step, &mut calls, &mut reply);
+        }
+        Ok(Streamed { ending, reply, calls })
     }
 
     fn pass_on(&mut self, step: Step, calls: &mut Dispatcher, reply: &mut Assembler) {
@@ -85,7 +98,7 @@ impl Engine<'_> {
                 self.journal().draft(index, || Block::Call(call.clone()));
                 calls.complete(index, call, invalid.map_or(Standing::New, Standing::Invalid));
             }
-            Step::Fallback(..) | Step::End(_) => {}
+            Step::Withdrawn | Step::Fallback(..) | Step::End(_) => {}
         }
     }
 
@@ -107,8 +120,9 @@ impl Engine<'_> {
         let ran = self.void(calls, "another model took over the reply".to_owned()).await;
         if !ran.is_empty() {
             let text = format!(
-                "Calls that were withdrawn from your reply had already started, and changed nothing: {}.",
-                ran.join(", ")
+                "Calls that were withdrawn from your reply had already started, and changed \
+                 nothing: {}.",
+                tool_names(ran.iter().map(String::as_str))
             );
             self.remark(Mail::remark(&text)).await;
         }

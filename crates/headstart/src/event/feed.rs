@@ -10,10 +10,12 @@ use super::{Event, EventKind};
 use crate::util::lock;
 
 const MAX_EVENTS: usize = 8192;
+/// Deltas may fill only part of the queue, so that a flood of them pushes nothing else out.
+const MAX_EVENTS_FOR_DELTAS: usize = MAX_EVENTS / 2;
 const MAX_TEXT_BYTES: usize = 4 << 20;
 
-/// Never makes the sender wait. Deltas in a row merge. With too much text queued, new deltas are
-/// dropped; with too many events, the oldest are. Either leaves an [`EventKind::Lost`].
+/// Never makes the sender wait. Deltas in a row merge. When much is queued, new deltas are
+/// dropped; when the queue is full, the oldest events are. Either leaves an [`EventKind::Lost`].
 #[derive(Debug, Default)]
 pub(crate) struct Feed(Mutex<State>);
 
@@ -61,11 +63,12 @@ impl Feed {
 
 impl State {
     fn push(&mut self, mut event: Event) {
+        let is_crowded = self.queue.len() >= MAX_EVENTS_FOR_DELTAS;
         match delta_len(&event) {
-            len if self.text_bytes + len > MAX_TEXT_BYTES => {
-                event.kind = EventKind::Lost { count: 1 }
+            Some(len) if is_crowded || self.text_bytes + len > MAX_TEXT_BYTES => {
+                event.kind = EventKind::Lost { count: 1 };
             }
-            len => self.text_bytes += len,
+            len => self.text_bytes += len.unwrap_or(0),
         }
         if self.queue.back_mut().is_some_and(|last| merge(last, &event)) {
             return;
@@ -80,7 +83,7 @@ impl State {
     }
 
     fn pop(&mut self) -> Option<Event> {
-        self.queue.pop_front().inspect(|event| self.text_bytes -= delta_len(event))
+        self.queue.pop_front().inspect(|event| self.text_bytes -= delta_len(event).unwrap_or(0))
     }
 }
 
@@ -88,23 +91,23 @@ fn stands_for(event: &Event) -> u64 {
     if let EventKind::Lost { count } = event.kind { count } else { 1 }
 }
 
-fn delta_len(event: &Event) -> usize {
+fn delta_len(event: &Event) -> Option<usize> {
     match &event.kind {
         EventKind::TextDelta { text, .. }
         | EventKind::ThinkingDelta { text, .. }
-        | EventKind::CallProgress { text, .. } => text.len(),
+        | EventKind::CallProgress { text, .. } => Some(text.len()),
         EventKind::Nested { event, .. } => delta_len(event),
-        _ => 0,
+        _ => None,
     }
 }
 
 /// Adds `next` to `last` if it only continues it.
 fn merge(last: &mut Event, next: &Event) -> bool {
     use EventKind::{CallProgress, Lost, Nested, TextDelta, ThinkingDelta};
-    if (last.run, last.attempt) != (next.run, next.attempt) {
-        return false;
-    }
+    let same_attempt = (last.run, last.attempt) == (next.run, next.attempt);
     match (&mut last.kind, &next.kind) {
+        (Lost { count }, Lost { count: more }) => *count += more,
+        _ if !same_attempt => return false,
         (TextDelta { index, text }, TextDelta { index: same, text: more })
         | (ThinkingDelta { index, text }, ThinkingDelta { index: same, text: more })
             if index == same =>
@@ -117,7 +120,6 @@ fn merge(last: &mut Event, next: &Event) -> bool {
         (Nested { id, event }, Nested { id: same, event: more }) if id == same => {
             return merge(event, more);
         }
-        (Lost { count }, Lost { count: more }) => *count += more,
         _ => return false,
     }
     true

@@ -79,7 +79,7 @@ impl Block {
         match self.vendor_role() {
             Some(VendorRole::ServerCall(id)) => pending.insert(id.clone()),
             Some(VendorRole::ServerResult(id)) => pending.remove(id),
-            None => false,
+            Some(VendorRole::Metadata) | None => false,
         };
     }
 
@@ -277,4 +277,6 @@ pub enum VendorRole {
     ServerCall(String),
     /// The result of the server call with this id.
     ServerResult(String),
+    /// No content: the wire keeps it here, and sends it back outside the message.
+    Metadata,
 }

@@ -21,6 +21,7 @@ impl fmt::Display for Message {
             Block::Result(result) => {
                 writeln!(f, "result of {} ({:?}): {}", result.id, result.status, result.text())
             }
+            Block::Vendor(vendor) if vendor.role == Some(super::VendorRole::Metadata) => Ok(()),
             Block::Vendor(vendor) if vendor.role.is_some() => writeln!(f, "{who}: [server tool]"),
             Block::Thinking(_) | Block::Vendor(_) => Ok(()),
         })

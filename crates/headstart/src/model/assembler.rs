@@ -1,17 +1,17 @@
 //! Turns model events into blocks, and decides when a call is complete. No I/O, no clock.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 
-use super::{CallStart, ModelEvent, StopReason};
+use super::{CallStart, ModelEvent, StopReason, input::Input};
 use crate::{
     error::{Error, ErrorKind},
-    json::{Json, Scan, Scanner},
+    json::Json,
     message::{Block, Tokens, ToolCall},
 };
 
-const MAX_INPUT_BYTES: usize = 16 << 20;
 const MAX_REPLY_BYTES: usize = 64 << 20;
 const MAX_BLOCKS: usize = 20_000;
+const MAX_FALLBACKS: usize = 16;
 /// The longest call id that every wire takes.
 const MAX_ID_CHARS: usize = 40;
 
@@ -28,6 +28,9 @@ pub(crate) enum Step {
     Field(usize, String, Json),
     /// A call is complete. With a reason, its input was not valid and it must not run.
     Complete(usize, ToolCall, Option<String>),
+    /// The provider has taken back a call that was complete. Unless a fallback follows, the reply
+    /// will not end cleanly.
+    Withdrawn,
     /// Another model takes over. The blocks so far stay until [`Assembler::fall_back`].
     Fallback(usize, Block),
     End(StopReason),
@@ -46,23 +49,7 @@ enum Part {
 #[derive(Debug)]
 struct OpenCall {
     start: CallStart,
-    input: String,
-    scanner: Scanner,
-    /// Where the current top-level field begins, if fields are wanted.
-    field: Option<usize>,
-}
-
-impl OpenCall {
-    fn has_no_input(&self) -> bool {
-        matches!(self.input.trim_end(), "" | "null")
-    }
-
-    /// The field that ends at the comma or bracket just read.
-    fn take_field(&mut self) -> Option<(String, Json)> {
-        let from = self.field.as_mut().map(|from| std::mem::replace(from, self.input.len()))?;
-        let object = format!("{{{}}}", self.input.get(from..self.input.len() - 1)?);
-        serde_json::from_str::<BTreeMap<String, Json>>(&object).ok()?.pop_first()
-    }
+    input: Input,
 }
 
 /// The state of one reply.
@@ -71,12 +58,16 @@ pub(crate) struct Assembler {
     parts: BTreeMap<usize, Part>,
     steps: VecDeque<Step>,
     ids: HashSet<String>,
-    /// Closed calls with no input, which are complete once the model moves on.
-    closed_empty: Vec<usize>,
+    /// Calls that were closed with no object, which are complete once the model moves on.
+    closed: BTreeSet<usize>,
     /// Calls that were complete but not valid. Whatever else their input holds is ignored.
     invalid: HashSet<usize>,
     usage: Vec<(String, Tokens)>,
     bytes: usize,
+    fallbacks: usize,
+    withdrawn: bool,
+    /// The tool of a call whose input went on after its object.
+    overrun: Option<String>,
 }
 
 impl Assembler {
@@ -103,12 +94,18 @@ impl Assembler {
             ModelEvent::CallStart(at, start) => self.open_call(at, start, taken)?,
             ModelEvent::CallInput(at, piece) => self.add_input(at, &piece)?,
             ModelEvent::CallEnd(at) => {
-                if self.open(at).is_some_and(|call| call.has_no_input()) {
-                    self.closed_empty.push(at);
+                if self.open(at).is_some_and(|call| !call.input.is_object()) {
+                    self.closed.insert(at);
                 }
             }
-            ModelEvent::CallCut(at) => self.cut(at)?,
-            ModelEvent::Fallback(at, block) => self.steps.push_back(Step::Fallback(at, block)),
+            ModelEvent::CallCut(at) => self.cut(at),
+            ModelEvent::Fallback(..) if self.fallbacks == MAX_FALLBACKS => {
+                return Err(limit(format!("the reply has over {MAX_FALLBACKS} fallbacks")));
+            }
+            ModelEvent::Fallback(at, block) => {
+                self.fallbacks += 1;
+                self.steps.push_back(Step::Fallback(at, block));
+            }
             ModelEvent::Usage(model, tokens) => {
                 self.count(model.len())?;
                 self.usage.retain(|(known, _)| *known != model);
@@ -127,14 +124,15 @@ impl Assembler {
     /// Asks for the fields of the call that has just opened at `at`.
     pub(crate) fn watch(&mut self, at: usize) {
         if let Some(call) = self.open(at) {
-            call.field = Some(1);
+            call.input.watch();
         }
     }
 
     /// Goes on after a fallback, with the blocks that outlive it.
     pub(crate) fn fall_back(&mut self, kept: impl IntoIterator<Item = (usize, Block)>) {
         self.parts = kept.into_iter().map(|(at, block)| (at, Part::Whole(block))).collect();
-        self.closed_empty.clear();
+        self.closed.clear();
+        self.withdrawn = false;
     }
 
     /// The whole blocks by position and, if asked, the text that was still being written.
@@ -157,6 +155,21 @@ impl Assembler {
             Part::Cut(name) => Some(name.as_str()),
             _ => None,
         })
+    }
+
+    /// Whether a complete call has been taken back, with no fallback since.
+    pub(crate) fn is_withdrawn(&self) -> bool {
+        self.withdrawn
+    }
+
+    /// The tool of the call that broke the reply by going on after its object had closed.
+    pub(crate) fn overrun(&self) -> Option<&str> {
+        self.overrun.as_deref()
+    }
+
+    /// Whether the model has sent nothing.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.bytes == 0
     }
 
     /// Tokens by model, the latest report last.
@@ -185,9 +198,9 @@ impl Assembler {
     /// Accounts for content of the block at `at`, which shows that the model has moved on from
     /// the blocks before it.
     fn grow(&mut self, at: usize, bytes: usize) -> Result<(), Error> {
-        let left: Vec<usize> = self.closed_empty.extract_if(.., |call| *call < at).collect();
-        for call in left {
-            if self.open(call).is_some_and(|call| call.has_no_input()) {
+        while let Some(call) = self.closed.first().copied().filter(|&call| call < at) {
+            self.closed.remove(&call);
+            if self.open(call).is_some_and(|call| !call.input.is_object()) {
                 self.complete(call);
             }
         }
@@ -226,67 +239,40 @@ impl Assembler {
         start.id = unique_id(&start.id, |id| self.ids.contains(id) || taken(id));
         self.ids.insert(start.id.clone());
         self.steps.push_back(Step::Opened(at, start.clone()));
-        let call =
-            OpenCall { start, input: String::new(), scanner: Scanner::default(), field: None };
-        self.parts.insert(at, Part::Open(call));
+        self.parts.insert(at, Part::Open(OpenCall { start, input: Input::default() }));
         Ok(())
     }
 
-    fn add_input(&mut self, at: usize, mut piece: &str) -> Result<(), Error> {
+    /// Text after a valid object is a fault wherever the pieces divide. Only whether the call has
+    /// started by then depends on them.
+    fn add_input(&mut self, at: usize, piece: &str) -> Result<(), Error> {
         self.count(piece.len())?;
-        let call = match self.parts.get_mut(&at) {
-            Some(Part::Open(call)) => call,
-            Some(Part::Cut(_)) => return Ok(()),
-            Some(Part::Whole(Block::Call(_))) if self.invalid.contains(&at) => return Ok(()),
-            Some(Part::Whole(Block::Call(_))) => return expect_no_more(piece),
-            _ => return Err(fault(format!("input arrived for block {at}, which is no call"))),
-        };
-        if call.input.len() + piece.len() > MAX_INPUT_BYTES {
-            return Err(limit(format!("a tool's input is over {} MiB", MAX_INPUT_BYTES >> 20)));
-        }
-        if call.input.is_empty() {
-            piece = piece.trim_start();
-        }
-        let is_object = call.input.chars().chain(piece.chars()).next() == Some('{');
-        if !is_object {
-            call.input.push_str(piece);
-            return Ok(());
-        }
-        loop {
-            let scan = call.scanner.push(piece)?;
-            let (read, rest) = match scan {
-                Scan::Open => (piece, ""),
-                Scan::Member(read) | Scan::Closed(read) => piece.split_at(read),
-            };
-            call.input.push_str(read);
-            piece = rest;
-            match scan {
-                Scan::Open => return Ok(()),
-                Scan::Member(_) => {
-                    let field = call.take_field().map(|(name, value)| Step::Field(at, name, value));
-                    self.steps.extend(field);
-                }
-                // Any other text after the close is parsed with it, and makes it invalid.
-                Scan::Closed(_) if !rest.trim_start().starts_with('{') => {
-                    let field = call.take_field().map(|(name, value)| Step::Field(at, name, value));
-                    self.steps.extend(field);
-                    call.input.push_str(rest);
+        let name = match self.parts.get_mut(&at) {
+            Some(Part::Open(call)) => {
+                let on_field = |name, value| self.steps.push_back(Step::Field(at, name, value));
+                let Some(rest) = call.input.push(piece, on_field)? else { return Ok(()) };
+                if rest.trim().is_empty() || call.input.parse().is_err() {
                     self.complete(at);
                     return Ok(());
                 }
-                Scan::Closed(_) => return expect_no_more(rest),
+                &call.start.name
             }
-        }
+            Some(Part::Whole(Block::Call(call))) => {
+                if piece.trim().is_empty() || self.invalid.contains(&at) {
+                    return Ok(());
+                }
+                &call.name
+            }
+            Some(Part::Cut(_)) => return Ok(()),
+            _ => return Err(fault(format!("input arrived for block {at}, which is no call"))),
+        };
+        self.overrun = Some(name.clone());
+        Err(fault("a call's input goes on after its object has closed"))
     }
 
     fn complete(&mut self, at: usize) {
         let Some(Part::Open(open)) = self.parts.remove(&at) else { return };
-        let parsed = match open.input.parse::<Json>() {
-            _ if open.has_no_input() => Ok(Json::empty_object()),
-            Ok(input) if open.input.starts_with('{') => Ok(input),
-            Ok(_) => Err("The input must be a JSON object.".to_owned()),
-            Err(error) => Err(format!("The input is not valid JSON: {error}.")),
-        };
+        let parsed = open.input.parse();
         let invalid = parsed.as_ref().err().cloned();
         self.invalid.extend(invalid.as_ref().map(|_| at));
         let CallStart { id, name, vendor } = open.start;
@@ -296,22 +282,24 @@ impl Assembler {
         self.steps.push_back(Step::Complete(at, call, invalid));
     }
 
-    fn cut(&mut self, at: usize) -> Result<(), Error> {
-        match self.parts.get_mut(&at) {
-            Some(part @ Part::Open(_)) => {
-                if let Part::Open(call) = part {
-                    *part = Part::Cut(std::mem::take(&mut call.start.name));
-                }
-                Ok(())
+    fn cut(&mut self, at: usize) {
+        let Some(part) = self.parts.get_mut(&at) else { return };
+        match part {
+            Part::Open(call) => *part = Part::Cut(std::mem::take(&mut call.start.name)),
+            // It stays in the reply, because it may have started.
+            Part::Whole(Block::Call(_)) => {
+                self.withdrawn = true;
+                self.steps.push_back(Step::Withdrawn);
             }
-            Some(Part::Whole(Block::Call(call))) => {
-                Err(fault(format!("the provider withdrew a whole call to `{}`", call.name)))
-            }
-            _ => Ok(()),
+            _ => {}
         }
     }
 
     fn end(&mut self, stop: StopReason) {
+        let stop = match stop {
+            StopReason::Done | StopReason::Paused if self.withdrawn => StopReason::Withdrawn,
+            stop => stop,
+        };
         let positions: Vec<usize> = self.parts.keys().copied().collect();
         for at in positions {
             match self.parts.get_mut(&at) {
@@ -321,9 +309,7 @@ impl Assembler {
                     self.steps.push_back(Step::Block(at, block));
                 }
                 // An object that never closed was cut, whatever the stop reason says.
-                Some(Part::Open(call))
-                    if stop == StopReason::Done && !call.input.starts_with('{') =>
-                {
+                Some(Part::Open(call)) if stop == StopReason::Done && !call.input.is_object() => {
                     self.complete(at);
                 }
                 _ => {}
@@ -350,14 +336,6 @@ fn unique_id(wanted: &str, taken: impl Fn(&str) -> bool) -> String {
             .collect();
     }
     id
-}
-
-/// Checks what follows a whole input: anything more means that it may not be what the model meant.
-fn expect_no_more(rest: &str) -> Result<(), Error> {
-    if !rest.trim().is_empty() {
-        return Err(fault("a call's input goes on after its object has closed"));
-    }
-    Ok(())
 }
 
 fn fault(message: impl Into<String>) -> Error {

@@ -27,7 +27,8 @@ pub enum ModelEvent {
     /// The wire closed the call. That proves nothing about its input, but it lets a call with no
     /// input start as soon as the next block opens, and not only at a clean end.
     CallEnd(usize),
-    /// The wire says that the call is incomplete. If it has not started, it never does.
+    /// The wire says that the call is incomplete. If it has not started, it never does. If its
+    /// input was whole, no other call starts either, until a [`Fallback`](Self::Fallback).
     CallCut(usize),
     /// Another model takes over, and the calls and reasoning so far are withdrawn. The block marks
     /// the spot in the history.

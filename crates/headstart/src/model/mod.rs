@@ -8,6 +8,7 @@ mod exchange;
 mod hermes;
 #[cfg(feature = "http")]
 mod http;
+mod input;
 #[cfg(feature = "http")]
 mod openai;
 mod reader;

@@ -8,7 +8,7 @@ use tokio::time::{Instant, Sleep, sleep_until};
 use super::{Assembler, ModelEvent, ReplyStream, Step};
 use crate::{
     error::{Error, ErrorKind},
-    util::deadline,
+    util::{caught, deadline},
 };
 
 /// How long a model may keep the runtime waiting.
@@ -44,7 +44,7 @@ impl Reader {
         Self { stream, assembler, deadlines, heard: now, progressed: now, timer }
     }
 
-    /// The next step. Safe to cancel. Nothing follows [`Step::End`] or an error.
+    /// The next step. Safe to cancel. Do not call it after [`Step::End`] or an error.
     pub(crate) async fn next(&mut self, taken: impl Fn(&str) -> bool) -> Result<Step, Error> {
         loop {
             if let Some(step) = self.assembler.pop() {
@@ -54,7 +54,7 @@ impl Reader {
             tokio::task::consume_budget().await;
             let event = tokio::select! {
                 biased;
-                event = self.stream.next() => event.unwrap_or_else(|| Err(ended_early()))?,
+                event = caught(self.stream.next()) => event.map_err(panicked)?.ok_or_else(ended_early)??,
                 () = &mut self.timer => {
                     self.check_deadlines()?;
                     continue;
@@ -86,6 +86,10 @@ impl Reader {
         };
         Err(Error::new(ErrorKind::Timeout, message))
     }
+}
+
+fn panicked(panic: String) -> Error {
+    Error::new(ErrorKind::Protocol, format!("the model's stream panicked: {panic}"))
 }
 
 fn ended_early() -> Error {

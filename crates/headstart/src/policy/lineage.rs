@@ -6,6 +6,7 @@ use super::{Approval, Hooks, Permissions, Verdict, permissions::Ruling};
 use crate::{
     event::{EventKind, Wait},
     tool::{Call, Parsed, Registered, ToolError},
+    util::within,
 };
 
 /// One agent's hooks and permissions.
@@ -58,7 +59,10 @@ impl Lineage {
     ) -> Result<Verdict, ToolError> {
         let mut question = None;
         if !self.always_permits(tool) {
-            let access = tool.parts.tool.access(input, call.context()).await?;
+            let (cx, timeout) = (call.context(), call.context().0.limits.tool_timeout);
+            let access = within(timeout, tool.parts.tool.access(input, cx)).await;
+            let access = access
+                .ok_or_else(|| format!("The call could not be checked in {timeout:?}."))??;
             for (at, permissions) in self.permissions().enumerate() {
                 match permissions.judge(call.name(), tool.parts.trusted, &access) {
                     Ruling::Run => {}

@@ -11,11 +11,11 @@ use headstart::{
     Agent, AgentBuilder, Effects, Resource,
     event::{Event, Outcome, RunError},
     message::{CallStatus, Message, ToolResult},
-    model::{Model, ModelEvent, ReplyStream, Request},
+    model::{Anthropic, Model, ModelEvent, ReplyStream, Request},
     session::Run,
     tool::{DynTool, tool_fn},
 };
-use headstart_sim::{Sim, Turn};
+use headstart_sim::{Server, Sim, Turn};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -153,6 +153,11 @@ impl Model for Raw {
             Ok(event)
         }))
     }
+}
+
+/// A client of the scripted model's server.
+pub(crate) fn anthropic(server: &Server) -> Anthropic {
+    Anthropic::builder("sim").api_key("dummy").base_url(server.anthropic_url()).build().unwrap()
 }
 
 /// Answers one prompt.

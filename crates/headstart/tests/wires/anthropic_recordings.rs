@@ -5,7 +5,7 @@ use std::{fs, path::Path, sync::Arc};
 use futures_util::StreamExt;
 use headstart::{
     ErrorKind,
-    message::{Block, Tokens},
+    message::{Block, Tokens, VendorRole},
     model::{Model, ModelEvent, Reply, StopReason},
 };
 use serde_json::{Value, json};
@@ -96,7 +96,7 @@ async fn check(path: &Path) {
     };
     assert_eq!(reply.message.calls().count(), of_type(&["tool_use"]), "{name}");
     let roles = reply.message.blocks().iter().filter(|block| match block {
-        Block::Vendor(vendor) => vendor.role.is_some(),
+        Block::Vendor(vendor) => vendor.role.as_ref().is_some_and(|r| *r != VendorRole::Metadata),
         _ => false,
     });
     let results = content.iter().filter(|block| block.get("tool_use_id").is_some()).count();

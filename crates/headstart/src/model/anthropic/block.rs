@@ -192,7 +192,7 @@ impl Open {
     pub(super) fn server_call(&self) -> Option<String> {
         match role(&read(&self.start).ok()?)? {
             VendorRole::ServerCall(id) => Some(id),
-            VendorRole::ServerResult(_) => None,
+            VendorRole::ServerResult(_) | VendorRole::Metadata => None,
         }
     }
 

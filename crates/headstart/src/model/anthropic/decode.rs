@@ -221,7 +221,8 @@ impl MessageDecoder {
 
     fn report_container(&mut self, id: Option<String>, out: &mut Events) -> Result<(), Error> {
         if id.is_some() && id != self.container {
-            let block = Block::Vendor(vendor(&json!({ "type": CONTAINER, "id": id }))?);
+            let container = vendor(&json!({ "type": CONTAINER, "id": id }))?;
+            let block = Block::Vendor(container.with_role(VendorRole::Metadata));
             out.push_back(ModelEvent::Block(self.position()?, block));
             self.container = id;
         }
