@@ -39,3 +39,13 @@ bench-overhead:
 referee *flags:
     cargo build --release --example http_tools
     python3 -B benches/referee/referee.py "$@" -- target/release/examples/http_tools
+
+# Run headstart, rig-agent, rig-ecs and Anthropic's TypeScript runner in turn. Needs Node 22.
+[positional-arguments]
+compare *flags:
+    python3 -B benches/referee/compare.py "$@"
+
+# Measure Eager against AfterMessage on a GGUF model. Needs llama.cpp.
+[positional-arguments]
+real-model model *flags:
+    scripts/real-model.sh "$@"
