@@ -14,9 +14,9 @@ pub(super) struct Kept(Mutex<Children>);
 type Children = HashMap<String, BTreeMap<String, Session>>;
 
 impl Kept {
-    /// A child's history. A message to it is a write, so it is sent once and in order.
-    pub(super) fn resource(tool: &str, name: &str) -> Resource {
-        Resource::local("sub-agents").child(tool).child(name)
+    /// The histories of a tool's children. A message to one is a write, so it is sent once and in order.
+    pub(super) fn resource(tool: &str) -> Resource {
+        Resource::local("sub-agents").child(tool)
     }
 
     /// None is dropped to make room: a follow-up would then reach one that has forgotten its work.

@@ -213,9 +213,11 @@ impl Tool for SubAgent {
     }
 
     async fn classify(&self, input: &Input, cx: &ToolContext) -> Result<Effects, ToolError> {
-        let effects = self.effects_of(Some(&self.agent(cx)?));
+        let (effects, kept) = (self.effects_of(Some(&self.agent(cx)?)), Kept::resource(&self.name));
         Ok(match self.kept_name(input) {
-            Some(name) => effects.and(Effects::writes(Kept::resource(&self.name, name))),
+            // It makes room for another, so it is in order with them all.
+            Some(_) if input.last == Some(true) => effects.and(Effects::writes(kept)),
+            Some(name) => effects.and(Effects::writes(kept.child(name))),
             None => effects,
         })
     }

@@ -1,5 +1,7 @@
 //! The tools, as a scripted model calls them in a scratch folder.
 
+mod background;
+mod background_shell;
 mod files;
 mod files_access;
 mod files_editor;
@@ -11,6 +13,10 @@ mod shell;
 mod shell_access;
 mod shell_effects;
 mod skills;
+mod sub_agents;
+mod sub_agents_kept;
+mod sub_agents_tree;
 mod support;
+mod team;
 mod tool_search;
 mod verify;
