@@ -13,13 +13,14 @@ use rmcp::transport::{
     streamable_http_client::StreamableHttpClientTransportConfig,
 };
 
+use super::matched::Matched;
 use crate::server::Endpoint;
 
 const MAX_REDIRECTS: usize = 5;
 
 pub(super) fn transport(
     endpoint: &Endpoint,
-) -> Result<StreamableHttpClientTransport<Client>, Error> {
+) -> Result<StreamableHttpClientTransport<Matched>, Error> {
     let url = parse_url(&endpoint.url).map_err(misconfigured)?;
     let headers = endpoint.headers.iter().map(|(name, value)| parse_header(name, value));
     let headers = headers.collect::<Result<HashMap<_, _>, _>>().map_err(misconfigured)?;
@@ -39,7 +40,7 @@ pub(super) fn transport(
         .custom_headers(headers)
         .max_concurrent_requests(64);
     config.retry_config = Arc::new(resume);
-    Ok(StreamableHttpClientTransport::with_client(client, config))
+    Ok(StreamableHttpClientTransport::with_client(Matched(client), config))
 }
 
 pub(crate) fn parse_url(text: &str) -> Result<Url, String> {

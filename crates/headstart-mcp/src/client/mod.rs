@@ -2,6 +2,7 @@
 
 mod fault;
 mod http;
+mod matched;
 mod process;
 mod session;
 mod tap;

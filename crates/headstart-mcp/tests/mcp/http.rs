@@ -58,7 +58,8 @@ async fn answer(
         site.sessions += 1;
         site.live = Some(site.sessions.to_string());
     } else if header("mcp-session-id") != site.live.as_deref() {
-        return (site.unknown, "No such session").into_response();
+        let error = json!({"code": -32000, "message": "No such session"});
+        return (site.unknown, Json(json!({"jsonrpc": "2.0", "error": error}))).into_response();
     } else if message["id"].is_null() {
         return StatusCode::ACCEPTED.into_response();
     }
@@ -101,7 +102,7 @@ async fn a_lost_answer_may_have_taken_effect_and_is_not_asked_for_again() {
     assert_eq!((site.calls, site.sessions), (3, 1));
 }
 
-/// The protocol's status for an unknown session is 404, and many servers send 400.
+/// The protocol's status for an unknown session is 404, and many servers send 400, with no id.
 #[tokio::test]
 async fn a_forgotten_session_is_replaced() {
     for (status, first_fails) in [(StatusCode::NOT_FOUND, false), (StatusCode::BAD_REQUEST, true)] {
