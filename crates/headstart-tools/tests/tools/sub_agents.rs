@@ -9,16 +9,21 @@ use headstart::{
     tool::{DynTool, IntoTool, Toolset},
 };
 use headstart_sim::{Fault, Gate, Sim, Turn};
-use headstart_tools::{SubAgent, report_finding, task_tools};
+use headstart_tools::{
+    SubAgent, edit_file, grep, read_file, report_finding, task_tools, write_file,
+};
 use serde_json::json;
 
-use crate::team::*;
+use crate::{
+    support::{Call, Folder, edit, read, write},
+    team::*,
+};
 
 fn lead(tool: SubAgent) -> headstart::AgentBuilder {
     Agent::builder(obedient()).tool(tool)
 }
 
-fn task(text: &str) -> crate::support::Call {
+fn task(text: &str) -> Call {
     ("child", json!({"task": text}))
 }
 
@@ -272,4 +277,27 @@ async fn findings_keep_their_order_and_cannot_fill_the_inbox() {
     let heard: Vec<_> = notices(&outcome.messages).iter().map(|n| n["finding"].clone()).collect();
     assert_eq!(heard, Vec::from_iter((0..32).map(|n| json!(n.to_string()))));
     assert_has(&texts(&outcome)[0], "the limit is 32 findings");
+}
+
+#[tokio::test]
+async fn the_file_tools_work_under_a_child_as_in_serial_order() {
+    let folder = Folder::new().file("real/a", "one").link("link", "real");
+    let tools = [read_file(), write_file(), edit_file(), grep()];
+    let reader = Agent::builder(obedient()).tools([read_file(), grep()]).build().unwrap();
+    assert!(!reader.effects().is_write());
+    let agent = folder
+        .agent_of(obedient())
+        .tool(child(Agent::builder(obedient()).tools(tools)))
+        .tool(SubAgent::new("reader", "Reads.", reader));
+    let calls = [
+        write("real/b", "two"),
+        delegate("child", [edit("link/b", "two", "three"), write("link/c", "four")]),
+        delegate("reader", [read("real/b"), ("grep", json!({"pattern": "four"}))]),
+        write("real/b", "five"),
+    ];
+    let outcome = perform(agent, calls).await;
+
+    assert_has(&texts(&outcome)[2], "three");
+    assert_has(&texts(&outcome)[2], "real/c");
+    assert_eq!(folder.text("real/b"), "five");
 }
