@@ -54,12 +54,13 @@ impl Engine<'_> {
         let blocks = tidy(blocks.collect(), *keep == Keep::Turn);
         self.text = blocks.iter().filter_map(Block::as_text).collect();
         let paused = *keep == Keep::Turn && !has_calls;
+        let got_nowhere = blocks.is_empty() && *keep != Keep::Blocks;
         let reported = reply.usage().last().map(|(_, tokens)| tokens.total());
         let journal = self.journal().clone();
         let plan = move |history: &History| {
             journal.take_drafts();
-            // A reply with nothing in it leaves the history as it was.
-            let paused = if blocks.is_empty() { history.is_paused() } else { paused };
+            // A reply that got nowhere leaves the provider's turn as open as it was.
+            let paused = if got_nowhere { history.is_mid_turn() } else { paused };
             let tokens = reported.unwrap_or_else(|| history.tokens_with(&blocks));
             vec![Entry::Replied { blocks, paused, tokens }]
         };

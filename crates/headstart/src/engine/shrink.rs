@@ -1,4 +1,6 @@
-//! When the loop compacts its history.
+//! When the loop makes its history smaller.
+
+use std::time::Duration;
 
 use super::{Engine, Next};
 use crate::{
@@ -46,6 +48,19 @@ impl Engine<'_> {
             }
             _ => Ok(Next::Ask),
         }
+    }
+
+    /// After a rejection, asks again without the media that may have caused it. The run's own
+    /// prompt is spared, since its sender can read the error and do better.
+    pub(super) async fn withhold_media(&self, error: Error) -> Result<Next, Error> {
+        let is_rejection =
+            matches!(error.kind(), ErrorKind::InvalidRequest | ErrorKind::Unsupported);
+        let ends_in_prompt = self.rounds == 0 && self.scope().vetted_task.get().is_some();
+        let entry = self.journal().read(|history| history.withholding(ends_in_prompt.into()));
+        let Some(entry) = entry.filter(|_| is_rejection) else { return Err(error) };
+        self.journal().record(|_| Ok(vec![entry])).await?;
+        self.emit(|| EventKind::Retrying { reason: error.to_string(), delay: Duration::ZERO });
+        Ok(Next::Ask)
     }
 
     async fn compact(&self, compaction: &Compaction, dropped: usize) -> Result<(), Error> {

@@ -49,6 +49,8 @@ pub(crate) enum Entry {
     /// The summary replaces the first `dropped` messages, and the rest lose their reasoning, which
     /// was bound to what went before.
     Compacted { dropped: usize, summary: Vec<Block> },
+    /// The note replaces each image and document in these messages, which the provider rejected.
+    Withheld { from: usize, to: usize, note: String },
 }
 
 /// Something on its way to the model.

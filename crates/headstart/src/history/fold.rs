@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Deferred, Entry, Mail, MailKind};
+use super::{Deferred, Entry, Mail, MailKind, media::withhold};
 use crate::{
     event::PendingCall,
     message::{Block, CallStatus, Message, Role, ToolCall, ToolResult, VendorRole},
@@ -115,6 +115,10 @@ impl History {
                 self.inbox.insert(seq, mail);
             }
             Entry::Compacted { dropped, summary } => self.compact(dropped, summary)?,
+            Entry::Withheld { from, to, note } => {
+                let messages = Arc::make_mut(&mut self.messages).get_mut(from..to);
+                withhold(messages.ok_or("names messages that are not there")?, &note);
+            }
         }
         Ok(())
     }
@@ -190,8 +194,25 @@ impl History {
         self.paused = paused;
         self.push(Message::new(Role::Assistant, reply));
         self.tokens = reported;
+        if !paused && results.is_empty() && !self.server_calls.is_empty() {
+            self.drop_server_calls();
+        }
         self.push(Message::new(Role::User, results));
         Ok(())
+    }
+
+    /// Removes the server calls that a turn has left open at its end, as when another wire has
+    /// finished it. They will never be answered, and their own wire would reject them for ever.
+    fn drop_server_calls(&mut self) {
+        let open = std::mem::take(&mut self.server_calls);
+        let messages = Arc::make_mut(&mut self.messages);
+        for message in &mut messages[self.whole_turns..] {
+            if message.blocks().iter().any(|block| block.is_among(&open)) {
+                let kept = message.blocks().iter().filter(|block| !block.is_among(&open));
+                *message = Message::new(message.role(), tidy(kept.cloned().collect(), true));
+            }
+        }
+        messages.retain(|message| !message.blocks().is_empty());
     }
 
     fn compact(&mut self, dropped: usize, summary: Vec<Block>) -> Result<(), &'static str> {
@@ -229,10 +250,6 @@ impl History {
                 }
                 _ => {}
             }
-        }
-        // A turn that has ended will not answer the server calls that it left open.
-        if message.role() == Role::Assistant && !self.paused && message.calls().next().is_none() {
-            self.server_calls.clear();
         }
         if !message.blocks().is_empty() {
             self.unanswered = message.role() == Role::User;

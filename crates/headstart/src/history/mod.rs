@@ -4,6 +4,7 @@ mod compaction;
 mod entry;
 mod fold;
 mod journal;
+mod media;
 mod recovery;
 
 pub use self::compaction::Compaction;
