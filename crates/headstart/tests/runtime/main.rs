@@ -2,3 +2,14 @@
 
 mod support;
 mod storage;
+mod answers;
+mod approvals;
+mod budgets;
+mod compaction;
+mod conversing;
+mod interrupts;
+mod notices;
+mod resume;
+mod sessions;
+mod shutdown;
+mod format;

@@ -1,0 +1,129 @@
+//! What the tests of sessions share: a diligent model, a store that misbehaves, and ways to read
+//! a history.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use headstart::{
+    Error, ErrorKind,
+    event::{Event, EventKind, Stop},
+    message::{Block, CallStatus, Message, Notice, Role},
+    session::{Events, Session},
+    store::{MemoryStore, Record, Store},
+};
+use headstart_sim::{Sim, Turn};
+use serde_json::json;
+use tokio::time::sleep;
+
+use crate::support::{Calls, ms};
+
+/// A model that answers `re: ` and the user's latest words, after 10 ms.
+pub(crate) fn echo() -> Sim {
+    Sim::from_fn(|asked| {
+        Turn::new().first_token(ms(10)).text(format!("re: {}", asked.last_user_text()))
+    })
+}
+
+/// The calls of [`diligent`], round by round. No two writes share a tool and a key.
+pub(crate) const CHORES: [&[(&str, &str)]; 2] = [
+    &[("read", "a"), ("write", "a"), ("write", "b"), ("send", "a"), ("read", "b")],
+    &[("write", "c"), ("send", "d")],
+];
+
+/// A model that asks for each chore until the history says that it has started, as a real one
+/// would. The seed sets how long the calls take to write and to run.
+pub(crate) fn diligent(seed: u64) -> Sim {
+    Sim::from_fn(move |asked| {
+        let (calls, mut random) = (asked.calls(), fastrand::Rng::with_seed(seed));
+        let is_due = |(tool, key): &&(&str, &str)| {
+            !calls.iter().any(|(call, result)| {
+                let is_same = call.name == *tool && key_of(&call.input) == *key;
+                is_same && result.status != CallStatus::NotRun
+            })
+        };
+        let mut rounds = CHORES.iter().map(|round| round.iter().filter(is_due).collect::<Vec<_>>());
+        let due = rounds.find(|due| !due.is_empty()).unwrap_or_default();
+        let opening = Turn::new().first_token(ms(2)).thinking("Hm.").text("On it.");
+        due.into_iter().fold(opening, |turn, (tool, key)| {
+            turn.op(tool, key, random.u64(0..40)).lasting(ms(random.u64(1..15)))
+        })
+    })
+}
+
+pub(crate) fn key_of(input: &headstart::Json) -> String {
+    input.decode::<serde_json::Value>().unwrap()["key"].as_str().unwrap().to_owned()
+}
+
+pub(crate) fn alert(text: &str) -> Notice {
+    Notice::new("ci", json!(text))
+}
+
+/// Each text block of the user's side.
+pub(crate) fn heard(messages: &[Message]) -> Vec<&str> {
+    let from_user = messages.iter().filter(|message| message.role() == Role::User);
+    from_user.flat_map(Message::blocks).filter_map(Block::as_text).collect()
+}
+
+/// How many of the user's text blocks hold `part`.
+pub(crate) fn times_heard(messages: &[Message], part: &str) -> usize {
+    heard(messages).iter().filter(|text| text.contains(part)).count()
+}
+
+pub(crate) fn statuses_in(session: &Session) -> Vec<CallStatus> {
+    session.messages().iter().flat_map(Message::results).map(|result| result.status).collect()
+}
+
+/// Reads up to the end of the next run, and returns how it stopped and what it said.
+pub(crate) async fn next_end(events: &mut Events) -> (Stop, String) {
+    loop {
+        let Event { kind, .. } = events.next().await.expect("the session is open");
+        if let EventKind::RunFinished { stop, text, .. } = kind {
+            return (stop, text);
+        }
+    }
+}
+
+/// Under a paused clock, returns once everything that can happen within a minute has.
+pub(crate) async fn quiet() {
+    sleep(Duration::from_secs(60)).await;
+}
+
+/// A memory store that takes its time, and can fail from some append on.
+#[derive(Clone, Default)]
+pub(crate) struct Shaky {
+    pub(crate) inner: MemoryStore,
+    pub(crate) delay: Duration,
+    pub(crate) fails_from: Option<usize>,
+    /// Whether an append that fails has landed all the same.
+    pub(crate) lands: bool,
+    pub(crate) appends: Arc<AtomicUsize>,
+}
+
+impl Store for Shaky {
+    async fn load(&self, session: &str) -> Result<Vec<Record>, Error> {
+        sleep(self.delay).await;
+        self.inner.load(session).await
+    }
+
+    async fn append(&self, session: &str, expected: u64, records: &[Record]) -> Result<(), Error> {
+        sleep(self.delay).await;
+        let count = self.appends.fetch_add(1, Ordering::Relaxed);
+        let fails = self.fails_from.is_some_and(|first| count >= first);
+        if !fails || self.lands {
+            self.inner.append(session, expected, records).await?;
+        }
+        if fails { Err(Error::new(ErrorKind::Store, "the disk is full")) } else { Ok(()) }
+    }
+}
+
+/// What another process would find if this one died now.
+pub(crate) async fn snapshot(store: &MemoryStore, id: &str) -> MemoryStore {
+    let copy = MemoryStore::new();
+    copy.append(id, 0, &store.load(id).await.unwrap()).await.unwrap();
+    copy
+}
