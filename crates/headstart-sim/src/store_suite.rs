@@ -145,6 +145,9 @@ impl<S: Store> Suite<S> {
         let loaded = self.store.load(id).await;
         let loaded = loaded.unwrap_or_else(|error| panic!("loading {id:?}: {error}"));
         self.store.release(id);
+        let count = self.store.count(id).await;
+        let count = count.unwrap_or_else(|error| panic!("counting {id:?}: {error}"));
+        assert!(count.is_none_or(|n| n == loaded.len() as u64), "`count` and `load` must agree");
         assert_eq!(loaded.len(), records.len(), "{rule}: the count of {id:?} is wrong");
         let differs = loaded.iter().zip(records).position(|(loaded, record)| loaded != record);
         assert_eq!(differs, None, "{rule}: a record of {id:?} differs");

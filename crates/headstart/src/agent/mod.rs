@@ -37,7 +37,8 @@ impl Agent {
     }
 
     /// The session with this id: the one in memory, or else the one in the store, or else a new
-    /// one. An id has 1 to 80 bytes and no control characters.
+    /// one. An id has 1 to 80 bytes and no control characters. A session in memory that another
+    /// process has moved on is closed and loaded again.
     ///
     /// Opening writes nothing and starts nothing. Before the session's first change, calls that a
     /// dead process left unanswered get their results: "may have taken effect" or "not run". After

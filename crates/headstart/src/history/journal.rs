@@ -82,6 +82,23 @@ impl Journal {
         Ok(())
     }
 
+    /// Asks the store whether another writer has moved the session on. If so,
+    /// [`check`](Self::check) fails from now on.
+    pub(crate) async fn notice_rivals(&self) -> Result<(), Error> {
+        let Some(backing) = &self.backing else { return Ok(()) };
+        let stored = backing.bounded(backing.store.tally(&backing.session)).await?;
+        let is_behind = || stored > Some(self.read(|history| history.seq));
+        if is_behind() {
+            // The extra records may be this journal's own, stored and not yet applied.
+            let _no_append = backing.recovered.lock().await;
+            if is_behind() {
+                let message = format!("another writer has moved session {:?} on", backing.session);
+                self.fail(Error::new(ErrorKind::Conflict, message));
+            }
+        }
+        Ok(())
+    }
+
     pub(crate) fn read<T>(&self, look: impl FnOnce(&History) -> T) -> T {
         look(&lock(&self.history))
     }

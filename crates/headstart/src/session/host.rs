@@ -52,7 +52,13 @@ impl Host {
                     let message = format!("session {id:?} is open in another agent");
                     return Err(Error::new(ErrorKind::Conflict, message));
                 }
-                Entry::Live(session) if session.check_open().is_ok() => return Ok(session),
+                Entry::Live(session) if session.check_open().is_ok() => {
+                    drop(opening);
+                    session.journal().notice_rivals().await?;
+                    if session.check_open().is_ok() {
+                        return Ok(session);
+                    }
+                }
                 Entry::Live(spent) => {
                     drop(opening);
                     spent.close().await;

@@ -32,4 +32,8 @@ impl Store for MemoryStore {
         stored.extend_from_slice(records);
         Ok(())
     }
+
+    async fn count(&self, session: &str) -> Result<Option<u64>, Error> {
+        Ok(Some(self.0.get(session).map_or(0, |records| records.len() as u64)))
+    }
 }

@@ -51,6 +51,12 @@ pub trait Store: Send + Sync + 'static {
         records: &[Record],
     ) -> impl Future<Output = Result<(), Error>> + Send;
 
+    /// How many records a session has now, so that [`Agent::open`](crate::Agent::open) can tell
+    /// when its copy in memory is stale. A store that locks sessions can leave this at `None`.
+    fn count(&self, _session: &str) -> impl Future<Output = Result<Option<u64>, Error>> + Send {
+        async { Ok(None) }
+    }
+
     /// Gives up whatever is held for a session that has left memory. It must not block.
     fn release(&self, _session: &str) {}
 
@@ -74,6 +80,10 @@ impl<S: Store> Store for Arc<S> {
         S::append(self, session, expected, records)
     }
 
+    fn count(&self, session: &str) -> impl Future<Output = Result<Option<u64>, Error>> + Send {
+        S::count(self, session)
+    }
+
     fn release(&self, session: &str) {
         S::release(self, session);
     }
@@ -89,6 +99,7 @@ type Answer<'a, T> = BoxFuture<'a, Result<T, Error>>;
 pub(crate) trait DynStore: Send + Sync {
     fn read<'a>(&'a self, session: &'a str) -> Answer<'a, Vec<Record>>;
     fn write<'a>(&'a self, session: &'a str, at: u64, records: &'a [Record]) -> Answer<'a, ()>;
+    fn tally<'a>(&'a self, session: &'a str) -> Answer<'a, Option<u64>>;
     fn let_go(&self, session: &str);
     fn place_of(&self, session: &str, index: u64) -> String;
 }
@@ -100,6 +111,10 @@ impl<S: Store> DynStore for S {
 
     fn write<'a>(&'a self, session: &'a str, at: u64, records: &'a [Record]) -> Answer<'a, ()> {
         Box::pin(self.append(session, at, records))
+    }
+
+    fn tally<'a>(&'a self, session: &'a str) -> Answer<'a, Option<u64>> {
+        Box::pin(self.count(session))
     }
 
     fn let_go(&self, session: &str) {
