@@ -23,6 +23,8 @@ pub(crate) struct Feed(Mutex<State>);
 struct State {
     queue: VecDeque<Event>,
     text_bytes: usize,
+    /// Whether a run's start has been pushed.
+    started: bool,
     closed: bool,
     reader: Option<Waker>,
 }
@@ -48,6 +50,16 @@ impl Feed {
         }
     }
 
+    /// Ready with whether the run has started, once it has or never will. It takes no event.
+    pub(crate) fn poll_started(&self, cx: &mut Context<'_>) -> Poll<bool> {
+        let mut state = lock(&self.0);
+        if state.started || state.closed {
+            return Poll::Ready(state.started);
+        }
+        state.reader = Some(cx.waker().clone());
+        Poll::Pending
+    }
+
     fn change(&self, change: impl FnOnce(&mut State)) {
         let mut state = lock(&self.0);
         if !state.closed {
@@ -63,6 +75,7 @@ impl Feed {
 
 impl State {
     fn push(&mut self, mut event: Event) {
+        self.started |= matches!(event.kind, EventKind::RunStarted { .. });
         let is_crowded = self.queue.len() >= MAX_EVENTS_FOR_DELTAS;
         match delta_len(&event) {
             Some(len) if is_crowded || self.text_bytes + len > MAX_TEXT_BYTES => {

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     engine::{Opening, Options},
     error::{Error, ErrorKind},
-    event::{Event, Feed, Outcome, RunError, RunId},
+    event::{Event, Feed, Outcome, RunError, RunId, Stop},
     message::{Block, Media},
     model::{Model, ToolChoice},
     scope::Budget,
@@ -137,6 +137,21 @@ impl Run {
         self
     }
 
+    /// Starts the run, and waits until its turn has come and its prompt or decision is stored. Its
+    /// events stay unread.
+    ///
+    /// A service can choose its status code from this, before it streams. After an
+    /// [`ErrorKind::Conflict`] nothing was stored, so it can open the session again and retry.
+    pub async fn accepted(mut self) -> Result<Self, RunError> {
+        if std::future::poll_fn(|cx| self.watch().poll_started(cx)).await {
+            return Ok(self);
+        }
+        let outcome = self.await?;
+        let kind = if outcome.stop == Stop::Budget { ErrorKind::Limit } else { ErrorKind::Closed };
+        let message = format!("the run stopped before it began: {:?}", outcome.stop);
+        Err(RunError::new(Error::new(kind, message), outcome))
+    }
+
     /// The run's id, known before it starts.
     pub fn id(&self) -> RunId {
         self.id
@@ -152,7 +167,10 @@ impl Run {
         StreamExt::next(self).await
     }
 
-    pub(super) fn into_query(self) -> Self {
+    /// Makes this its session's last run, as a [query](crate::Agent::query) is: it waits a bounded
+    /// time for its background work and cancels the rest, and dropping it cancels it. For a program
+    /// that opens a stored session, does one task and exits.
+    pub fn into_query(self) -> Self {
         self.set(|order| (order.options.last, order.options.self_contained) = (true, true))
     }
 
