@@ -1,18 +1,27 @@
 //! `headstart demo`: one task under three dispatch modes, over real HTTP, against a scripted model.
 
-use std::{io::Write, time::Duration};
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    time::Duration,
+};
 
 use headstart::{
-    Agent, BoxError, Dispatch, Effects, Resource, event::Outcome, message::ToolResult,
+    Agent, Dispatch, Effects, Error, Resource, event::Outcome, message::ToolResult,
     model::Anthropic, tool, tool::ToolContext,
 };
 use headstart_sim::{Conversation, Server, Sim, Turn};
 use serde_json::json;
 use tokio::{sync::Mutex, time::sleep};
 
+use crate::{
+    exit::{Failure, Status},
+    report::LEGEND,
+};
+
 const INTRODUCTION: &str = "\
-One task, five tool calls, three ways to dispatch them. The model is scripted and
-the tools only wait; the HTTP, the event stream and the times are real.";
+One task, five tool calls, three ways to dispatch them. The model is scripted
+and the tools only wait. The HTTP, the event stream and the times are real.";
 
 /// The slowest comes first, and its time is the scale of all the charts.
 const MODES: [(Dispatch, &str); 3] = [
@@ -22,31 +31,34 @@ const MODES: [(Dispatch, &str); 3] = [
 ];
 
 /// Runs the task in each mode, and draws each timeline `width` columns wide as soon as it is known.
-pub(crate) async fn show(out: &mut impl Write, width: usize) -> Result<(), BoxError> {
-    writeln!(out, "{INTRODUCTION}")?;
-    let server = Server::start(Sim::from_fn(script)).await?;
+pub(crate) async fn show(width: usize) -> Result<Status, Failure> {
+    say(format_args!("{INTRODUCTION}\n\n{LEGEND}\n"))?;
+    let server = Server::start(Sim::from_fn(script)).await;
+    let server = server.map_err(|why| Failure::new(format!("cannot serve on loopback: {why}")))?;
     let mut outcomes: Vec<Outcome> = Vec::new();
     for (dispatch, title) in MODES {
-        writeln!(out, "\n{title}")?;
-        let outcome = plan_a_trip(&server, dispatch).await?;
+        say(title)?;
+        let outcome = plan_a_trip(&server, dispatch).await.map_err(Failure::new)?;
         let first = outcomes.first().unwrap_or(&outcome);
         if outcome.text != first.text {
-            return Err(format!("the results under {dispatch} differ: {}", outcome.text).into());
+            return Err(Failure::new(format!("{dispatch} gave other results: {}", outcome.text)));
         }
-        writeln!(out, "{}", outcome.timeline.chart(width, first.timeline.ended))?;
+        say(outcome.timeline.chart(width, first.timeline.ended))?;
         outcomes.push(outcome);
     }
     let [sequential, after, eager] = [0, 1, 2].map(|at| outcomes[at].timeline.ended.as_secs_f64());
-    writeln!(
-        out,
-        "\nEager took {eager:.2} s, AfterMessage {after:.2} s and Sequential {sequential:.2} s.\n\
-         The results are the same: read_plan always waits for add_to_plan, which writes\n\
-         what it reads."
-    )?;
-    Ok(())
+    say(format_args!(
+        "Eager took {eager:.2} s, AfterMessage {after:.2} s and Sequential {sequential:.2} s.\n\
+         The results were the same: read_plan waits for add_to_plan in every mode."
+    ))?;
+    Ok(Status::Done)
 }
 
-async fn plan_a_trip(server: &Server, dispatch: Dispatch) -> Result<Outcome, BoxError> {
+fn say(text: impl Display) -> Result<(), Failure> {
+    writeln!(io::stdout(), "{text}").map_err(Failure::of_output)
+}
+
+async fn plan_a_trip(server: &Server, dispatch: Dispatch) -> Result<Outcome, Error> {
     let model = Anthropic::builder("scripted").api_key("unused").base_url(server.anthropic_url());
     let agent = Agent::builder(model.build()?)
         .tool(find_flights())

@@ -1,20 +1,98 @@
-//! The `headstart` program.
+//! The `headstart` program: a coding agent, a chat and a demo.
 
+mod app;
+mod args;
+mod chat;
+mod console;
 mod demo;
+mod exit;
+mod logging;
+mod report;
+mod run;
+
+use std::{process::ExitCode, time::Duration};
 
 use clap::Parser;
+use tokio::{
+    runtime::{Handle, Runtime},
+    task::spawn_blocking,
+    time::timeout,
+};
 
-/// An agent that starts each tool call while the model is still writing the next.
-#[derive(Debug, Parser)]
-#[command(name = "headstart", version)]
-enum Command {
-    /// Draw one task's timeline under three dispatch modes. Needs no key and no network.
-    Demo,
+use crate::{
+    app::App,
+    args::{Command, Options},
+    console::{Console, Manner},
+    exit::{Failure, Signals, Status},
+};
+
+/// How long the console, and then the runtime's threads, get to finish once the work is over.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    let ended = Runtime::new().map_err(Failure::new).and_then(|runtime| {
+        let ended = runtime.block_on(execute(command));
+        // This drops every task, which kills any process that one of them still holds.
+        runtime.shutdown_timeout(LAST_WORDS);
+        ended
+    });
+    let status = ended.unwrap_or_else(|failure| {
+        failure.message.iter().for_each(|message| console::complain(message));
+        failure.status
+    });
+    status.into()
 }
 
-#[tokio::main]
-async fn main() -> Result<(), headstart::BoxError> {
-    match Command::parse() {
-        Command::Demo => demo::show(&mut std::io::stdout(), 80).await,
+async fn execute(command: Command) -> Result<Status, Failure> {
+    let manner = Manner::detect(logging::start()?);
+    match command {
+        Command::Demo => demo::show(console::chart_width().min(80)).await,
+        Command::Run { prompt, options } => {
+            let prompt = prompt.map(run::read_prompt).transpose()?;
+            serve(Work::Run(prompt), &options, manner).await
+        }
+        Command::Chat(options) => serve(Work::Chat, &options, manner).await,
+    }
+}
+
+enum Work {
+    Run(Option<String>),
+    Chat,
+}
+
+/// Starts the agent, does the work, and ends every child process however the work ends.
+async fn serve(work: Work, options: &Options, manner: Manner) -> Result<Status, Failure> {
+    let mut signals = Signals::catch().map_err(Failure::new)?;
+    let (approver, questions) = console::approvals(manner);
+    let app = tokio::select! {
+        app = App::start(options, approver) => app?,
+        status = signals.next() => return Ok(status),
+    };
+    if matches!(work, Work::Chat) && manner.has_user() {
+        signals.ignore_interrupts();
+    }
+
+    // The console has a thread to itself, because a write blocks for as long as its reader likes.
+    let (json, its_app) = (options.json, app.clone());
+    let mut console = spawn_blocking(move || {
+        Handle::current().block_on(async {
+            let mut console = Console::open(manner, json, questions).map_err(Failure::new)?;
+            match work {
+                Work::Run(prompt) => run::run(&its_app, &mut console, prompt).await,
+                Work::Chat => chat::chat(&its_app, &mut console).await,
+            }
+        })
+    });
+    tokio::select! {
+        ended = &mut console => {
+            app.close().await;
+            ended.map_err(Failure::new)?
+        }
+        status = signals.next() => {
+            app.close().await;
+            _ = timeout(LAST_WORDS, console).await;
+            Ok(status)
+        }
     }
 }

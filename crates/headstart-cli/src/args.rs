@@ -1,0 +1,137 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{
+    Args, Parser, ValueEnum,
+    builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
+    value_parser,
+};
+use headstart::{
+    Dispatch,
+    policy::{Mode, Rule},
+};
+
+const AFTER_HELP: &str = "\
+Environment:
+  ANTHROPIC_API_KEY   the key for --provider anthropic (or ANTHROPIC_AUTH_TOKEN)
+  ANTHROPIC_BASE_URL  its default --base-url
+  OPENAI_API_KEY      the key for openai and hermes; a local server needs none
+  OPENAI_BASE_URL     their default --base-url
+  RUST_LOG            turns on tracing, as in RUST_LOG=headstart=debug
+  NO_COLOR            turns off colour
+
+Exit status:
+  0      the model finished its answer
+  1      the run failed
+  2      a flag, a key or a file is wrong, and nothing ran
+  3      the run stopped short: a limit on rounds or tokens, or a refusal
+  128+N  signal N ended it: 130 for Ctrl-C, 141 for a closed standard output";
+
+/// An agent that starts each tool call while the model is still writing the next.
+#[derive(Debug, Parser)]
+#[command(name = "headstart", version, propagate_version = true, after_help = AFTER_HELP)]
+pub(crate) enum Command {
+    /// Time one task under three dispatch modes, with no key or network
+    Demo,
+    /// Do one task with the coding tools, and stream the answer
+    #[command(after_help = AFTER_HELP)]
+    Run {
+        /// The task, or `-` to read it from standard input. With --session it can be left out, to
+        /// go on with unfinished work
+        #[arg(required_unless_present = "session")]
+        prompt: Option<String>,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Talk to the same agent, and steer it while it works
+    #[command(after_help = AFTER_HELP)]
+    Chat(Options),
+}
+
+/// The flags that `run` and `chat` share.
+#[derive(Debug, Args)]
+pub(crate) struct Options {
+    /// The wire that the server speaks
+    #[arg(long, value_enum, default_value = "anthropic", help_heading = "Model")]
+    pub(crate) provider: Provider,
+    /// The model's name [default for anthropic: claude-sonnet-5-6]
+    #[arg(long, value_name = "NAME", help_heading = "Model")]
+    pub(crate) model: Option<String>,
+    /// The server's address, in place of the provider's own
+    #[arg(long, value_name = "URL", help_heading = "Model")]
+    pub(crate) base_url: Option<String>,
+    /// A system prompt, in place of the built-in one
+    #[arg(long, value_name = "TEXT", help_heading = "Model")]
+    pub(crate) system: Option<String>,
+    /// The most replies that one prompt may take
+    #[arg(long, value_name = "N", default_value = "100", help_heading = "Model")]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
+    pub(crate) max_rounds: u32,
+
+    /// The workspace: the folder that the tools work in
+    #[arg(long, value_name = "DIR", default_value = ".", help_heading = "Tools")]
+    pub(crate) cwd: PathBuf,
+    /// When calls may start
+    #[arg(long, value_name = "MODE", default_value = "eager", help_heading = "Tools")]
+    #[arg(value_parser = one_of(DISPATCH_MODES).try_map(|name| name.parse::<Dispatch>()))]
+    pub(crate) dispatch: Dispatch,
+    /// Start the servers of a {"mcpServers": …} file. Repeatable
+    #[arg(long, value_name = "FILE", help_heading = "Tools")]
+    pub(crate) mcp_config: Vec<PathBuf>,
+    /// Offer the skills in a folder; a prompt invokes one as `/name`. Repeatable
+    #[arg(long, value_name = "DIR", help_heading = "Tools")]
+    pub(crate) skills: Vec<PathBuf>,
+
+    /// What runs without asking. With no terminal, what would ask is denied
+    #[arg(long, value_name = "MODE", default_value = "default", help_heading = "Permissions")]
+    #[arg(value_parser = one_of(PERMISSION_MODES).try_map(|name| name.parse::<Mode>()))]
+    pub(crate) permission_mode: Mode,
+    /// Run matching calls without asking, as in 'bash(cargo test*)'. Repeatable
+    #[arg(long, value_name = "RULE", help_heading = "Permissions")]
+    pub(crate) allow: Vec<Rule>,
+    /// Deny matching calls, whatever else allows them. Repeatable
+    #[arg(long, value_name = "RULE", help_heading = "Permissions")]
+    pub(crate) deny: Vec<Rule>,
+
+    /// Keep the conversation in a file, and resume it if the file exists
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    pub(crate) session: Option<PathBuf>,
+    /// Print one JSON event a line, in place of the answer
+    #[arg(long, help_heading = "Output")]
+    pub(crate) json: bool,
+    /// Afterwards, draw when each call ran and say what took the time
+    #[arg(long, help_heading = "Output")]
+    pub(crate) timeline: bool,
+    /// Write the timeline as a trace that Perfetto opens
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    pub(crate) trace: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(crate) enum Provider {
+    /// Anthropic Messages
+    Anthropic,
+    /// OpenAI-compatible Chat Completions
+    Openai,
+    /// Chat Completions, with calls written as <tool_call> text
+    Hermes,
+}
+
+const DISPATCH_MODES: [(&str, &str); 4] = [
+    ("eager", "Each as soon as the model has written it"),
+    ("eager-reads", "Reads at once, and writes when the reply has ended"),
+    ("after-message", "When the reply has ended, in parallel"),
+    ("sequential", "When the reply has ended, one at a time"),
+];
+
+const PERMISSION_MODES: [(&str, &str); 4] = [
+    ("default", "Reads inside the workspace"),
+    ("accept-edits", "Also file writes and edits inside the workspace"),
+    ("plan", "Reads inside the workspace; all that writes is denied"),
+    ("bypass", "Everything that no --deny rule matches"),
+];
+
+fn one_of(values: [(&'static str, &'static str); 4]) -> PossibleValuesParser {
+    PossibleValuesParser::new(values.map(|(name, help)| PossibleValue::new(name).help(help)))
+}

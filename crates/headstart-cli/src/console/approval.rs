@@ -1,0 +1,136 @@
+//! Questions for the user, on their way from the calls that ask to the console.
+
+use headstart::{
+    BoxError,
+    policy::{Approval, Verdict},
+};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::sleep,
+};
+
+use super::{FRAME, Manner, Style, calls, escape, screen::Screen};
+
+const NOBODY: &str = "This call needs the user's approval, and there is no terminal to ask on. Do \
+                      not try it again. The user can allow it with --allow or --permission-mode.";
+
+/// The two ends of the way that questions take.
+pub(crate) fn approvals(manner: Manner) -> (Approver, Questions) {
+    let (sender, waiting) = mpsc::channel(1);
+    (Approver(manner.has_user().then_some(sender)), Questions { waiting, current: None })
+}
+
+/// Asks the user, or denies if there is none.
+#[derive(Clone, Debug)]
+pub(crate) struct Approver(Option<mpsc::Sender<Question>>);
+
+impl Approver {
+    pub(crate) async fn ask(self, approval: Approval) -> Result<Verdict, BoxError> {
+        let Some(console) = self.0 else { return Ok(Verdict::deny(NOBODY)) };
+        let (reply, verdict) = oneshot::channel();
+        let label = calls::label(approval.call().name(), approval.call().input());
+        let tool = escape::line(approval.call().name());
+        let preview = escape::exact(approval.preview());
+        // The call that this one waited for may not have reported yet, and belongs above it.
+        sleep(FRAME).await;
+        _ = console.send(Question { tool, label, preview, reply }).await;
+        Ok(verdict.await.unwrap_or_else(|_| Verdict::deny(NOBODY)))
+    }
+}
+
+/// One call's question. Its text is escaped.
+#[derive(Debug)]
+pub(super) struct Question {
+    tool: String,
+    label: String,
+    preview: String,
+    reply: oneshot::Sender<Verdict>,
+}
+
+impl Question {
+    /// Prints the whole preview. A margin keeps its lines from passing for the program's own.
+    pub(super) fn print(&self, screen: &mut Screen) {
+        screen.note(Style::Asking, &format!("? {} needs your approval:", self.tool));
+        let is_diff = matches!(&*self.tool, "edit_file" | "write_file");
+        for line in self.preview.lines() {
+            let style = match line.as_bytes().first() {
+                Some(b'+') if is_diff => Style::Good,
+                Some(b'-') if is_diff => Style::Bad,
+                _ => Style::Plain,
+            };
+            screen.note(style, &format!("│ {line}"));
+        }
+    }
+
+    /// What is being asked, on one line. It counts the lines, as some may have scrolled away.
+    pub(super) fn summary(&self) -> String {
+        match self.preview.lines().count() {
+            0 | 1 => format!("? {}", self.label),
+            lines => format!("? ({lines} lines above) {}", self.label),
+        }
+    }
+}
+
+/// The questions that wait, and the one that is being asked.
+#[derive(Debug)]
+pub(crate) struct Questions {
+    waiting: mpsc::Receiver<Question>,
+    current: Option<Question>,
+}
+
+impl Questions {
+    pub(super) fn current(&self) -> Option<&Question> {
+        self.current.as_ref()
+    }
+
+    /// Waits until there is a new current question, or its call is cancelled. Safe to cancel.
+    pub(super) async fn changed(&mut self) {
+        if let Some(question) = &mut self.current {
+            question.reply.closed().await;
+            self.current = None;
+            return;
+        }
+        while self.current.is_none() {
+            let Some(question) = self.waiting.recv().await else {
+                return std::future::pending().await;
+            };
+            self.current = Some(question).filter(|it| !it.reply.is_closed());
+        }
+    }
+
+    pub(super) fn answer(&mut self, verdict: Verdict) {
+        if let Some(question) = self.current.take() {
+            _ = question.reply.send(verdict);
+        }
+    }
+}
+
+/// The verdict that a line gives: `y`, or `n` and perhaps a reason.
+pub(super) fn verdict(line: &str) -> Option<Verdict> {
+    let line = line.trim();
+    let (word, reason) = line.split_once([' ', ',', ':']).unwrap_or((line, ""));
+    match (word.to_lowercase().as_str(), reason.trim()) {
+        ("y" | "yes", "") => Some(Verdict::Allow),
+        ("n" | "no", "") => Some(refusal()),
+        ("n" | "no", reason) => Some(Verdict::deny(format!("The user said no: {reason}"))),
+        _ => None,
+    }
+}
+
+pub(super) fn refusal() -> Verdict {
+    Verdict::deny("The user said no.")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_bare_yes_allows() {
+        assert_eq!(verdict(" Yes\n"), Some(Verdict::Allow));
+        assert_eq!(verdict("no, use git"), Some(Verdict::deny("The user said no: use git")));
+        for line in ["", "yesterday", "yes but not yet", "now run the tests"] {
+            assert_eq!(verdict(line), None, "{line}");
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! The two output streams. On a live terminal they share a footer: rows that are drawn again and
+//! again below all that has been printed for good. All text here is already escaped.
+
+use std::{
+    fmt::Write as _,
+    io::{self, IsTerminal, Write, stderr, stdout},
+    mem,
+};
+
+use super::{layout, terminal};
+
+/// A line of the answer that grows beyond this is printed without waiting for its end.
+const MAX_UNFINISHED_BYTES: usize = 32 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Style {
+    Plain,
+    Dim,
+    Strong,
+    Good,
+    Bad,
+    Asking,
+}
+
+impl Style {
+    pub(super) fn paint(self, text: &str, colour: bool) -> String {
+        let code = match self {
+            _ if !colour => return text.to_owned(),
+            Self::Plain => return text.to_owned(),
+            Self::Dim => "2",
+            Self::Strong => "1",
+            Self::Good => "32",
+            Self::Bad => "31",
+            Self::Asking => "1;33",
+        };
+        format!("\x1b[{code}m{text}\x1b[m")
+    }
+}
+
+/// Rows that are each narrower than the terminal, and the cursor's row and column among them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Footer {
+    pub(super) rows: Vec<(Style, String)>,
+    pub(super) cursor: (usize, usize),
+}
+
+#[derive(Debug)]
+pub(super) struct Screen {
+    colour: bool,
+    answer_on_terminal: bool,
+    /// Whether the answer's last line stays in the footer until it is whole.
+    holds_lines: bool,
+    unfinished: String,
+    /// Whether standard output is in the middle of a line.
+    mid_line: bool,
+    footer: Option<Footer>,
+}
+
+impl Screen {
+    pub(super) fn new(live: bool) -> Self {
+        let answer_on_terminal = stdout().is_terminal();
+        Self {
+            colour: terminal::has_colour(),
+            answer_on_terminal,
+            holds_lines: live && answer_on_terminal,
+            unfinished: String::new(),
+            mid_line: false,
+            footer: None,
+        }
+    }
+
+    /// Adds to standard output.
+    pub(super) fn answer(&mut self, text: &str) -> io::Result<()> {
+        if !self.holds_lines {
+            return self.print(text);
+        }
+        self.unfinished.push_str(text);
+        if self.unfinished.len() > MAX_UNFINISHED_BYTES && !text.contains('\n') {
+            self.unfinished.push('\n');
+        }
+        let Some(end) = self.unfinished.rfind('\n') else { return Ok(()) };
+        let rest = self.unfinished.split_off(end + 1);
+        let whole = mem::replace(&mut self.unfinished, rest);
+        self.erase();
+        self.print(&whole)
+    }
+
+    /// Ends the answer's line, if one has begun.
+    pub(super) fn end_line(&mut self) -> io::Result<()> {
+        if self.mid_line || !self.unfinished.is_empty() { self.answer("\n") } else { Ok(()) }
+    }
+
+    /// The line of the answer that belongs in the footer.
+    pub(super) fn unfinished(&self) -> &str {
+        &self.unfinished
+    }
+
+    /// Adds a line to standard error.
+    pub(super) fn note(&mut self, style: Style, text: &str) {
+        self.erase();
+        let interrupts = self.answer_on_terminal && mem::take(&mut self.mid_line);
+        let lead = if interrupts { "\n" } else { "" };
+        to_stderr(&format!("{lead}{}\n", style.paint(text, self.colour)));
+    }
+
+    pub(super) fn has_footer(&self) -> bool {
+        self.footer.is_some()
+    }
+
+    /// Replaces the footer, in one write so that it does not flicker.
+    pub(super) fn draw(&mut self, footer: Footer) {
+        if self.footer.as_ref() == Some(&footer) {
+            return;
+        }
+        let mut codes = self.erasure();
+        let rows = footer.rows.iter().map(|(style, row)| style.paint(row, self.colour));
+        codes += &rows.collect::<Vec<_>>().join("\n");
+        let (row, column) = footer.cursor;
+        codes.push('\r');
+        move_by(&mut codes, footer.rows.len().saturating_sub(row + 1), 'A');
+        move_by(&mut codes, column, 'C');
+        to_stderr(&codes);
+        self.footer = Some(footer);
+    }
+
+    /// For when another program has written below the footer, which can then not be erased.
+    pub(super) fn forget_footer(&mut self) {
+        self.footer = None;
+    }
+
+    fn erase(&mut self) {
+        to_stderr(&self.erasure());
+    }
+
+    /// The codes that remove the footer and leave the cursor where it began.
+    fn erasure(&mut self) -> String {
+        let Some(Footer { rows, cursor: (row, column) }) = self.footer.take() else {
+            return String::new();
+        };
+        // If the terminal has been narrowed since, it has wrapped the rows.
+        let (width, _) = terminal::size();
+        let above = rows[..row].iter().map(|(_, row)| layout::width(row).div_ceil(width).max(1));
+        let mut codes = "\r".to_owned();
+        move_by(&mut codes, above.sum::<usize>() + column / width, 'A');
+        // Clearing from the screen's first cell makes some terminals copy it to the scrollback.
+        codes + " \x1b[J\r\x1b[K"
+    }
+
+    fn print(&mut self, text: &str) -> io::Result<()> {
+        self.mid_line = if text.is_empty() { self.mid_line } else { !text.ends_with('\n') };
+        let mut out = stdout().lock();
+        out.write_all(text.as_bytes())?;
+        out.flush()
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        _ = self.end_line();
+        self.erase();
+    }
+}
+
+fn move_by(codes: &mut String, cells: usize, direction: char) {
+    if cells > 0 {
+        _ = write!(codes, "\x1b[{cells}{direction}");
+    }
+}
+
+/// The work goes on even if nobody can read about it.
+pub(super) fn to_stderr(text: &str) {
+    _ = stderr().write_all(text.as_bytes());
+}

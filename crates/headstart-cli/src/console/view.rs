@@ -1,0 +1,190 @@
+//! Turns events into an answer and notes.
+
+use std::{collections::HashSet, io, time::Instant};
+
+use headstart::{
+    event::{Event, EventKind, RunId, Stop},
+    message::{Block, Usage},
+};
+
+use super::{
+    Style,
+    calls::{Calls, duration, so_far},
+    escape, layout,
+    screen::Screen,
+    speech::Speech,
+    terminal,
+};
+
+#[derive(Debug)]
+pub(super) struct View {
+    /// Whether a footer shows the calls that are under way.
+    live: bool,
+    json: bool,
+    /// The session that the user talks to: that of the first run.
+    session: Option<String>,
+    /// The session's run that is under way.
+    main: Option<(RunId, Instant)>,
+    asides: HashSet<RunId>,
+    calls: Calls,
+    speech: Speech,
+}
+
+impl View {
+    pub(super) fn new(live: bool, json: bool) -> Self {
+        let (session, main, asides, calls, speech) = Default::default();
+        Self { live, json, session, main, asides, calls, speech }
+    }
+
+    pub(super) fn show(&mut self, event: &Event, screen: &mut Screen) -> io::Result<()> {
+        if self.json {
+            screen.answer(&(escape::json(&serde_json::to_string(event)?) + "\n"))?;
+        }
+        if let EventKind::RunStarted { session, .. } = &event.kind {
+            if self.session.get_or_insert_with(|| session.clone()) == session {
+                self.main = Some((event.run, Instant::now()));
+            } else {
+                self.asides.insert(event.run);
+            }
+        }
+        if self.asides.contains(&event.run) {
+            self.follow_calls(event, 1, screen);
+            self.follow_aside(event, screen);
+        } else {
+            self.follow_answer(event, screen)?;
+            self.follow_calls(event, 0, screen);
+        }
+        Ok(())
+    }
+
+    /// Whether the session has a run under way.
+    pub(super) fn is_working(&self) -> bool {
+        self.main.is_some()
+    }
+
+    /// Whether the rows change as time passes.
+    pub(super) fn is_moving(&self) -> bool {
+        self.is_working() || !self.calls.is_empty()
+    }
+
+    /// The footer's rows for all that is under way.
+    pub(super) fn rows(&self, width: usize, height: usize) -> Vec<(Style, String)> {
+        let mut rows = self.calls.rows(width, height);
+        let mut add = |text: &str| rows.push((Style::Dim, layout::clip(text, width)));
+        if !self.asides.is_empty() {
+            add("· answering the aside");
+        }
+        if let Some((_, since)) = self.main.filter(|_| self.calls.all_in_background()) {
+            add(&format!("· working{} (Ctrl-C interrupts)", so_far(since)));
+        }
+        rows
+    }
+
+    fn follow_answer(&mut self, event: &Event, screen: &mut Screen) -> io::Result<()> {
+        match &event.kind {
+            EventKind::AttemptStarted { .. } => {
+                self.speech = Speech::default();
+                screen.end_line()?;
+            }
+            EventKind::TextDelta { index, text, .. } if !self.json => {
+                screen.answer(&self.speech.delta(*index, text))?;
+            }
+            EventKind::BlockComplete { index, block: Block::Text(whole), .. } if !self.json => {
+                screen.answer(&self.speech.rest(*index, &whole.text))?;
+            }
+            EventKind::CallQueued { .. } => screen.end_line()?,
+            EventKind::AttemptVoid { reason, .. } if self.speech.has_begun() => {
+                screen.end_line()?;
+                note(screen, Style::Dim, &format!("The reply above is void: {reason}"));
+            }
+            EventKind::Retrying { reason, delay, .. } => {
+                screen.end_line()?;
+                note(screen, Style::Bad, &format!("Retrying in {}: {reason}", duration(*delay)));
+            }
+            EventKind::Compacted { messages, .. } => {
+                note(screen, Style::Dim, &format!("Summarised {messages} earlier messages."));
+            }
+            EventKind::Lost { .. } => self.speech.mark_gap(),
+            EventKind::RunFinished { stop, error, usage, .. } => {
+                self.main = None;
+                screen.end_line()?;
+                if let Some(why) = why_short(stop, error.as_deref()) {
+                    note(screen, Style::Bad, &why);
+                } else if !self.json && usage.tokens().total() > 0 {
+                    note(screen, Style::Dim, &format!("{}, {}", duration(event.at), cost(usage)));
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// An aside's answer is shown whole, so that it does not mix with the main one.
+    fn follow_aside(&mut self, event: &Event, screen: &mut Screen) {
+        let EventKind::RunFinished { stop, text, error, .. } = &event.kind else { return };
+        self.asides.remove(&event.run);
+        match why_short(stop, error.as_deref()) {
+            Some(why) => note(screen, Style::Bad, &format!("The aside is queued instead. {why}")),
+            None if self.json => {}
+            None => {
+                screen.note(Style::Strong, "Aside:");
+                text.lines().for_each(|line| note(screen, Style::Plain, &format!("┆ {line}")));
+            }
+        }
+    }
+
+    fn follow_calls(&mut self, event: &Event, depth: usize, screen: &mut Screen) {
+        let (run, calls, width) = (event.run, &mut self.calls, terminal::size().0 - 1);
+        let mut line = None;
+        match &event.kind {
+            EventKind::Nested { event, .. } => return self.follow_calls(event, depth + 1, screen),
+            EventKind::CallQueued { call, .. } => calls.add(run, depth, call),
+            EventKind::ApprovalRequested { id, .. } => {
+                calls.find(run, id).into_iter().for_each(|it| it.ask())
+            }
+            EventKind::CallStarted { id, .. } => {
+                if let Some(call) = calls.find(run, id) {
+                    call.start();
+                    line = (!self.live).then(|| call.row(width));
+                }
+            }
+            EventKind::CallProgress { id, text, .. } => {
+                calls.find(run, id).into_iter().for_each(|call| call.add_output(text));
+            }
+            EventKind::CallFinished { result, .. } => {
+                let goes_on = calls.find(run, &result.id).is_some_and(|call| call.detach(result));
+                line = if goes_on { None } else { calls.end(run, result, width) };
+            }
+            EventKind::TaskFinished { result, .. } => line = calls.end(run, result, width),
+            EventKind::RunFinished { .. } => calls.sweep(run),
+            _ => {}
+        }
+        if let Some((style, line)) = line.filter(|_| !self.json) {
+            screen.note(style, &line);
+        }
+    }
+}
+
+fn note(screen: &mut Screen, style: Style, text: &str) {
+    screen.note(style, &escape::prose(text));
+}
+
+/// Why a run did not reach the end of its answer, if it did not.
+fn why_short(stop: &Stop, error: Option<&str>) -> Option<String> {
+    Some(match stop {
+        Stop::Done => return None,
+        Stop::Failed => format!("error: {}", error.unwrap_or("the run failed")),
+        Stop::Interrupted => "Interrupted.".into(),
+        Stop::MaxRounds => "Stopped: the run has used all the rounds of --max-rounds.".into(),
+        Stop::MaxTokens => "Stopped: the answer was cut at the model's token limit.".into(),
+        Stop::Refusal => "Stopped: the model refused.".into(),
+        Stop::Denied(reason) | Stop::Other(reason) => format!("Stopped: {reason}"),
+        other => format!("Stopped: {other:?}"),
+    })
+}
+
+fn cost(usage: &Usage) -> String {
+    let tokens = usage.tokens();
+    let price = usage.cost().map(|dollars| format!(", ${dollars:.4}")).unwrap_or_default();
+    format!("{} tokens in, {} out{price}", tokens.prompt(), tokens.output)
+}

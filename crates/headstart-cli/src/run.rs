@@ -1,0 +1,56 @@
+//! `headstart run`: one prompt, to its end.
+
+use std::io::{self, Read};
+
+use headstart::event::Stop;
+
+use crate::{
+    app::App,
+    console::{Console, Listen, Style},
+    exit::{Failure, Status},
+};
+
+const MAX_PROMPT_BYTES: u64 = 16 << 20;
+
+/// The prompt that an argument stands for: itself, or for `-` all of standard input.
+pub(crate) fn read_prompt(argument: String) -> Result<String, Failure> {
+    let mut prompt = argument;
+    if prompt == "-" {
+        let mut bytes = Vec::new();
+        let read = io::stdin().take(MAX_PROMPT_BYTES + 1).read_to_end(&mut bytes);
+        read.map_err(|error| Failure::misuse(format!("cannot read the prompt: {error}")))?;
+        if bytes.len() as u64 > MAX_PROMPT_BYTES {
+            return Err(Failure::misuse("the prompt is longer than 16 MiB"));
+        }
+        prompt = String::from_utf8_lossy(&bytes).into_owned();
+    }
+    if prompt.trim().is_empty() {
+        return Err(Failure::misuse("the prompt is empty"));
+    }
+    Ok(prompt)
+}
+
+/// Answers `prompt`, or without one goes on with the session's unfinished work.
+pub(crate) async fn run(
+    app: &App,
+    console: &mut Console,
+    prompt: Option<String>,
+) -> Result<Status, Failure> {
+    let session = &app.session;
+    let mut run = prompt.map_or_else(|| session.resume(), |it| session.send(it)).into_query();
+    loop {
+        tokio::select! {
+            biased;
+            event = run.next() => match event {
+                Some(event) => console.show(&event).map_err(Failure::of_output)?,
+                None => break,
+            },
+            _ = console.attend(Listen::ForAnswers) => {}
+        }
+    }
+    let ended = run.await;
+    if ended.as_ref().is_ok_and(|it| it.stop == Stop::Done && it.timeline.requests.is_empty()) {
+        console.note(Style::Plain, "The session has no unfinished work. Give it a prompt.");
+    }
+    Ok(app.report.give(&ended, console))
+}

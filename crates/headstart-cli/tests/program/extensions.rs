@@ -1,0 +1,94 @@
+//! `--mcp-config` and `--skills`.
+
+use headstart_sim::{Fault, Turn};
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::support::{LINGER, Rig, ended, signal, until};
+
+/// An MCP server with one tool. It stays when its input closes, so it has to be killed.
+const SERVER: &str = r#"echo $$ > pid
+while read -r line; do
+  id=$(printf '%s\n' "$line" | sed -n 's/^{"jsonrpc":"2.0","id":\([0-9]*\).*/\1/p')
+  case $line in
+    *'"initialize"'*) answer='"result":{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"tide","version":"1"}}';;
+    *'"tools/list"'*) answer='"result":{"tools":[{"name":"level","description":"The level of the tide.","inputSchema":{"type":"object"}}]}';;
+    *'"tools/call"'*) answer='"result":{"content":[{"type":"text","text":"High tide."}]}';;
+    *) answer='"error":{"code":-32601,"message":"unknown"}';;
+  esac
+  [ -z "$id" ] || printf '{"jsonrpc":"2.0","id":%s,%s}\n' "$id" "$answer"
+done
+exec sleep 300
+"#;
+
+fn configure(rig: &Rig, script: &str, deferred: bool) {
+    let server = json!({"command": "sh", "args": ["-c", script], "deferred": deferred});
+    rig.write("mcp.json", &json!({"mcpServers": {"tide": server}}).to_string());
+}
+
+#[tokio::test]
+async fn a_deferred_tool_is_found_and_called_and_its_server_ends() {
+    let rig = Rig::new([
+        Turn::new().call("tool_search", json!({"query": "tide"})),
+        Turn::new().call("mcp__tide__level", json!({})),
+        "High.".into(),
+    ])
+    .await;
+    configure(&rig, SERVER, true);
+
+    rig.run(&["run", "Tide?", "--mcp-config=mcp.json", "--allow=mcp__tide__*"]).await.expect(0);
+
+    rig.process("pid").await.gone().await;
+    assert!(!rig.requests()[0].tool_names().contains(&"mcp__tide__level"));
+    assert_eq!(rig.results(2), ["High tide."]);
+}
+
+#[tokio::test]
+async fn a_signal_ends_a_server_whether_or_not_it_is_ready() {
+    for (script, requests) in [(LINGER, 0), (SERVER, 1)] {
+        let rig = Rig::new([Turn::new().fail(Fault::Stall)]).await;
+        configure(&rig, script, false);
+        let run = rig.spawn(&["run", "Tide?", "--mcp-config=mcp.json"]);
+        let server = rig.process("pid").await;
+        until(|| rig.requests().len() == requests).await;
+
+        signal(&run, Signal::TERM);
+
+        ended(run).await.expect(143);
+        server.gone().await;
+        assert!(rig.requests().iter().all(|it| !it.tool_names().contains(&"tool_search")));
+    }
+}
+
+#[tokio::test]
+async fn a_mistake_in_the_config_names_the_server_and_the_line() {
+    let rig = Rig::new(["unused"]).await;
+    rig.write("mcp.json", "{\"mcpServers\": {\n  \"tide\": {\"args\": []}\n}}");
+    let run = rig.run(&["run", "Hi.", "--mcp-config=mcp.json"]).await;
+    run.expect(2).says("mcp.json").says("tide").says("line 2");
+}
+
+#[tokio::test]
+async fn a_server_that_cannot_start_is_a_warning() {
+    let rig = Rig::new(["Fine."]).await;
+    configure(&rig, "exit 1", false);
+    let run = rig.run(&["run", "Hi.", "--mcp-config=mcp.json"]).await;
+    assert_eq!(run.expect(0).says("warning: ").says("tide").out, "Fine.\n");
+}
+
+#[tokio::test]
+async fn a_skill_is_invoked_by_name_and_a_bad_one_is_reported() {
+    let rig = Rig::new(["Reviewed.", "Reviewed."]).await;
+    let skill = "---\ndescription: Review code.\n---\nLook hard at $ARGUMENTS.\n";
+    rig.write("skills/review/SKILL.md", skill);
+    rig.write("skills/broken/SKILL.md", "no front matter");
+
+    rig.run(&["run", "/review lib.rs", "--skills=skills"]).await.expect(0).says("broken/SKILL.md");
+    let chat = rig.feed(&["chat", "--skills=skills"], "/help\n/review main.rs\n").await;
+
+    chat.expect(0).says("Review code.");
+    let requests = rig.requests();
+    assert!(requests[0].first_user_text().contains("Look hard at lib.rs."));
+    assert!(requests[0].tool_names().contains(&"skill"));
+    assert!(requests[1].first_user_text().contains("Look hard at main.rs."));
+}

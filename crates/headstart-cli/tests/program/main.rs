@@ -1,0 +1,11 @@
+//! Drives the real program against the scripted model, over HTTP on loopback.
+
+mod demo;
+mod extensions;
+mod output;
+mod repair;
+mod sessions;
+mod statuses;
+mod support;
+mod terminal;
+mod tty;

@@ -1,0 +1,170 @@
+//! Approvals and `chat`, on a terminal.
+
+use headstart_sim::{Fault, Gate, Sim, Turn};
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::{
+    support::{LINGER, Rig, count, shell, signal},
+    tty::Tty,
+};
+
+const ASKING: &str = "Allow? [y, or n and a reason]";
+
+fn write(path: &str) -> serde_json::Value {
+    json!({"path": path, "content": format!("in {path}\n")})
+}
+
+async fn chat(rig: &Rig, flags: &[&str]) -> Tty {
+    let tty = Tty::start(rig.command(&[&["chat"], flags].concat()));
+    tty.ends_with(">").await;
+    tty
+}
+
+#[tokio::test]
+async fn questions_come_one_at_a_time_and_each_answer_reaches_its_call() {
+    for term in ["xterm", "dumb"] {
+        let writes = Turn::new().call("write_file", write("a")).call("write_file", write("b"));
+        let rig = Rig::new([writes, "Done.".into()]).await;
+        let mut command = rig.command(&["run", "Write."]);
+        command.env("TERM", term);
+        let mut tty = Tty::start(command);
+
+        let screen = tty.ends_with(ASKING).await;
+        assert_eq!(screen.matches("│ +in ").count(), 1, "{screen}");
+        let (first, second) = if screen.contains("│ +in a") { ("a", "b") } else { ("b", "a") };
+        tty.type_in("y\r");
+        tty.shows(|it| {
+            it.split_once(&format!("│ +in {second}")).is_some_and(|it| it.1.contains(ASKING))
+        })
+        .await;
+        tty.type_in("n, not that one\r");
+
+        assert_eq!(tty.exit().await, Some(0));
+        assert!(rig.path(first).exists() && !rig.path(second).exists());
+        assert_eq!(count(&rig.requests()[1], "The user said no: not that one"), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_question_shows_the_whole_command_with_nothing_hidden() {
+    let rig = Rig::new([shell("touch x\r\x1b[2Kls \u{2067}\ntouch y")]).await;
+    let mut tty = Tty::start(rig.command(&["run", "Go."]));
+
+    let screen = tty.ends_with(ASKING).await;
+
+    assert!(screen.contains("│ touch x\\r\\u{1b}[2Kls \\u{2067}\n│ touch y\n"), "{screen}");
+    signal(&tty.child, Signal::INT);
+    assert_eq!(tty.exit().await, Some(130));
+    assert!(!rig.path("y").exists());
+}
+
+#[tokio::test]
+async fn a_question_goes_away_with_its_call() {
+    let (breaks, again) = (Gate::new(), Gate::new());
+    let rig = Rig::new([
+        Turn::new().call("write_file", write("a")).gate(&breaks).fail(Fault::Error),
+        Turn::new().gate(&again).call("write_file", write("b")),
+        "Done.".into(),
+    ])
+    .await;
+    let mut tty = chat(&rig, &[]).await;
+    tty.type_in("Write.\r");
+    tty.ends_with(ASKING).await;
+    tty.type_in("y");
+    tty.ends_with("] y").await;
+
+    breaks.open();
+    tty.shows(|screen| screen.ends_with("> y") && !screen.contains(ASKING)).await;
+    again.open();
+    tty.shows(|screen| screen.contains("│ +in b")).await;
+
+    // That "y" was meant for the first question, so it must not answer the second.
+    tty.type_in("\r");
+    tty.ends_with(ASKING).await;
+    tty.type_in("n\r");
+    tty.shows(|screen| screen.contains("Done.")).await;
+    assert!(!rig.path("a").exists() && !rig.path("b").exists());
+}
+
+#[tokio::test]
+async fn typing_during_a_reply_queues_a_message_and_leaves_both_whole() {
+    let (half, end) = (Gate::new(), Gate::new());
+    let reply = Turn::new().text("One line.\nAnd an").gate(&half).text("other.\nMore.").gate(&end);
+    let rig = Rig::new([reply, "Got it.".into()]).await;
+    let mut tty = chat(&rig, &[]).await;
+    tty.type_in("Talk.\r");
+    tty.shows(|screen| screen.contains("And an")).await;
+
+    tty.type_in("lso thsi");
+    tty.ends_with("> lso thsi").await;
+    half.open();
+    tty.shows(|screen| screen.contains("More.") && screen.ends_with("> lso thsi")).await;
+    tty.type_in("\x7f\x7fis\x01A\r");
+    tty.shows(|screen| screen.contains("Queued")).await;
+    end.open();
+
+    let screen = tty.shows(|it| it.contains("tokens in") && it.ends_with("\n>")).await;
+    let lines: Vec<_> = screen.lines().skip(1).take(7).collect();
+    let queued = "Queued: the model reads it after this step.";
+    let expected =
+        ["> Talk.", "One line.", "And another.", "> Also this", queued, "More.", "Got it."];
+    assert_eq!(lines, expected);
+    assert_eq!(rig.requests()[1].last_user_text(), "Also this");
+    tty.type_in("\x04");
+    assert_eq!(tty.exit().await, Some(0));
+}
+
+#[tokio::test]
+async fn an_aside_is_answered_while_a_command_runs_and_ctrl_c_stops_the_command() {
+    let rig = Rig::with(Sim::from_fn(|asked| match asked.last_user_text() {
+        "Wait." => shell(LINGER),
+        text if text.contains("Still there?") => "Yes.".into(),
+        _ => "Noon.".into(),
+    }))
+    .await;
+    let mut tty = chat(&rig, &["--allow=bash"]).await;
+    tty.type_in("Wait.\r");
+    let command = rig.process("pid").await;
+    tty.shows(|screen| screen.contains("running")).await;
+
+    tty.type_in("/aside What time is it?\r");
+    tty.shows(|screen| screen.contains("┆ Noon.") && screen.contains("running")).await;
+    signal(&tty.child, Signal::INT);
+    tty.shows(|screen| screen.contains("Interrupted.")).await;
+    command.gone().await;
+
+    tty.type_in("Still there?\r");
+    tty.shows(|screen| screen.contains("Yes.")).await;
+    assert_eq!(count(&rig.requests()[2], "What time is it?"), 1);
+    tty.type_in("/exit\r");
+    assert_eq!(tty.exit().await, Some(0));
+}
+
+#[tokio::test]
+async fn a_paste_and_a_burst_of_keys_arrive_whole() {
+    let rig = Rig::new(["Read."]).await;
+    let mut tty = chat(&rig, &[]).await;
+    let burst = "x".repeat(3000);
+
+    tty.type_in(&format!("\x1b[200~one\rtwo\x1b[201~{burst}\r"));
+
+    tty.shows(|screen| screen.contains("Read.")).await;
+    assert_eq!(rig.requests()[0].last_user_text(), format!("one\ntwo{burst}"));
+}
+
+#[tokio::test]
+async fn a_queued_message_survives_a_kill() {
+    let rig = Rig::new([shell(LINGER), "Resumed.".into()]).await;
+    let mut tty = chat(&rig, &["--allow=bash", "--session=s.jsonl"]).await;
+    tty.type_in("Deploy.\r");
+    let _orphan = rig.process("pid").await;
+    tty.type_in("Then tag it.\r");
+    tty.shows(|screen| screen.contains("Queued")).await;
+
+    tty.child.kill().await.unwrap();
+
+    rig.run(&["run", "--allow=bash", "--session=s.jsonl"]).await.expect(0);
+    assert_eq!(count(&rig.requests()[1], "Then tag it."), 1);
+    assert_eq!(rig.read("pid").lines().count(), 1);
+}
