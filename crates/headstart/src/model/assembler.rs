@@ -111,6 +111,7 @@ impl Assembler {
                 self.usage.retain(|(known, _)| *known != model);
                 self.usage.push((model, tokens));
             }
+            ModelEvent::Working => self.count(0)?,
             ModelEvent::Alive => {}
             ModelEvent::End(stop) => self.end(stop),
         }
@@ -186,13 +187,8 @@ impl Assembler {
 
     fn count(&mut self, bytes: usize) -> Result<(), Error> {
         self.bytes += bytes.max(1);
-        if self.bytes > MAX_REPLY_BYTES {
-            return Err(limit(format!("the reply is over {} MiB", MAX_REPLY_BYTES >> 20)));
-        }
-        if self.parts.len().max(self.usage.len()) > MAX_BLOCKS {
-            return Err(limit(format!("the reply has over {MAX_BLOCKS} blocks")));
-        }
-        Ok(())
+        check_reply_size(self.bytes)?;
+        check_block_count(self.parts.len().max(self.usage.len()))
     }
 
     /// Accounts for content of the block at `at`, which shows that the model has moved on from
@@ -323,6 +319,21 @@ impl Part {
     fn is_call(&self) -> bool {
         matches!(self, Self::Open(_) | Self::Cut(_) | Self::Whole(Block::Call(_)))
     }
+}
+
+/// Also for a wire to call, on the bytes that it holds back or leaves out.
+pub(super) fn check_reply_size(bytes: usize) -> Result<(), Error> {
+    if bytes > MAX_REPLY_BYTES {
+        return Err(limit(format!("the reply is over {} MiB", MAX_REPLY_BYTES >> 20)));
+    }
+    Ok(())
+}
+
+pub(super) fn check_block_count(blocks: usize) -> Result<(), Error> {
+    if blocks > MAX_BLOCKS {
+        return Err(limit(format!("the reply has over {MAX_BLOCKS} blocks")));
+    }
+    Ok(())
 }
 
 /// `wanted` if it is legal on every wire and free, and otherwise the nearest id that is.

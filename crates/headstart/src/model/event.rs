@@ -36,6 +36,9 @@ pub enum ModelEvent {
     /// The tokens that the named model has used in this reply so far. It replaces the previous
     /// counts for that model.
     Usage(String, Tokens),
+    /// The model has written something that is held back or left out, such as the input of a server
+    /// tool. Unlike [`Alive`](Self::Alive), it counts as progress.
+    Working,
     /// The server is there, but has nothing new.
     Alive,
     /// The wire's terminator. A stream that ends without it is broken.

@@ -5,6 +5,9 @@ mod anthropic;
 mod assembler;
 mod event;
 mod exchange;
+#[cfg(all(fuzzing, feature = "http"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod hermes;
 #[cfg(feature = "http")]
 mod http;

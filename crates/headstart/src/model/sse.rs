@@ -92,20 +92,22 @@ fn fields(event: &[u8]) -> Result<Option<Event>, Error> {
     }
 }
 
+/// The name and data of each event in a body that arrives in chunks of `size` bytes.
+#[cfg(any(test, fuzzing))]
+pub(super) fn read_all(body: &[u8], size: usize) -> Result<Vec<(String, String)>, Error> {
+    let (mut parser, mut events) = (Parser::default(), Vec::new());
+    for mut chunk in body.chunks(size) {
+        while let Some(event) = parser.next(&mut chunk)? {
+            events.push(event);
+        }
+    }
+    events.extend(parser.finish());
+    Ok(events.into_iter().map(|event| (event.name, event.data)).collect())
+}
+
 #[cfg(test)]
 mod tests {
-    use super::*;
-
-    fn parse(body: &[u8], size: usize) -> Result<Vec<(String, String)>, Error> {
-        let (mut parser, mut events) = (Parser::default(), Vec::new());
-        for mut chunk in body.chunks(size) {
-            while let Some(event) = parser.next(&mut chunk)? {
-                events.push(event);
-            }
-        }
-        events.extend(parser.finish());
-        Ok(events.into_iter().map(|event| (event.name, event.data)).collect())
-    }
+    use super::{read_all as parse, *};
 
     #[test]
     fn framing_and_chunking_do_not_matter() {

@@ -65,6 +65,15 @@ async fn the_key_never_shows() {
 }
 
 #[tokio::test]
+async fn a_credential_in_the_base_url_never_shows() {
+    let server = Server::start([failure(404, "e", "no dummy-password at ?key=dummy-query")]).await;
+    let url = server.url.replace("//", "//me:dummy-password@") + "?key=dummy-query";
+    let model = builder(&server).base_url(url).build().unwrap();
+    let error = Reply::read(model.stream(prompt())).await.unwrap_err();
+    assert!(error.to_string().ends_with("no [hidden] at ?key=[hidden]"), "{error}");
+}
+
+#[tokio::test]
 async fn bad_options_are_refused_by_name() {
     let server = Server::start([]).await;
     let base = || builder(&server);

@@ -168,3 +168,20 @@ async fn a_reply_that_breaks_the_rules_is_a_protocol_fault() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_server_tool_s_input_is_progress() {
+    let search = start(0, json!({ "type": "server_tool_use", "id": "s", "name": "web_search" }));
+    let body = message(&[search, input(0, ""), input(0, "{"), input(0, "}"), stop(0)], "end_turn");
+    let items = items(Response::ok(body)).await;
+    assert_eq!(items.iter().filter(|item| matches!(item, Ok(ModelEvent::Working))).count(), 2);
+}
+
+#[tokio::test]
+async fn a_name_that_the_model_made_up_goes_back_legal() {
+    let name = format!("files.é{}", "x".repeat(200));
+    let call = start(0, json!({ "type": "tool_use", "id": "t", "name": name }));
+    let reply = reply(&[call], "tool_use").await;
+    assert_eq!(reply.message.calls().next().unwrap().name, name);
+    assert_eq!(content(&reply).await[0]["name"], format!("files__{}", "x".repeat(57)));
+}

@@ -249,3 +249,33 @@ proptest! {
         prop_assert_eq!(whole, cut);
     }
 }
+
+#[tokio::test]
+async fn a_reply_can_begin_inside_its_reasoning() {
+    let read = async |writer| {
+        let model = Hermes::new(writer).with_open_think(true);
+        outline(&Reply::read(model.stream(Request::default())).await.unwrap())
+    };
+    for opening in ["", "\n<think>\n"] {
+        let text = format!("{opening}Or {}</think>{}", tag(A), tag(B));
+        let found = read(Writer::new(&text, 1, Some(StopReason::Done))).await;
+        assert_eq!(found, [format!("thinking Or {}", tag(A)), "b {}".into()]);
+    }
+    let mut split_by_server = Writer::new(&tag(B), 1, Some(StopReason::Done));
+    split_by_server.events.insert(0, ModelEvent::Thinking(1, "Hm.".into()));
+    assert_eq!(read(split_by_server).await, ["b {}"]);
+}
+
+#[tokio::test]
+async fn arguments_before_the_name_are_progress() {
+    let writer = Writer::new(r#"<tool_call>{"arguments": {"x": 1"#, 16, None);
+    let events: Vec<_> = Hermes::new(writer).stream(Request::default()).collect().await;
+    assert!(matches!(events[..], [Ok(ModelEvent::Working), Ok(ModelEvent::Working)]), "{events:?}");
+}
+
+#[tokio::test]
+async fn text_that_is_left_out_counts_towards_the_limit() {
+    let mut writer = Writer::new(&(tag(A) + "<tool_response>"), 99, None);
+    writer.events.push(ModelEvent::Text(0, "x".repeat(64 << 20)));
+    assert_eq!(read(writer, Request::default()).await.unwrap_err().kind(), ErrorKind::Limit);
+}

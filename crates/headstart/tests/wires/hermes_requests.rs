@@ -101,11 +101,10 @@ async fn each_message_is_converted_once_and_follows_its_neighbours() {
 #[tokio::test]
 async fn what_a_prompt_cannot_enforce_is_refused_by_name() {
     type Change = fn(&mut Request);
-    let cases: [(Change, &str); 4] = [
+    let cases: [(Change, &str); 3] = [
         (|request| request.tool_choice = ToolChoice::Any, "tool_choice"),
         (|request| request.tool_choice = ToolChoice::Tool("a".into()), "tool_choice"),
         (|request| request.tools = [tool().with_strict(true)].into(), "strict"),
-        (|request| request.output_schema = Some(json!({}).into()), "output_schema"),
     ];
     for (change, name) in cases {
         let mut request = with_tools([]);
@@ -129,4 +128,17 @@ async fn other_options_are_told_to_the_model_or_passed_on() {
     let none = sent(request.clone()).await.unwrap();
     assert!(!none.system.unwrap().contains("<tools>"));
     assert_eq!((none.output_schema, none.max_tokens), (request.output_schema, Some(7)));
+}
+
+#[tokio::test]
+async fn an_output_schema_is_told_to_a_model_that_can_still_call() {
+    let mut request = with_tools([]);
+    request.output_schema = Some(json!({ "type": "array" }).into());
+    let told = sent(request.clone()).await.unwrap();
+    assert!(told.system.unwrap().ends_with("schema:\n{\"type\":\"array\"}"));
+    assert_eq!(told.output_schema, None);
+
+    let writer = Writer::new(r#"<tool_call>{"name": "a"}"#, 1, Some(StopReason::Done));
+    let reply = Reply::read(Hermes::new(writer).stream(request)).await.unwrap();
+    assert_eq!(reply.message.calls().count(), 1);
 }

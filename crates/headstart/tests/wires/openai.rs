@@ -203,3 +203,21 @@ async fn errors_in_mid_stream_name_their_cause() {
         assert!(error.kind() == kind && error.to_string().contains(cause), "{error:?}");
     }
 }
+
+#[tokio::test]
+async fn usage_that_cannot_be_read_does_not_lose_the_reply() {
+    let usage = format!("data: {}\n\n", json!({ "usage": { "prompt_tokens": -1 } }));
+    let body = delta(json!({ "content": "Hi" })) + &finish("stop") + &usage;
+    assert_eq!(outline(&read_with(&body, false).await.unwrap()), ["text Hi"]);
+}
+
+#[tokio::test]
+async fn what_is_held_back_is_progress_and_an_empty_fragment_is_not() {
+    let body = delta(json!({ "reasoning_details": [{ "text": "Hm." }] }))
+        + &delta(json!({ "reasoning_details": [] }))
+        + &fragments(&[(None, "1", "", "{"), (None, "", "", " "), (None, "", "", "")]);
+    let server = Server::start([Response::ok(body)]).await;
+    let items: Vec<_> =
+        builder(&server).build().unwrap().stream(Request::default()).collect().await;
+    assert_eq!(items.iter().filter(|item| matches!(item, Ok(ModelEvent::Working))).count(), 2);
+}

@@ -160,7 +160,7 @@ async fn a_block_that_the_wire_cannot_carry_is_named() {
     let linked = Media::from_url("application/pdf", "http://127.0.0.1:1/a.pdf");
     for (role, block, name) in [
         (Role::User, Block::Document(linked), "URL"),
-        (Role::User, Block::Document(Media::from_bytes("text/csv", "a")), "text/csv"),
+        (Role::User, Block::Document(Media::from_bytes("application/zip", [255])), "zip"),
         (Role::Assistant, Block::Image(Media::from_bytes("image/png", [1])), "image"),
     ] {
         let error = sent(Request::new([Message::new(role, [block])])).await.unwrap_err();
@@ -236,4 +236,29 @@ async fn a_history_moves_between_wires() {
     let call = json!({ "type": "tool_use", "id": "functions_a_0", "name": "a", "input": input });
     assert_eq!(asked["content"], json!([call]));
     assert_eq!(answered["content"][0]["tool_use_id"], "functions_a_0");
+}
+
+#[tokio::test]
+async fn nothing_that_a_model_or_a_tool_wrote_stops_later_requests() {
+    let made_up = Block::Call(ToolCall::new("1", "files.read", json!({})));
+    let mut found = ToolResult::new("1", CallStatus::Finished, "");
+    let documents = [Media::from_bytes("text/csv", "a,b"), Media::from_bytes("x/zip", [255])];
+    found.content = documents.map(Block::Document).into();
+    let messages = [
+        Message::new(Role::Assistant, [made_up]),
+        Message::new(Role::User, [Block::Result(found)]),
+    ];
+    let body = sent(Request::new(messages)).await.unwrap().json();
+    assert_eq!(body["messages"][0]["tool_calls"][0]["function"]["name"], "files_read");
+    let attached = body["messages"][2]["content"].as_str().unwrap();
+    assert!(attached.contains("a,b\n\n[left out: ") && attached.contains("x/zip"), "{attached}");
+}
+
+#[tokio::test]
+async fn the_variants_of_a_strict_enum_are_closed() {
+    let mut request = Request::default();
+    request.output_schema = Some(json!({ "oneOf": [{ "properties": {} }] }).into());
+    let body = sent(request).await.unwrap().json();
+    let closed = json!({ "properties": {}, "required": [], "additionalProperties": false });
+    assert_eq!(body["response_format"]["json_schema"]["schema"], json!({ "anyOf": [closed] }));
 }

@@ -18,14 +18,11 @@ use crate::{
     message::{Block, VendorRole},
     model::{
         ModelEvent, StopReason,
+        assembler::{check_block_count, check_reply_size},
         http::{Decoder, Events, Fields, malformed, reported},
         sse,
     },
 };
-
-/// Limits on what is held here, where the runtime cannot count it.
-const MAX_HELD_BYTES: usize = 64 << 20;
-const MAX_BLOCKS: usize = 20_000;
 
 /// The fields of all events.
 #[derive(Debug, Default, Deserialize)]
@@ -50,6 +47,7 @@ pub(super) struct MessageDecoder {
     open: BTreeMap<u64, Open>,
     /// How many positions have been given out.
     blocks: usize,
+    /// The bytes that have been kept here, where the runtime cannot count them.
     held: usize,
     /// Whether the last block was a call that closed with no input.
     after_empty_call: bool,
@@ -173,6 +171,9 @@ impl MessageDecoder {
             return Err(malformed(format_args!("a `{kind}` for block {index}, which is not open")));
         };
         let bytes = open.push(delta, out)?;
+        if bytes > 0 && out.is_empty() {
+            out.push_back(ModelEvent::Working);
+        }
         self.hold(bytes)
     }
 
@@ -230,21 +231,14 @@ impl MessageDecoder {
     }
 
     fn position(&mut self) -> Result<usize, Error> {
-        if self.blocks == MAX_BLOCKS {
-            let message = format!("the reply has over {MAX_BLOCKS} blocks");
-            return Err(Error::new(ErrorKind::Limit, message));
-        }
         self.blocks += 1;
+        check_block_count(self.blocks)?;
         Ok(self.blocks - 1)
     }
 
     fn hold(&mut self, bytes: usize) -> Result<(), Error> {
         self.held += bytes;
-        if self.held > MAX_HELD_BYTES {
-            let message = format!("the reply is over {} MiB", MAX_HELD_BYTES >> 20);
-            return Err(Error::new(ErrorKind::Limit, message));
-        }
-        Ok(())
+        check_reply_size(self.held)
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serialize;
 
 use super::{CONTAINER, WIRE};
@@ -10,7 +9,7 @@ use crate::{
     error::{Error, ErrorKind},
     json::Json,
     message::{Block, Media, MediaSource, Message, Role, ToolResult, Vendor},
-    model::http::{Fields, Object, push_json},
+    model::http::{Fields, Object, essence, left_out, legal_name, plain_text, push_json},
 };
 
 const IMAGE_TYPES: [&str; 4] = ["image/jpeg", "image/png", "image/gif", "image/webp"];
@@ -88,7 +87,7 @@ enum Typed<'a> {
     },
     ToolUse {
         id: &'a str,
-        name: &'a str,
+        name: Cow<'a, str>,
         input: &'a Json,
         #[serde(flatten)]
         rest: Fields<'a>,
@@ -112,7 +111,7 @@ fn block(block: &Block) -> Result<Vec<u8>, Error> {
         },
         Block::Call(call) => Typed::ToolUse {
             id: &call.id,
-            name: &call.name,
+            name: legal_name(call),
             input: &call.input,
             rest: attached(call.vendor.as_ref(), &["type", "id", "name", "input"])?,
         },
@@ -137,8 +136,7 @@ fn tool_result(result: &ToolResult) -> Result<Vec<u8>, Error> {
         let text = Some(Cow::from(result.text())).filter(|text| !text.trim().is_empty());
         object.field("content", &text.unwrap_or("(no output)".into()));
     } else {
-        // Failing would fail every later request too, since the result stays in the history.
-        let note = |error| block(&Block::text(format!("[left out: {error}]")));
+        let note = |error| block(&Block::text(left_out(&error)));
         let parts = parts.into_iter().map(|part| block(part).or_else(note));
         object.array("content", parts.collect::<Result<Vec<_>, _>>()?);
     }
@@ -161,16 +159,10 @@ fn document(media: &Media) -> Result<Source<'_>, Error> {
         MediaSource::Base64(data) if essence(media) == "application/pdf" => {
             Ok(Source::Base64 { media_type: "application/pdf", data })
         }
-        MediaSource::Base64(data) => (BASE64_STANDARD.decode(&**data).ok())
-            .and_then(|bytes| String::from_utf8(bytes).ok())
+        MediaSource::Base64(_) => plain_text(media)
             .map(|data| Source::Text { media_type: "text/plain", data })
             .ok_or_else(|| unsupported(media, "PDF and UTF-8 text documents")),
     }
-}
-
-/// The media type without its parameters.
-fn essence(media: &Media) -> String {
-    media.media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
 }
 
 fn unsupported(media: &Media, taken: &str) -> Error {

@@ -17,7 +17,10 @@ pub use self::{
     options::{Effort, PromptCache, ThinkingMode, ToolSearch},
 };
 use self::{decode::MessageDecoder, options::Settings};
-use super::{Model, ReplyStream, Request, WarmUp, http::Endpoint};
+use super::{
+    Model, ReplyStream, Request, WarmUp,
+    http::{Decoder, Endpoint},
+};
 use crate::{error::Error, message::Price};
 
 /// The name on the vendor data of this wire.
@@ -62,6 +65,14 @@ impl Anthropic {
     pub fn builder(model: impl Into<String>) -> AnthropicBuilder {
         AnthropicBuilder::new(model.into())
     }
+
+    pub(super) fn body(&self, request: &Request) -> Result<Vec<u8>, Error> {
+        request::streamed(&self.settings, self.endpoint.fields(), request)
+    }
+
+    pub(super) fn decoder(&self) -> impl Decoder + use<> {
+        MessageDecoder::new(self.name())
+    }
 }
 
 impl Model for Anthropic {
@@ -70,8 +81,7 @@ impl Model for Anthropic {
     }
 
     fn stream(&self, request: Request) -> ReplyStream {
-        let body = request::streamed(&self.settings, self.endpoint.fields(), &request);
-        self.endpoint.stream(body, MessageDecoder::new(self.name()))
+        self.endpoint.stream(self.body(&request), self.decoder())
     }
 
     fn provider(&self) -> &str {

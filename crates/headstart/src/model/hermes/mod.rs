@@ -32,7 +32,7 @@ use crate::{
 /// |---|---|
 /// | [`ToolChoice::None`] | no tool is listed, and a call that the model writes anyway is dropped |
 /// | [`Request::single_call`] | the model is told, and calls after the first are dropped |
-/// | [`Request::output_schema`] | passed to the inner model if no tool can be called, else refused |
+/// | [`Request::output_schema`] | passed to the inner model if no tool can be called; else the model is told, and [`Run::answer`](crate::session::Run::answer) checks it |
 /// | [`ToolChoice::Any`], [`ToolChoice::Tool`], strict tools | refused: a prompt cannot enforce them |
 ///
 /// A refusal is an error of kind [`Unsupported`](crate::ErrorKind::Unsupported).
@@ -66,12 +66,13 @@ use crate::{
 pub struct Hermes {
     inner: Arc<dyn Model>,
     example: Arc<[Message]>,
+    open_think: bool,
 }
 
 impl Hermes {
     /// Wraps a text model, which is never sent a tool, a call or a result except as text.
     pub fn new(inner: impl Model) -> Self {
-        Self { inner: Arc::new(inner), example: prompt::example().into() }
+        Self { inner: Arc::new(inner), example: prompt::example().into(), open_think: false }
     }
 
     /// Replaces the example exchange that goes before the history whenever tools are on offer.
@@ -84,6 +85,15 @@ impl Hermes {
         self.example = exchange.into_iter().collect();
         self
     }
+
+    /// Sets whether a reply begins as reasoning, because the chat template ends the prompt with
+    /// `<think>`. Nothing before the reply's `</think>` is then taken for a call.
+    ///
+    /// It is off by default, and changes nothing where the server sends reasoning apart from text.
+    #[must_use]
+    pub fn with_open_think(self, open_think: bool) -> Self {
+        Self { open_think, ..self }
+    }
 }
 
 impl Model for Hermes {
@@ -92,20 +102,19 @@ impl Model for Hermes {
     }
 
     fn stream(&self, request: Request) -> ReplyStream {
-        let inner = match prompt::as_text(&request, &self.example) {
-            Ok(text) => self.inner.stream(text),
+        let text = match prompt::as_text(&request, &self.example) {
+            // The reply is one JSON value, in whose strings a tag is only text.
+            Ok(text) if text.output_schema.is_some() => return self.inner.stream(text),
+            Ok(text) => text,
             Err(error) => return Box::pin(stream::iter([Err(error)])),
         };
-        // The reply is one JSON value, in whose strings a tag is only text.
-        if request.output_schema.is_some() {
-            return inner;
-        }
         let max_calls = match request.tool_choice {
             ToolChoice::None => 0,
             _ if request.single_call => 1,
             _ => usize::MAX,
         };
-        Box::pin(Parsed { inner: Some(inner), parser: Parser::new(max_calls), error: None })
+        let parser = Parser::new(max_calls, self.open_think);
+        Box::pin(Parsed { inner: Some(self.inner.stream(text)), parser, error: None })
     }
 
     fn provider(&self) -> &str {

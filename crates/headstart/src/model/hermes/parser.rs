@@ -12,7 +12,7 @@ use super::{
 use crate::{
     error::{Error, ErrorKind},
     message::{Block, Thinking},
-    model::{CallStart, ModelEvent, StopReason},
+    model::{CallStart, ModelEvent, StopReason, assembler::check_reply_size},
 };
 
 const MAX_CALL_BYTES: usize = 16 << 20;
@@ -60,6 +60,10 @@ pub(super) struct Parser {
     has_tags: bool,
     calls: usize,
     max_calls: usize,
+    /// Whether a reply begins inside `<think>`.
+    open_think: bool,
+    /// How much has been read. The runtime cannot count what is left out.
+    bytes: usize,
     next: usize,
     /// The positions of the inner model's own blocks, here.
     moved: HashMap<usize, Slot>,
@@ -69,8 +73,9 @@ pub(super) struct Parser {
 }
 
 impl Parser {
-    pub(super) fn new(max_calls: usize) -> Self {
-        Self { max_calls, ..Self::default() }
+    pub(super) fn new(max_calls: usize, open_think: bool) -> Self {
+        let state = if open_think { State::Think } else { State::Text };
+        Self { state, has_tags: open_think, open_think, max_calls, ..Self::default() }
     }
 
     pub(super) fn pop(&mut self) -> Option<ModelEvent> {
@@ -79,6 +84,14 @@ impl Parser {
 
     /// Takes one event, and yields at least one, so that the deadlines see the model at work.
     pub(super) fn push(&mut self, event: ModelEvent) -> Result<(), Error> {
+        if let ModelEvent::Text(_, text) | ModelEvent::CallInput(_, text) = &event {
+            self.bytes += text.len().max(1);
+            check_reply_size(self.bytes)?;
+        }
+        // Text that follows reasoning which the server has split off is the answer.
+        if self.bytes == 0 && matches!(&event, ModelEvent::Thinking(_, text) if !text.is_empty()) {
+            self.state = State::Text;
+        }
         match event {
             ModelEvent::Text(at, text) => {
                 self.streamed.insert(at);
@@ -100,20 +113,19 @@ impl Parser {
             ModelEvent::CallEnd(at) => self.pass(at, ModelEvent::CallEnd),
             ModelEvent::CallCut(at) => self.pass(at, ModelEvent::CallCut),
             ModelEvent::Fallback(at, block) => {
-                *self = Self { next: self.next, ..Self::new(self.max_calls) };
+                *self = Self { next: self.next, ..Self::new(self.max_calls, self.open_think) };
                 self.pass(at, |at| ModelEvent::Fallback(at, block));
             }
             ModelEvent::End(stop) => {
                 self.finish(stop == StopReason::Done)?;
                 self.events.push_back(ModelEvent::End(stop));
             }
-            ModelEvent::Usage(..) | ModelEvent::Alive => self.events.push_back(event),
+            ModelEvent::Usage(..) | ModelEvent::Working | ModelEvent::Alive => {
+                self.events.push_back(event);
+            }
         }
         if self.events.is_empty() {
-            self.events.push_back(match self.state {
-                State::Object(_, Some(Some(at))) => ModelEvent::CallInput(at, String::new()),
-                _ => ModelEvent::Alive,
-            });
+            self.events.push_back(ModelEvent::Working);
         }
         Ok(())
     }
@@ -205,9 +217,12 @@ impl Parser {
     }
 
     fn read_tag(&mut self, tag: Tag) -> Result<(), Error> {
-        self.has_tags = true;
+        if !mem::replace(&mut self.has_tags, true) && tag == Tag::ThinkEnd {
+            tracing::warn!("a `</think>` closes nothing: see `Hermes::with_open_think`");
+        }
         match (&mut self.state, tag) {
             (State::Think, Tag::ThinkEnd) => self.enter(State::Text),
+            (State::Think, Tag::Think) if self.prose.is_none() => {}
             (State::Think, _) => self.write(tag.as_str()),
             (State::Object(object, _), _) => {
                 check_size(object.len())?;

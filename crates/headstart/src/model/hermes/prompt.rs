@@ -24,8 +24,10 @@ const MANY_CALLS: &str =
     "Write all the calls you need in one reply, each in its own tags, then stop.";
 const ONE_CALL: &str = "Write one call at most in a reply, then stop.";
 const RESULTS: &str = " The results come back in <tool_response> tags, in the same order. \
-    Never write a result yourself. When you need no tool, answer in plain text.";
-const NO_CALLS: &str = "Do not call a tool in this reply. Answer in plain text.";
+    Never write a result yourself. When you need no tool, answer ";
+const IN_TEXT: &str = "in plain text.";
+const IN_JSON: &str = "with one JSON value and nothing else. It must match this schema:\n";
+const NO_CALLS: &str = "Do not call a tool in this reply.";
 
 /// The default example. Its two calls share a reply, which a model is slow to do unshown.
 pub(super) fn example() -> [Message; 4] {
@@ -50,7 +52,8 @@ pub(super) fn as_text(request: &Request, example: &[Message]) -> Result<Request,
         system: system(request, tools),
         messages: Arc::new(history(example.iter().chain(request.messages.iter()))),
         max_tokens: request.max_tokens,
-        output_schema: request.output_schema.clone(),
+        // Enforced, it would leave the model no way to write a call.
+        output_schema: request.output_schema.clone().filter(|_| tools.is_empty()),
         ..Request::default()
     })
 }
@@ -66,9 +69,6 @@ fn offered(request: &Request) -> Result<&[ToolSpec], Error> {
         (ToolChoice::Any, _) => "a `tool_choice` that demands a call".into(),
         (ToolChoice::Tool(name), _) => format!("a `tool_choice` that demands a call to `{name}`"),
         (_, Some(tool)) => format!("`strict` on the tool `{}`", tool.name()),
-        _ if request.output_schema.is_some() && !request.tools.is_empty() => {
-            "an `output_schema` while tools can be called".into()
-        }
         _ => return Ok(&request.tools),
     };
     Err(Error::new(ErrorKind::Unsupported, format!("the Hermes format cannot enforce {refused}")))
@@ -80,13 +80,18 @@ fn system(request: &Request, tools: &[ToolSpec]) -> Option<Arc<str>> {
     }
     let mut prompt = request.system.as_ref().map_or_else(String::new, |own| format!("{own}\n\n"));
     if tools.is_empty() {
-        return Some((prompt + NO_CALLS).into());
+        let form = if request.output_schema.is_none() { " Answer in plain text." } else { "" };
+        return Some((prompt + NO_CALLS + form).into());
     }
     prompt.push_str(BEFORE_TOOLS);
     for tool in tools {
         prompt.push_str(&once(tool.memo(), || Definition::of(tool)).0);
     }
     prompt.extend([AFTER_TOOLS, if request.single_call { ONE_CALL } else { MANY_CALLS }, RESULTS]);
+    match &request.output_schema {
+        Some(schema) => prompt.extend([IN_JSON, &disarm(schema.as_str(), "\\u003c")]),
+        None => prompt.push_str(IN_TEXT),
+    }
     Some(prompt.into())
 }
 

@@ -18,7 +18,7 @@ pub(crate) type Events = VecDeque<ModelEvent>;
 /// What it pushed before failing is delivered before the error. It is not called again after an
 /// error or a [`ModelEvent::End`], and need not push [`ModelEvent::Alive`].
 pub(crate) trait Decoder: Send + 'static {
-    /// Takes the next event.
+    /// Takes the next event. `out` is empty.
     fn event(&mut self, event: &sse::Event, out: &mut Events) -> Result<(), Error>;
 
     /// The body is over and the reply has not ended. Either ends it or says what is missing.
@@ -106,4 +106,28 @@ impl<D: Decoder> Pump<D> {
         self.head = None;
         self.decoder.event(&event, &mut self.events)
     }
+}
+
+/// The items that a body yields, up to its end or first error.
+#[cfg(fuzzing)]
+pub(crate) fn replay<'a>(
+    decoder: impl Decoder,
+    mut chunks: impl Iterator<Item = &'a [u8]>,
+) -> Vec<Result<ModelEvent, Error>> {
+    let (mut pump, mut items, mut is_over) = (Pump::new(decoder), Vec::new(), false);
+    while !matches!(items.last(), Some(Ok(ModelEvent::End(_)) | Err(_))) {
+        match pump.next() {
+            Some(Ok(ModelEvent::Alive)) => {}
+            Some(item) => items.push(item),
+            None if is_over => break,
+            None => match chunks.next() {
+                Some(chunk) => pump.feed(Bytes::copy_from_slice(chunk)),
+                None => {
+                    is_over = true;
+                    pump.finish();
+                }
+            },
+        }
+    }
+    items
 }

@@ -87,16 +87,17 @@ impl Endpoint {
         if let Some(name) = options.fields.iter().map(|(name, _)| name).find(is_reserved) {
             return Err(config(format!("the body field `{name}` cannot be replaced")));
         }
-        let credentials = options.headers.iter().filter_map(|(name, value)| {
-            let name = name.to_ascii_lowercase();
-            let is_secret = ["auth", "key", "token", "secret"].iter().any(|s| name.contains(s));
-            is_secret.then(|| Secret::new(value.expose().trim_start_matches("Bearer ")))
-        });
-        let secrets = credentials.chain(options.key);
+        let credentials = (options.headers.iter().filter(|(name, _)| is_secret(name)))
+            .map(|(_, value)| Secret::new(value.expose().trim_start_matches("Bearer ")));
+        let in_query = url.query_pairs().filter(|(name, _)| is_secret(name));
+        let in_url = in_query.map(|(_, value)| Secret::new(value));
+        let in_url = in_url.chain(url.password().map(Secret::new));
+        let secrets = credentials.chain(in_url).chain(options.key);
+        let secrets = secrets.filter(|secret| secret.expose().len() >= MIN_KEY_BYTES).collect();
         Ok(Self(Arc::new(Inner {
             url,
             headers: map,
-            secrets: secrets.filter(|secret| secret.expose().len() >= MIN_KEY_BYTES).collect(),
+            secrets,
             fields: options.fields,
             connect_timeout: options.connect_timeout,
             client: OnceCell::new(),
@@ -177,6 +178,12 @@ impl Endpoint {
         let builder = Client::builder()
             // A redirect would carry the key, and the conversation, wherever it points.
             .redirect(reqwest::redirect::Policy::none())
+            // Any crate in the program can turn these on, and a server that compresses holds events
+            // back.
+            .no_gzip()
+            .no_brotli()
+            .no_deflate()
+            .no_zstd()
             .connect_timeout(self.0.connect_timeout)
             .tcp_nodelay(true)
             .tcp_keepalive(KEEP_ALIVE)
@@ -185,12 +192,12 @@ impl Endpoint {
         let is_local = is_loopback(&self.0.url);
         let builder = if is_local { builder.no_proxy() } else { builder };
         let failed = |cause: String| config(format!("cannot set up an HTTP client: {cause}"));
-        let built = if is_local && self.0.url.scheme() == "http" {
+        let built = if cfg!(feature = "tls") && is_local && self.0.url.scheme() == "http" {
             #[cfg(feature = "tls")]
             let builder = builder.tls_certs_only([]);
             builder.build()
         } else {
-            // This reads the system's certificates from disk.
+            // This reads the system's certificates from disk, if any crate has turned TLS on.
             let task = tokio::task::spawn_blocking(|| builder.build());
             task.await.map_err(|error| failed(error.to_string()))?
         };
@@ -223,6 +230,12 @@ fn parse_url(text: &str) -> Result<Url, Error> {
         "http" | "https" => Ok(url),
         _ => Err(invalid(&"it has another scheme")),
     }
+}
+
+/// Whether a header or a query parameter of this name is likely to hold a credential.
+fn is_secret(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    ["auth", "key", "token", "secret"].iter().any(|part| name.contains(part))
 }
 
 fn is_loopback(url: &Url) -> bool {

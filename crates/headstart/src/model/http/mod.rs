@@ -2,6 +2,7 @@
 //!
 //! A wire encodes a body with [`Object`], and hands it to [`Endpoint::stream`] with a [`Decoder`].
 
+mod content;
 mod decode;
 mod endpoint;
 mod failure;
@@ -9,7 +10,10 @@ mod object;
 mod options;
 mod stream;
 
+#[cfg(fuzzing)]
+pub(crate) use self::decode::replay;
 pub(crate) use self::{
+    content::{essence, left_out, legal_name, plain_text},
     decode::{Decoder, Events},
     endpoint::{Auth, Endpoint},
     failure::{malformed, reported},

@@ -116,8 +116,7 @@ impl Calls {
             self.held += piece.input.len();
             call.held.push_str(&mem::take(&mut piece.input));
         }
-        // Even an empty piece shows the deadline on progress that the model is at work.
-        if is_open {
+        if !piece.input.is_empty() {
             out.push_back(ModelEvent::CallInput(call.at, piece.input));
         }
         self.open_named(out);

@@ -4,7 +4,7 @@ use serde_json::value::RawValue;
 
 use super::{
     calls::Calls,
-    chunk::{Choice, Chunk, Delta, Part},
+    chunk::{Choice, Chunk, Delta, Part, Usage},
     reasoning::{Detail, Field, Reasoning},
 };
 use crate::{
@@ -12,13 +12,11 @@ use crate::{
     message::Block,
     model::{
         ModelEvent, StopReason,
+        assembler::check_reply_size,
         http::{Decoder, Events, malformed, reported},
         sse,
     },
 };
-
-/// How much may be kept here that the runtime has not seen, and so cannot count.
-const MAX_HELD_BYTES: usize = 64 << 20;
 
 #[derive(Debug)]
 pub(super) struct ChatDecoder {
@@ -52,16 +50,22 @@ impl ChatDecoder {
         Self { model: model.to_owned(), blocks, calls, stop: None, detail_bytes: 0 }
     }
 
+    /// How much has been kept here that the runtime has not seen, and so cannot count.
+    fn held(&self) -> usize {
+        self.calls.held + self.detail_bytes
+    }
+
     fn choice(&mut self, choice: Choice<'_>, out: &mut Events) -> Result<(), Error> {
         if let Some(error) = choice.error {
             return Err(reported(error.get()));
         }
+        let (held, events) = (self.held(), out.len());
         if let Some(delta) = choice.delta {
             self.delta(delta, out)?;
         }
-        if self.calls.held + self.detail_bytes > MAX_HELD_BYTES {
-            let message = format!("the reply is over {} MiB", MAX_HELD_BYTES >> 20);
-            return Err(Error::new(ErrorKind::Limit, message));
+        check_reply_size(self.held())?;
+        if self.held() > held && out.len() == events {
+            out.push_back(ModelEvent::Working);
         }
         // The reason may be repeated, and a later one cannot make a bad ending good.
         if let Some(reason) = choice.finish_reason.filter(|reason| !reason.is_empty())
@@ -81,8 +85,9 @@ impl ChatDecoder {
             (None, None) => {}
         }
         if let Some(details) = delta.reasoning_details {
-            self.detail_bytes += details.get().len();
-            for detail in parse::<Vec<Detail>>(details)? {
+            let parsed = parse::<Vec<Detail>>(details)?;
+            self.detail_bytes += if parsed.is_empty() { 0 } else { details.get().len() };
+            for detail in parsed {
                 self.blocks.with_reasoning(out, |reasoning| reasoning.add_detail(detail))?;
             }
         }
@@ -126,8 +131,11 @@ impl Decoder for ChatDecoder {
             // An event that is a gateway's own.
             Err(_) => return Ok(()),
         };
-        let usage = chunk.usage.map(|usage| ModelEvent::Usage(self.model.clone(), usage.into()));
-        out.extend(usage);
+        match chunk.usage.map(parse::<Usage>) {
+            Some(Ok(usage)) => out.push_back(ModelEvent::Usage(self.model.clone(), usage.into())),
+            Some(Err(error)) => tracing::warn!(%error, "the reply's usage cannot be read"),
+            None => {}
+        }
         if chunk.error.is_some() {
             return Err(reported(&event.data));
         }

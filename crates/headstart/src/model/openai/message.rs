@@ -7,7 +7,7 @@ use crate::{
     error::{Error, ErrorKind},
     json::Json,
     message::{Block, Media, MediaSource, Message, Role, ToolCall, ToolResult},
-    model::http::{Fields, Object, push_json},
+    model::http::{Fields, Object, essence, left_out, legal_name, plain_text, push_json},
 };
 
 /// Any number of JSON objects, with commas between them.
@@ -61,8 +61,8 @@ fn user(message: &Message, out: &mut Vec<u8>) -> Result<(), Error> {
     let mut parts = Vec::new();
     for result in message.results() {
         let media = result.content.iter().filter(|block| block.as_text().is_none());
-        let media =
-            media.filter_map(|block| part(block).transpose()).collect::<Result<Vec<_>, _>>()?;
+        let note = |error| Some(Part::Text { text: left_out(&error) });
+        let media: Vec<_> = media.filter_map(|block| part(block).unwrap_or_else(note)).collect();
         begin(out, "tool")
             .field("tool_call_id", &result.id)
             .field("content", &result_text(result, !media.is_empty()))
@@ -104,11 +104,12 @@ fn part(block: &Block) -> Result<Option<Part<'_>>, Error> {
         Block::Document(Media { source: MediaSource::Url(_), .. }) => {
             return Err(unsupported("a document given by URL"));
         }
-        Block::Document(pdf) if pdf.media_type == "application/pdf" => {
+        Block::Document(pdf) if essence(pdf) == "application/pdf" => {
             Part::File { file: File { filename: "document.pdf", file_data: url(pdf) } }
         }
         Block::Document(other) => {
-            return Err(unsupported(&format!("a document of type `{}`", other.media_type)));
+            let binary = || unsupported(&format!("a document of type `{}`", other.media_type));
+            Part::Text { text: plain_text(other).ok_or_else(binary)? }
         }
         Block::Vendor(vendor) if vendor.wire == WIRE => Part::Vendor(&vendor.json),
         Block::Vendor(_) | Block::Thinking(_) => return Ok(None),
@@ -119,7 +120,7 @@ fn part(block: &Block) -> Result<Option<Part<'_>>, Error> {
 
 fn url(media: &Media) -> String {
     match &media.source {
-        MediaSource::Base64(data) => format!("data:{};base64,{data}", media.media_type),
+        MediaSource::Base64(data) => format!("data:{};base64,{data}", essence(media)),
         MediaSource::Url(url) => url.clone(),
     }
 }
@@ -159,7 +160,7 @@ fn assistant(message: &Message, out: &mut Vec<u8>) -> Result<(), Error> {
 fn call(call: &ToolCall) -> Result<Vec<u8>, Error> {
     let mut out = Vec::new();
     let mut object = Object::new(&mut out);
-    let function = Function { name: &call.name, arguments: call.input.as_str() };
+    let function = Function { name: &legal_name(call), arguments: call.input.as_str() };
     object.field("id", &call.id).field("type", "function").field("function", &function);
     if let Some(vendor) = call.vendor.as_ref().filter(|vendor| vendor.wire == WIRE) {
         for (name, value) in vendor.json.decode::<Fields<'_>>()?.0 {

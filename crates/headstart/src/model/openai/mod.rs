@@ -13,7 +13,10 @@ use std::{collections::HashMap, sync::Arc};
 
 pub use self::builder::OpenAiBuilder;
 use self::decode::ChatDecoder;
-use super::{Model, ReplyStream, Request, WarmUp, http::Endpoint};
+use super::{
+    Model, ReplyStream, Request, WarmUp,
+    http::{Decoder, Endpoint},
+};
 use crate::{error::Error, message::Price};
 
 /// The name on the vendor data of this wire.
@@ -65,6 +68,14 @@ impl OpenAi {
     pub fn builder(model: impl Into<String>) -> OpenAiBuilder {
         OpenAiBuilder::new(model.into())
     }
+
+    pub(super) fn body(&self, request: &Request) -> Result<Vec<u8>, Error> {
+        request::encode(&self.settings, self.endpoint.fields(), request)
+    }
+
+    pub(super) fn decoder(&self) -> impl Decoder + use<> {
+        ChatDecoder::new(self.name(), self.settings.wait_for_finish)
+    }
 }
 
 impl Model for OpenAi {
@@ -73,8 +84,7 @@ impl Model for OpenAi {
     }
 
     fn stream(&self, request: Request) -> ReplyStream {
-        let body = request::encode(&self.settings, self.endpoint.fields(), &request);
-        self.endpoint.stream(body, ChatDecoder::new(self.name(), self.settings.wait_for_finish))
+        self.endpoint.stream(self.body(&request), self.decoder())
     }
 
     fn provider(&self) -> &str {

@@ -10,7 +10,7 @@ use crate::{
 
 const MAX_DEPTH: usize = 64;
 
-/// The schema in that form, with its keys in their order. What matches it matches the original.
+/// The schema in that form, with its keys in their order. The runtime checks against the original.
 pub(super) fn tighten(schema: &Json) -> Result<Json, Error> {
     Json::encode(&rewrite(schema.decode()?, 0)?)
 }
@@ -38,6 +38,10 @@ fn rewrite(schema: &RawValue, depth: usize) -> Result<Box<RawValue>, Error> {
             "required" | "additionalProperties" if properties.is_some() => {}
             "items" | "prefixItems" | "anyOf" => {
                 object.field(name, &child(value)?);
+            }
+            // Strict mode has no `oneOf`, which is what an enum derives.
+            "oneOf" if members.get::<&RawValue>("anyOf").is_none() => {
+                object.field("anyOf", &child(value)?);
             }
             "properties" | "$defs" | "definitions" => {
                 let mut named = Object::new(object.key(name));

@@ -1,0 +1,39 @@
+//! What every wire does to a history's content before it sends it.
+
+use std::borrow::Cow;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+
+use crate::{
+    error::Error,
+    message::{Media, MediaSource, ToolCall},
+};
+
+const MAX_NAME_CHARS: usize = 64;
+
+/// The call's name, made legal. A model can make up any name, and a provider that rejects it would
+/// reject every later request of the session.
+pub(crate) fn legal_name(call: &ToolCall) -> Cow<'_, str> {
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
+    if call.name.len() <= MAX_NAME_CHARS && call.name.chars().all(is_legal) {
+        return call.name.as_str().into();
+    }
+    call.name.chars().take(MAX_NAME_CHARS).map(|c| if is_legal(c) { c } else { '_' }).collect()
+}
+
+/// What stands in for a part of a result that the wire cannot carry. Failing would fail every later
+/// request too, since the result stays in the history.
+pub(crate) fn left_out(cause: &Error) -> String {
+    format!("[left out: {cause}]")
+}
+
+/// The media type without its parameters.
+pub(crate) fn essence(media: &Media) -> String {
+    media.media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+}
+
+/// A document's bytes, if they are at hand and are UTF-8.
+pub(crate) fn plain_text(media: &Media) -> Option<String> {
+    let MediaSource::Base64(data) = &media.source else { return None };
+    String::from_utf8(BASE64_STANDARD.decode(&**data).ok()?).ok()
+}
