@@ -130,7 +130,10 @@ impl Entry {
         struct Header {
             format: u32,
         }
-        let damaged = |error: serde_json::Error| format!("is damaged ({error})");
+        let damaged = |error: serde_json::Error| {
+            // The caller names the record's real line.
+            format!("is damaged ({error})").replace(" at line 1 column ", " at column ")
+        };
         let Header { format } = serde_json::from_str(record.as_str()).map_err(damaged)?;
         if format != FORMAT {
             return Err(format!("is in format {format}, and this release reads format {FORMAT}"));

@@ -140,11 +140,19 @@ fn parse(line: &[u8]) -> Result<Record, &'static str> {
     is_object.then(|| Record::new(text)).ok_or("not a whole JSON object")
 }
 
+/// Whether an unended last line is the start of one record, and nothing else.
 fn is_torn(tail: &[u8], follows_a_record: bool) -> bool {
     // After a power cut, blocks that were never written read as zeros.
     let written = tail.split(|&byte| byte == 0).next().unwrap_or_default();
     let begins_a_record = written.iter().zip(RECORD_START).all(|(ours, usual)| ours == usual);
-    begins_a_record && (follows_a_record || !written.is_empty())
+    // With a digit more, a cut in a number, as in `1e`, reads like any other.
+    let runs_out = |more: &[u8]| {
+        let parsed = serde_json::from_slice::<IgnoredAny>(&[written, more].concat());
+        parsed.err().is_none_or(|error| error.is_eof())
+    };
+    begins_a_record
+        && (follows_a_record || !written.is_empty())
+        && (runs_out(b"") || runs_out(b"0"))
 }
 
 fn failed(verb: &str, path: &Path, error: io::Error) -> Error {

@@ -143,7 +143,7 @@ async fn of_two_who_open_a_new_journal_only_the_first_to_write_may() {
 #[tokio::test(start_paused = true)]
 async fn a_torn_record_stays_until_the_next_append() {
     let (journal, text) = Journal::used().await;
-    for tail in [&br#"{"format":1,"seq":4,"ent"#[..], b"{", b"{\"for\0\0\0x", &[0; 9000]] {
+    for tail in [&br#"{"format":1,"seq":4,"n":1e"#[..], b"{", b"{\"for\0\0\0x", &[0; 9000]] {
         let torn = [text.as_bytes(), tail].concat();
         fs::write(&journal.path, &torn).unwrap();
         assert_eq!(journal.open().await.unwrap().messages().len(), 2);
@@ -201,6 +201,8 @@ async fn damage_is_named_by_its_line() {
         (format!("\n\n{}", text.replace("delivered", "devoured")), "line 4", "devoured"),
         (text.replace("delivered", "settled"), "line 2", "not there"),
         (text.clone() + "my note", "line 5", "damaged"),
+        (text.trim_end().to_owned() + ",", "line 4", "damaged"),
+        (text.replace('\n', "\r"), "line 1", "not a whole JSON object"),
     ];
     for (text, line, cause) in cases {
         let refusal = journal.refusal(text).await;
