@@ -166,6 +166,8 @@ impl Job {
             Answer::Result(result) => {
                 call.emit(|_| EventKind::CallFinished { result: result.clone() });
                 if !self.in_background && Arc::strong_count(&place) > 1 {
+                    // Work that outlives its answer holds up only the calls that conflict with it.
+                    place.narrow(call.effects());
                     place.linger(env.run.0.limits.grace_period);
                 }
                 drop(place);

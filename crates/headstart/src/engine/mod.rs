@@ -168,8 +168,8 @@ impl<'a> Engine<'a> {
             record_failure(&span, error.kind());
         }
         if self.setup.trace_content {
-            span.record("gen_ai.input.messages", request::traced("user", run.task()));
-            span.record("gen_ai.output.messages", request::traced("assistant", &self.text));
+            span.record("gen_ai.input.messages", request::traced_prompt(run.task()));
+            span.record("gen_ai.output.messages", request::traced_answer(&self.text, &ended));
         }
         self.outcome(ended)
     }
@@ -234,6 +234,7 @@ impl<'a> Engine<'a> {
             gen_ai.agent.name = self.setup.name,
             gen_ai.provider.name = self.model().provider(),
             gen_ai.request.model = self.model().name(),
+            gen_ai.output.type = self.options.answer.as_ref().map(|_| "json"),
             gen_ai.conversation.id = &*self.scope().session,
             gen_ai.input.messages = Empty,
             gen_ai.output.messages = Empty,

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::Engine;
 use crate::{
     error::{Error, ErrorKind},
-    event::EventKind,
+    event::{EventKind, Stop},
     history::Entry,
     model::{Request, ToolChoice},
     tool::Registry,
@@ -84,7 +84,20 @@ impl Engine<'_> {
     }
 }
 
-/// One text message, as OpenTelemetry's GenAI conventions write it.
-pub(super) fn traced(role: &str, text: &str) -> String {
-    json!([{"role": role, "parts": [{"type": "text", "content": text}]}]).to_string()
+/// A prompt, as OpenTelemetry's GenAI conventions write it.
+pub(super) fn traced_prompt(text: &str) -> String {
+    json!([{"role": "user", "parts": [{"type": "text", "content": text}]}]).to_string()
+}
+
+/// An answer, likewise. The conventions require a reason for its end.
+pub(super) fn traced_answer(text: &str, ended: &Result<Stop, Error>) -> String {
+    let reason = match ended {
+        Ok(Stop::MaxTokens | Stop::MaxRounds | Stop::Budget) => "length",
+        Ok(Stop::Refusal) => "content_filter",
+        Ok(Stop::Suspended) => "tool_call",
+        Ok(_) => "stop",
+        Err(_) => "error",
+    };
+    let parts = json!([{"type": "text", "content": text}]);
+    json!([{"role": "assistant", "parts": parts, "finish_reason": reason}]).to_string()
 }

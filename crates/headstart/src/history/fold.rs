@@ -227,6 +227,7 @@ impl History {
         let paused = std::mem::take(&mut self.paused);
         (self.messages, self.tokens, self.summarised) = (Arc::default(), 0, true);
         self.server_calls.clear();
+        self.whole_turns = 0;
         let last = messages.len() - 1;
         for (at, message) in messages.into_iter().enumerate() {
             self.paused = paused && at == last;

@@ -71,7 +71,10 @@ impl Journal {
         let records = records.inspect_err(|_| backing.released.store(true, Ordering::Relaxed))?;
         let mut history = History::default();
         for (seq, record) in (0..).zip(&records) {
-            let applied = Entry::decode(record, seq).and_then(|entry| Ok(history.apply(entry)?));
+            let applied = Entry::decode(record, seq).and_then(|entry| {
+                history.audit(&entry)?;
+                Ok(history.apply(entry)?)
+            });
             applied.map_err(|why| {
                 let place = backing.store.place_of(&backing.session, seq);
                 Error::new(ErrorKind::Store, format!("{place} {why}"))

@@ -1,5 +1,6 @@
 //! A session's past. It changes only by applying an [`Entry`], so resuming is replaying.
 
+mod audit;
 mod compaction;
 mod entry;
 mod fold;

@@ -35,11 +35,14 @@ impl<'a> Exchange<'a> {
             gen_ai.operation.name = "chat",
             gen_ai.provider.name = model.provider(),
             gen_ai.request.model = model.name(),
+            gen_ai.request.max_tokens = request.max_tokens.map(i64::from),
+            gen_ai.output.type = request.output_schema.as_ref().map(|_| "json"),
             gen_ai.conversation.id = &*scope.session,
             gen_ai.response.model = Empty,
             gen_ai.usage.input_tokens = Empty,
             gen_ai.usage.output_tokens = Empty,
             gen_ai.usage.cache_read.input_tokens = Empty,
+            gen_ai.usage.cache_creation.input_tokens = Empty,
         );
         let limits = &scope.limits;
         let deadlines =
@@ -73,6 +76,8 @@ impl<'a> Exchange<'a> {
         self.span.record("gen_ai.usage.input_tokens", signed(tokens.prompt()));
         self.span.record("gen_ai.usage.output_tokens", signed(tokens.output));
         self.span.record("gen_ai.usage.cache_read.input_tokens", signed(tokens.cache_read));
+        let cache_writes = tokens.cache_write.saturating_add(tokens.cache_write_long);
+        self.span.record("gen_ai.usage.cache_creation.input_tokens", signed(cache_writes));
         self.scope.meter.charge(&usage);
     }
 }
