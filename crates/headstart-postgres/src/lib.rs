@@ -1,1 +1,27 @@
-//! A PostgreSQL store for headstart sessions.
+//! A [`Store`](headstart::store::Store) on PostgreSQL, for sessions that move between machines.
+//!
+//! Any replica can resume any session. When two go on with one session at once, the first to
+//! append wins, and the other gets [`ErrorKind::Conflict`](headstart::ErrorKind::Conflict) before
+//! it can start a write. No lock or lease is held, so a replica that dies blocks nobody.
+//!
+//! ```no_run
+//! # async fn chat(model: impl headstart::model::Model) -> Result<(), headstart::Error> {
+//! use headstart::Agent;
+//! use headstart_postgres::PostgresStore;
+//!
+//! let store = PostgresStore::connect("postgres://app@localhost/app").await?;
+//! let agent = Agent::builder(model).store(store).build()?;
+//! agent.open("ada").await?.send("Where were we?").await?;
+//! # Ok(()) }
+//! ```
+//!
+//! The `tls` feature, on by default, adds TLS through rustls.
+
+mod address;
+mod builder;
+mod migrate;
+mod pool;
+mod store;
+mod tls;
+
+pub use crate::{builder::PostgresStoreBuilder, store::PostgresStore};

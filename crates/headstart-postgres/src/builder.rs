@@ -1,0 +1,66 @@
+//! The store's settings.
+
+use std::{fmt, time::Duration};
+
+use headstart::{Error, ErrorKind};
+
+use crate::{PostgresStore, address, migrate, pool::Pool, tls};
+
+/// PostgreSQL itself allows no more.
+const MAX_CONNECTIONS: usize = 262_143;
+
+/// Configures a [`PostgresStore`]. Mistakes are reported by [`connect`](Self::connect).
+#[must_use]
+pub struct PostgresStoreBuilder {
+    url: String,
+    max_connections: usize,
+    timeout: Duration,
+    roots: Option<Vec<u8>>,
+}
+
+impl PostgresStoreBuilder {
+    pub(crate) fn new(url: String) -> Self {
+        Self { url, max_connections: 16, timeout: Duration::from_secs(20), roots: None }
+    }
+
+    /// Sets the size of the pool. A session holds a connection only for one statement. The default
+    /// is 16.
+    pub fn max_connections(self, max_connections: usize) -> Self {
+        Self { max_connections, ..self }
+    }
+
+    /// Sets how long one operation may take, with its wait for a connection. The default is 20
+    /// seconds.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Trusts the certificate authorities in this PEM text, in place of the system's.
+    #[cfg(feature = "tls")]
+    pub fn root_certificates(self, pem: impl Into<Vec<u8>>) -> Self {
+        Self { roots: Some(pem.into()), ..self }
+    }
+
+    /// Connects, and creates or upgrades the tables. Any number of replicas may do this at once.
+    /// It fails if a newer version of this crate has upgraded them.
+    pub async fn connect(self) -> Result<PostgresStore, Error> {
+        if !(1..=MAX_CONNECTIONS).contains(&self.max_connections) {
+            let message = format!("`max_connections` must be from 1 to {MAX_CONNECTIONS}");
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        let manager = tls::manager(address::parse(&self.url)?, self.roots).await?;
+        let pool = Pool::new(manager, self.max_connections, self.timeout)?;
+        pool.with(migrate::run).await?;
+        Ok(PostgresStore { pool })
+    }
+}
+
+/// Leaves out the URL, which may hold a password.
+impl fmt::Debug for PostgresStoreBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PostgresStoreBuilder")
+            .field("max_connections", &self.max_connections)
+            .field("timeout", &self.timeout)
+            .finish_non_exhaustive()
+    }
+}
