@@ -1,21 +1,59 @@
-//! Files, search, shell, skills and sub-agents for headstart.
+//! Files, search, shell, skills and sub-agents for [`headstart`].
+//!
+//! Each tool tells the runtime what a call touches, so reads overlap, edits of one file queue, and
+//! the result is that of running the calls one by one.
+//!
+//! | to let the model | use |
+//! |---|---|
+//! | work on a project | [`coding_tools`], in a [`Workspace`] |
+//! | read, write and search files | [`read_file`], [`write_file`], [`edit_file`], [`glob`], [`grep`], [`text_editor`] |
+//! | run commands | [`bash`], or [`Bash`] for options |
+//! | hear what a linter makes of its edits | [`Verify`] |
+//! | load instructions when it needs them | [`Skills`] |
+//! | find a tool among hundreds | [`tool_search`] |
+//! | hand work to another agent | [`SubAgent`] |
+//! | manage background work | [`task_tools`] |
+//!
+//! The file, search and shell tools follow the permission mode, which is no sandbox. The crate
+//! needs a Unix system.
+//!
+//! # Example
+//!
+//! A scripted model writes a file and counts its lines, in one reply. The command waits for the
+//! write.
 //!
 //! ```
-//! # fn with(model: impl headstart::model::Model) -> Result<(), headstart::BoxError> {
 //! use headstart::{
 //!     Agent,
 //!     policy::{Mode, Permissions},
 //! };
+//! use headstart_sim::{Sim, Turn};
 //! use headstart_tools::{Workspace, coding_tools};
+//! use serde_json::json;
 //!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), headstart::BoxError> {
+//! let calls = Turn::new()
+//!     .call("write_file", json!({"path": "notes.txt", "content": "one\ntwo\n"}))
+//!     .call("bash", json!({"command": "grep -c . notes.txt"}));
+//! let model = Sim::new([calls, Turn::new().text("It has two lines.")]);
+//!
+//! let project = tempfile::tempdir()?;
 //! let agent = Agent::builder(model)
 //!     .tools(coding_tools())
-//!     .context(Workspace::new("my-project")?)
+//!     .context(Workspace::new(project.path())?)
 //!     .permissions(Permissions::new(Mode::AcceptEdits))
 //!     .build()?;
+//!
+//! let outcome = agent.query("Take notes.").await?;
+//! let last = outcome.messages.iter().flat_map(|message| message.results()).last();
+//! assert_eq!(last.map(|result| result.text()).as_deref(), Some("2\n"));
 //! # Ok(())
 //! # }
 //! ```
+
+#[cfg(not(unix))]
+compile_error!("headstart-tools needs a Unix system, such as Linux, macOS or WSL");
 
 mod files;
 mod output;
@@ -30,6 +68,9 @@ mod workspace;
 
 use headstart::tool::DynTool;
 
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub use crate::shell::fuzzing;
 pub use crate::{
     files::{edit_file, read_file, text_editor, write_file},
     search::{glob, grep},

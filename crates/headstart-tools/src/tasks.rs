@@ -73,14 +73,14 @@ async fn list(_: List, cx: ToolContext) -> Result<String, ToolError> {
         let more = if head.len() < input.len() { "…" } else { "" };
         format!("{}: {} {head}{more}", task.id(), task.tool())
     };
-    Ok(lines(running(&cx).iter().map(line)))
+    Ok(lines(Session::of(&cx).tasks().iter().map(line)))
 }
 
 async fn wait(input: Wait, cx: ToolContext) -> Result<String, ToolError> {
     let asked =
         input.timeout.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(MAX_WAIT));
     let limit = asked.unwrap_or(DEFAULT_WAIT).min(MAX_WAIT);
-    let (ids, mut tasks) = (input.ids.unwrap_or_default(), running(&cx));
+    let (ids, mut tasks) = (input.ids.unwrap_or_default(), Session::of(&cx).tasks());
     tasks.retain(|task| ids.is_empty() || ids.iter().any(|id| id == task.id()));
     _ = timeout(limit, join_all(tasks.iter().map(Task::ended))).await;
 
@@ -93,7 +93,7 @@ async fn wait(input: Wait, cx: ToolContext) -> Result<String, ToolError> {
 }
 
 async fn cancel(Cancel { id }: Cancel, cx: ToolContext) -> Result<String, ToolError> {
-    let task = running(&cx).into_iter().find(|task| task.id() == id);
+    let task = Session::of(&cx).tasks().into_iter().find(|task| task.id() == id);
     let task = task.ok_or_else(|| not_running(&id))?;
     task.cancel();
     let has_ended = tokio::select! {
@@ -106,10 +106,6 @@ async fn cancel(Cancel { id }: Cancel, cx: ToolContext) -> Result<String, ToolEr
     } else {
         format!("Task {id} was told to stop, and has not yet.")
     })
-}
-
-fn running(cx: &ToolContext) -> Vec<Task> {
-    Session::of(cx).map(Session::tasks).unwrap_or_default()
 }
 
 fn ended(task: &Task) -> String {

@@ -14,6 +14,7 @@ use headstart::{
 use heck::ToSnakeCase;
 use rust_stemmers::{Algorithm, Stemmer};
 use serde_json::Value;
+use tokio::task::{JoinHandle, spawn_blocking};
 
 const DESCRIPTION: &str = "Find more tools. Most of your tools are not listed until you find them \
     here, so search before you conclude that something cannot be done. The best matches can be \
@@ -57,7 +58,7 @@ const MAX_SUMMARY_BYTES: usize = 160;
 /// # }
 /// ```
 pub fn tool_search() -> DynTool {
-    Search::default().into_tool()
+    Search::default().tool()
 }
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
@@ -75,10 +76,10 @@ fn default_limit() -> usize {
     5
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Search {
     /// The most recently used comes last.
-    indexes: Mutex<Vec<Cached>>,
+    indexes: Arc<Mutex<Vec<Cached>>>,
 }
 
 struct Cached {
@@ -88,6 +89,24 @@ struct Cached {
 }
 
 impl Search {
+    /// The tool, which builds its index while the model is still writing the query.
+    fn tool(self) -> DynTool {
+        self.clone().into_tool().prepare(move |_, cx| {
+            let building = self.with_index(&cx, |_| ());
+            async { _ = building.await }
+        })
+    }
+
+    /// Starts `work` off the runtime, with the index of the call's catalogue.
+    fn with_index<T: Send + 'static>(
+        &self,
+        cx: &ToolContext,
+        work: impl FnOnce(&Index) -> T + Send + 'static,
+    ) -> JoinHandle<T> {
+        let (index, catalogue) = (self.index_of(cx.tools()), cx.tools().clone());
+        spawn_blocking(move || work(index.get_or_init(|| Index::new(&catalogue))))
+    }
+
     fn index_of(&self, catalogue: &Arc<[ToolSpec]>) -> Arc<OnceLock<Index>> {
         let catalogue = Arc::downgrade(catalogue);
         let mut indexes = self.indexes.lock().unwrap_or_else(PoisonError::into_inner);
@@ -116,9 +135,7 @@ impl Tool for Search {
     }
 
     async fn call(&self, input: Input, cx: ToolContext) -> Result<ToolOutput, ToolError> {
-        let (index, catalogue) = (self.index_of(cx.catalogue()), cx.catalogue().clone());
-        let search = move || index.get_or_init(|| Index::new(&catalogue)).answer(&input);
-        Ok(tokio::task::spawn_blocking(search).await?)
+        Ok(self.with_index(&cx, move |index| index.answer(&input)).await?)
     }
 }
 
@@ -244,7 +261,29 @@ fn is_unspaced(c: char) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
+    use headstart::Agent;
+    use headstart_sim::{Gate, Sim, Turn};
+
     use super::*;
+
+    #[tokio::test]
+    async fn the_index_is_built_before_the_query_is_complete() {
+        let (search, never) = (Search::default(), Gate::new());
+        let turn = Turn::new().raw_call("tool_search", r#"{"query": "re"#).gate(&never);
+        let agent = Agent::builder(Sim::new([turn])).tool(search.clone().tool()).build().unwrap();
+        let is_built = || search.indexes.lock().unwrap().iter().any(|it| it.index.get().is_some());
+        let built = tokio::time::timeout(Duration::from_secs(60), async {
+            while !is_built() {
+                tokio::task::yield_now().await;
+            }
+        });
+        tokio::select! {
+            built = built => built.unwrap(),
+            ended = agent.query("Go.").into_future() => panic!("{ended:?}"),
+        }
+    }
 
     #[test]
     fn an_index_lasts_as_long_as_its_catalogue() {

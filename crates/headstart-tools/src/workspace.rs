@@ -6,10 +6,15 @@ use std::{
     sync::Arc,
 };
 
-use headstart::{Resource, RunContext};
+use headstart::{
+    Effects, Resource, RunContext,
+    tool::{ToolContext, ToolError},
+};
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
+/// A search resolves paths in each folder above its own, so the depth counts twice.
+const MAX_DEPTH: usize = 256;
 
 /// The folder that the tools work in: where relative paths start, where commands run, and what
 /// the permission modes call "inside". Cheap to clone.
@@ -52,12 +57,76 @@ impl Workspace {
         &self.root
     }
 
-    /// The workspace of a run.
-    pub(crate) fn of(cx: &RunContext) -> io::Result<Self> {
+    /// The workspace of a run: the one in its context, or else the process's current folder.
+    ///
+    /// # Errors
+    ///
+    /// If none is set and the current folder is gone.
+    pub fn of(cx: &RunContext) -> io::Result<Self> {
         match cx.get::<Self>() {
             Some(workspace) => Ok(workspace.clone()),
             None => Ok(Self { root: std::env::current_dir()?.into() }),
         }
+    }
+
+    /// For the classifier of your own tool: the effects of reading a file, or a folder with all
+    /// that is in it. See [`writes`](Self::writes).
+    ///
+    /// # Errors
+    ///
+    /// If the path cannot be resolved, as when its links form a loop.
+    pub async fn reads(
+        &self,
+        path: impl AsRef<Path>,
+        cx: &ToolContext,
+    ) -> Result<Effects, ToolError> {
+        self.claim(path.as_ref().to_owned(), cx, Effects::reads).await
+    }
+
+    /// For the classifier of your own tool: the effects of writing a file, or a folder with all
+    /// that is in it. The call then takes its turn with this crate's tools.
+    ///
+    /// A relative path starts at the workspace. Links are followed, once the earlier calls that
+    /// could change one have ended. The tool itself must add, move and remove no symbolic link.
+    /// Effects order calls and grant or check no permission.
+    ///
+    /// ```
+    /// use headstart::tool::tool_fn;
+    /// use headstart_tools::Workspace;
+    ///
+    /// #[derive(serde::Deserialize, schemars::JsonSchema)]
+    /// struct Clear {
+    ///     path: String,
+    /// }
+    ///
+    /// let clear = tool_fn("clear", "Empty a file.", |input: Clear, cx| async move {
+    ///     tokio::fs::write(Workspace::of(&cx)?.path().join(input.path), "").await?;
+    ///     Ok("Emptied.")
+    /// })
+    /// .classify(|input, cx| async move { Workspace::of(&cx)?.writes(input.path, &cx).await });
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the path cannot be resolved, as when its links form a loop.
+    pub async fn writes(
+        &self,
+        path: impl AsRef<Path>,
+        cx: &ToolContext,
+    ) -> Result<Effects, ToolError> {
+        self.claim(path.as_ref().to_owned(), cx, Effects::writes).await
+    }
+
+    async fn claim(
+        &self,
+        path: PathBuf,
+        cx: &ToolContext,
+        effects: fn(Resource) -> Effects,
+    ) -> Result<Effects, ToolError> {
+        cx.settled(links()).await?;
+        let workspace = self.clone();
+        let real = blocking(move || workspace.resolve(path)).await?;
+        Ok(effects(resource(&real)).and(Effects::reads(links())))
     }
 
     /// Where `path` really lands: absolute, with every link followed, even one that dangles.
@@ -92,7 +161,21 @@ fn follow(real: &mut PathBuf, path: &Path, links: &mut usize) -> io::Result<()> 
             Component::Prefix(_) | Component::RootDir => real.push(component),
             Component::Normal(name) => {
                 real.push(name);
-                let Ok(target) = fs::read_link(&real) else { continue };
+                if real.components().count() > MAX_DEPTH {
+                    return Err(io::Error::other(format!("it is over {MAX_DEPTH} folders deep")));
+                }
+                let target = match fs::read_link(&real) {
+                    Ok(target) => target,
+                    // It may still be a link, which a shorter path through other links can reach.
+                    Err(error) if error.kind() == io::ErrorKind::InvalidFilename => {
+                        return Err(error);
+                    }
+                    Err(_) => continue,
+                };
+                // /proc/self is another process to a command than it is here.
+                if real.starts_with("/proc") {
+                    return Err(io::Error::other("links under /proc are not followed"));
+                }
                 *links += 1;
                 if *links > MAX_LINKS {
                     return Err(io::Error::other("its symbolic links go round in a loop"));

@@ -60,6 +60,11 @@ impl Target {
         self.action(if plain { Action::edit } else { Action::other })
     }
 
+    /// An action that needs no allow rule, but that the deny and ask rules of `tool` catch.
+    pub(super) fn barred_as(&self, tool: &str) -> Action {
+        self.action(Action::read).also_as_tool(tool)
+    }
+
     fn action(&self, of_kind: fn(String) -> Action) -> Action {
         // A folder also goes by `name/`, so that a rule on `name/*` covers it.
         let endings: &[&str] = if self.real.is_dir() { &["", "/"] } else { &[""] };

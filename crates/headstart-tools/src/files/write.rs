@@ -11,7 +11,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use similar::TextDiff;
 
-use super::{Request, Stop, Target, WRITE_FILE, atomic, document::Document, request::writer};
+use super::{
+    EDIT_FILE, Request, Stop, Target, WRITE_FILE, atomic, document::Document, request::writer,
+};
 use crate::output::{HeadTail, counted};
 
 const PREVIEW_BYTES: usize = 1 << 20;
@@ -63,7 +65,10 @@ impl Request for Write {
                 format!("The old content cannot be shown.\n{}", diff(target, "", &self.content))
             }
         };
-        Access::new([target.writing().also_as_tool(WRITE_FILE)]).with_preview(preview)
+        // Replacing a file must be no way round a rule against editing it.
+        let edit = target.real.exists().then(|| target.barred_as(EDIT_FILE));
+        let actions = edit.into_iter().chain([target.writing().also_as_tool(WRITE_FILE)]);
+        Access::new(actions).with_preview(preview)
     }
 
     fn run(&self, target: &Target, _: &Stop) -> io::Result<ToolOutput> {

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fs::File, io};
 
-use globset::GlobMatcher;
+use globset::GlobSet;
 use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
@@ -82,6 +82,7 @@ impl Request for Grep {
         let regex = RegexMatcherBuilder::new()
             .case_insensitive(self.ignore_case)
             .multi_line(true)
+            .dfa_size_limit(BUFFER_BYTES)
             .line_terminator(Some(b'\n'))
             .build(&self.pattern)
             .map_err(|error| io::Error::other(format!("the pattern is not valid: {error}")))?;
@@ -121,7 +122,7 @@ impl Request for Grep {
 
 /// The files that `glob` picks.
 struct Filter {
-    glob: GlobMatcher,
+    glob: GlobSet,
     excludes: bool,
 }
 
@@ -129,8 +130,11 @@ impl Filter {
     fn new(pattern: &str) -> io::Result<Self> {
         let excludes = pattern.starts_with('!');
         let pattern = pattern[usize::from(excludes)..].trim_start_matches("./");
-        let depth = if pattern.contains('/') { "" } else { "**/" };
-        Ok(Self { glob: matcher(&format!("{depth}{pattern}"))?, excludes })
+        let name = pattern.trim_end_matches('/');
+        let above = if name.contains('/') { "" } else { "**/" };
+        // `src/` means the files in a folder, and so does `!tests`.
+        let below = if excludes || name != pattern { "{,/**}" } else { "" };
+        Ok(Self { glob: matcher(&format!("{above}{name}{below}"))?, excludes })
     }
 
     /// The pattern may start at the searched folder or at the workspace.

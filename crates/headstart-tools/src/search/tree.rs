@@ -2,7 +2,7 @@
 
 use std::{fs, io, path::Path};
 
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{GlobBuilder, GlobSet};
 use headstart::Effects;
 use ignore::{DirEntry, WalkBuilder};
 
@@ -14,6 +14,8 @@ use crate::{
 
 const HEAD_BYTES: usize = 24_000;
 const TAIL_BYTES: usize = 4_000;
+/// Compiling a glob recurses once for each `{` that is open.
+const MAX_GLOB_BYTES: usize = 1024;
 
 /// What a folder above the searched one can hold that changes the search.
 const RULES: [&str; 3] = [".gitignore", ".ignore", ".git"];
@@ -122,7 +124,11 @@ impl<'a> Entry<'a> {
 }
 
 /// A glob in which only `**` crosses folders.
-pub(super) fn matcher(pattern: &str) -> io::Result<GlobMatcher> {
+pub(super) fn matcher(pattern: &str) -> io::Result<GlobSet> {
+    if pattern.len() > MAX_GLOB_BYTES {
+        return Err(io::Error::other(format!("the glob has more than {MAX_GLOB_BYTES} bytes.")));
+    }
     let glob = GlobBuilder::new(pattern).literal_separator(true).empty_alternates(true).build();
-    Ok(glob.map_err(io::Error::other)?.compile_matcher())
+    // A lone glob would panic where a set reports that it cannot be compiled.
+    glob.and_then(|glob| GlobSet::builder().add(glob).build()).map_err(io::Error::other)
 }

@@ -15,6 +15,8 @@ const SHELLS: &str = ". ash bash csh dash fish ksh sh source tcsh zsh";
 const NAMERS: &str = "[ export getopts printf read test unset wait";
 /// How many words after a wrapper are tried as the program.
 const MAX_STARTS: usize = 32;
+/// How many of a program's leading flags and their values are looked past.
+const MAX_SKIPPED: usize = 8;
 
 /// What a command may be under its quotes, paths and wrappers.
 #[derive(Debug, Default)]
@@ -59,6 +61,8 @@ impl Disguise {
             let command = after_git_flags(arguments);
             self.impenetrable |= command.first().is_some_and(|word| !word.is_literal());
             self.spell(&name, command);
+        } else {
+            past_flags(arguments).for_each(|rest| self.spell(&name, rest));
         }
     }
 
@@ -96,6 +100,15 @@ fn evaluates(program: &str, arguments: &[Word]) -> bool {
         _ if among(NAMERS, program) => any(|text| text.contains('[') && text.contains(['$', '`'])),
         _ => among(EVALUATORS, program),
     }
+}
+
+/// The words after each leading flag, and after what may be its value: `delete pod` in
+/// `kubectl -n live delete pod`, and `publish` in `cargo +nightly publish`.
+fn past_flags(words: &[Word]) -> impl Iterator<Item = &[Word]> {
+    let is_flag = |at: usize| words[at].text.starts_with(['-', '+']);
+    let is_value = move |at: usize| at > 0 && is_flag(at - 1) && !words[at - 1].text.contains('=');
+    let skipped = (0..words.len()).take_while(move |&at| is_flag(at) || is_value(at));
+    skipped.take(MAX_SKIPPED).map(|at| &words[at + 1..])
 }
 
 /// The words from git's command on: `push` in `git -C repo push`.

@@ -82,7 +82,10 @@ pub(super) fn reads(mut words: &[Word]) -> Option<Reads> {
         "tag" => checked(&["-l -n? --list --sort="]).filter(|found| {
             found.operands.is_empty() && found.files.is_empty() || found.has(&["-l", "--list"])
         }),
-        "remote" => checked(&["-v --verbose"]).filter(|found| found.operands.is_empty()),
+        "describe" => checked(&["--all --always --long --tags --abbrev?"]),
+        "remote" => checked(&["-v --verbose"]).filter(|found| {
+            found.operands.first().is_none_or(|verb| verb.as_literal() == Some("get-url"))
+        }),
         "stash" => checked(&[]).filter(|_| words == [Word::literal("list")]),
         _ => None,
     }?;
@@ -140,7 +143,8 @@ impl Repository {
     /// The repository that `folder` is in, if any.
     pub(super) async fn find(folder: &Path) -> Result<Option<Self>, NotPlain> {
         let ask = |question: &'static [&str]| {
-            restrain(Process::new("git", folder)).args(question).run(Duration::from_secs(5))
+            let git = restrain(Process::new("git", folder)).in_one_group();
+            git.args(question).run(Duration::from_secs(5))
         };
         let (settings, paths) = tokio::try_join!(
             ask(&["config", "--list", "--show-scope", "-z"]),

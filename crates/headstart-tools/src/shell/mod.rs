@@ -1,15 +1,18 @@
 //! The `bash` tool.
 //!
 //! A command is judged by what can be proved of it, in stages that each know only the one before:
-//! `syntax` and `word` read the text, `script` flattens it into steps, `readers` and `git` know the
-//! programs that only read, and `plan` turns steps into effects and actions. Whatever a stage
-//! cannot tell writes everything and matches no allow pattern.
+//! `syntax` and `word` read the text, `script` flattens it into steps, `readers`, `languages` and
+//! `git` know the programs that only read, and `plan` turns steps into effects and actions.
+//! Whatever a stage cannot tell writes everything and matches no allow pattern.
 
 mod disguise;
 mod flags;
 mod footprint;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod git;
 mod input;
+mod languages;
 mod plan;
 mod process;
 mod reach;
@@ -172,9 +175,11 @@ impl Bash {
             .args(["--norc", "-p", "-c", "--", input.command()])
             .without(MISLEADING)
             .without(&self.withheld);
-        let Some(usage) = plan.git().filter(|_| plan.only_reads()) else {
+        if !plan.only_reads() {
             return Ok((shell, None));
-        };
+        }
+        shell = shell.in_one_group();
+        let Some(usage) = plan.git() else { return Ok((shell, None)) };
         shell = git::restrain(shell);
         if usage == git::Use::RefreshesIndex
             && let Ok(Some(repository)) = plan.ground(workspace).await?.repository

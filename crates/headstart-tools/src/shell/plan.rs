@@ -87,6 +87,11 @@ impl Plan {
         self.reads().filter_map(|reads| reads.enters.as_ref())
     }
 
+    /// Whether each folder that it enters is the workspace's own, whatever becomes of the links.
+    fn stays(&self, workspace: &Workspace) -> bool {
+        self.entered().all(|to| is_root(workspace, to))
+    }
+
     pub(super) async fn ground(self: &Arc<Self>, workspace: &Workspace) -> io::Result<Ground> {
         let folders = if self.entered().next().is_none() {
             Some(vec![workspace.path().to_owned()])
@@ -111,10 +116,7 @@ impl Plan {
         ground: &Ground,
     ) -> io::Result<Option<Effects>> {
         // A footprint's paths are those of a command that runs in the workspace's own folder.
-        let stays = ground.folders.as_ref().is_some_and(|folders| folders.len() == 1)
-            && self
-                .entered()
-                .all(|to| workspace.resolve(&to.text).is_ok_and(|to| to == workspace.path()));
+        let stays = self.stays(workspace);
         let mut effects = Effects::pure();
         for part in &self.parts {
             effects = effects.and(match (&part.declared, &part.reads) {
@@ -139,14 +141,19 @@ impl Plan {
     pub(super) fn actions(&self, workspace: &Workspace, ground: &Ground) -> Vec<Action> {
         let mut fence = ground.folders.as_deref().map(|folders| Fence::new(workspace, folders));
         let only_reads = self.only_reads();
+        let stays = self.stays(workspace) && !self.parts.iter().any(Part::may_move);
         let mut is_inside = |reads: &Reads| {
             let in_repository = match &ground.repository {
                 Ok(Some(repository)) => workspace.contains(&repository.top),
                 _ => true,
             };
             let needs_paths = !reads.paths.is_empty() || reads.git.is_some();
-            // A step that writes could make a link, or move to another folder, before this one.
-            let holds = only_reads && fence.as_mut().is_some_and(|fence| fence.holds(reads));
+            // A step that writes could make a link before this one, but no link leads to `.`.
+            let is_fixed = only_reads
+                || stays
+                    && reads.git.is_none()
+                    && reads.paths.iter().all(|it| is_root(workspace, it));
+            let holds = is_fixed && fence.as_mut().is_some_and(|fence| fence.holds(reads));
             !reads.unbounded && (!needs_paths || holds) && (reads.git.is_none() || in_repository)
         };
         let mut actions = Vec::new();
@@ -171,6 +178,25 @@ impl Plan {
         }
         actions
     }
+}
+
+impl Part {
+    /// Whether the step may change folder in a way that [`Reads::enters`] does not tell.
+    fn may_move(&self) -> bool {
+        const MOVERS: [&str; 7] = ["cd", "pushd", "popd", ".", "source", "builtin", "command"];
+        match &self.step {
+            Step::Command { words, .. } if self.reads.is_none() => {
+                words.first().is_some_and(|program| MOVERS.contains(&program.text.as_str()))
+                    || Disguise::of(words).impenetrable
+            }
+            step => matches!(step, Step::Unknown),
+        }
+    }
+}
+
+/// Whether a word names the workspace's own folder, from there and through no link.
+fn is_root(workspace: &Workspace, word: &Word) -> bool {
+    word.as_literal().is_some_and(|path| workspace.path().join(path) == workspace.path())
 }
 
 /// What a rule's pattern is matched against.

@@ -52,7 +52,10 @@ const UNATTENDED: [(&str, &str); 11] = [
 
 /// A program to run in a session of its own, with no input, no terminal and no model's key.
 #[derive(Debug)]
-pub(crate) struct Process(Command);
+pub(crate) struct Process {
+    command: Command,
+    in_one_group: bool,
+}
 
 /// What a [`Process`] did.
 #[derive(Debug)]
@@ -76,25 +79,31 @@ impl Process {
     pub(crate) fn new(program: impl AsRef<OsStr>, folder: &Path) -> Self {
         let mut command = Command::new(program);
         command.current_dir(folder).env("PWD", folder).envs(UNATTENDED).stdin(Stdio::null());
-        Self(command).without(MODEL_KEYS)
+        Self { command, in_one_group: false }.without(MODEL_KEYS)
     }
 
     pub(crate) fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        self.0.args(args);
+        self.command.args(args);
         self
     }
 
     pub(crate) fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
-        self.0.env(name, value);
+        self.command.env(name, value);
         self
     }
 
     /// Withholds environment variables.
     pub(crate) fn without(mut self, names: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         for name in names {
-            self.0.env_remove(name);
+            self.command.env_remove(name);
         }
         self
+    }
+
+    /// Promises that nothing leaves the program's process group, which spares a search for what it
+    /// has left running.
+    pub(super) fn in_one_group(self) -> Self {
+        Self { in_one_group: true, ..self }
     }
 
     /// Runs the program for at most `limit`. Dropping the future kills it and its children.
@@ -118,14 +127,14 @@ impl Process {
                 end = ending => end?,
                 never = async { reading.as_mut().await; future::pending().await } => never,
             };
-            let drained = timeout(TO_DRAIN, reading).await.is_ok();
-            (end, session.close(end, drained).await)
+            let _ = timeout(TO_DRAIN, reading).await;
+            (end, session.close(end).await)
         };
         Ok(Ran { output: output.finish(), end, left_children })
     }
 
     fn spawn(self) -> io::Result<(Session, pipe::Receiver)> {
-        let Self(mut command) = self;
+        let Self { mut command, in_one_group } = self;
         let program = command.as_std().get_program().to_string_lossy().into_owned();
         // One pipe for both streams keeps their order.
         let (reader, writer) = io::pipe()?;
@@ -140,7 +149,7 @@ impl Process {
             .into_inner();
         let id = leader.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         let id = id.ok_or_else(|| io::Error::other(format!("{program} has no process id")))?;
-        Ok((Session { leader, id, closed: false }, reader))
+        Ok((Session { leader, id, in_one_group, closed: false }, reader))
     }
 }
 
@@ -184,6 +193,7 @@ struct Session {
     leader: Box<dyn ChildWrapper>,
     /// The id of the leader, of its process group and of its session.
     id: Pid,
+    in_one_group: bool,
     closed: bool,
 }
 
@@ -210,11 +220,10 @@ impl Session {
     }
 
     /// Kills what the leader left behind, and says whether there was anything.
-    async fn close(mut self, end: End, drained: bool) -> bool {
+    async fn close(mut self, end: End) -> bool {
         let id = self.id;
         let in_group = test_kill_process_group(id).is_ok();
-        // The usual case needs no search: the program ended by itself, with all that it started.
-        if matches!(end, End::Exited(_)) && drained && !in_group {
+        if self.in_one_group && !in_group {
             self.closed = true;
             return false;
         }

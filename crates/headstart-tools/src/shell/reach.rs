@@ -116,10 +116,6 @@ impl<'a> Fence<'a> {
 
     fn inside(&mut self, path: &Path) -> Option<PathBuf> {
         self.looks = self.looks.checked_sub(path.components().count())?;
-        // /proc/self is not the same process to the command as it is here.
-        if path.starts_with("/proc") {
-            return None;
-        }
         self.workspace.resolve(path).ok().filter(|real| self.workspace.contains(real))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{
     flags::{Arguments, Flags, is_value, may_be_flag},
-    git,
+    git, languages,
     word::{Kind, Word},
 };
 
@@ -70,52 +70,30 @@ const SORT: Flags = Flags(&[
     "-MVbcdfghinrsuz -k= -t= --key= --field-separator= --numeric-sort --reverse --unique",
     "--human-numeric-sort --version-sort --ignore-case --stable",
 ]);
-const JQ: Flags = Flags(&["-MRSacejnrs --raw-output --compact-output --slurp --sort-keys --tab"]);
 
 /// What a simple command reads, if it provably does nothing else.
 pub(super) fn reads(words: &[Word]) -> Option<Reads> {
     let (program, words) = words.split_first()?;
-    // No flag makes these write or run anything. One that is not listed may read more, though.
-    let harmless = |flags| {
-        Some(Flags(flags).parse_harmless(words).map_or_else(Reads::unbounded, Reads::operands))
-    };
     let checked = |flags| Flags(flags).parse(words);
     match program.as_literal()? {
         ":" | "true" | "false" | "echo" | "pwd" | "sleep" | "seq" | "yes" | "tr" | "basename"
         | "dirname" | "uname" | "whoami" | "nproc" => Some(Reads::text(words)),
-        "which" | "type" | "printenv" | "id" | "df" => Some(Reads::unbounded()),
+        "which" | "type" | "printenv" | "id" | "df" | "ps" => Some(Reads::unbounded()),
         "command" => (words.first()?.as_literal()? == "-v").then(Reads::unbounded),
-        "cat" => harmless(&["-AETbenstv --number"]),
-        "head" | "tail" => harmless(&["-qv# -n= -c= --lines= --bytes="]),
-        "wc" => harmless(&["-Lclmw --lines --words --bytes --chars"]),
-        "cut" => harmless(&["-s -b= -c= -d= -f= --complement"]),
-        "nl" => harmless(&["-b= -n= -s= -v= -w="]),
-        "od" => harmless(&["-abcdovx -A= -N= -j= -t="]),
-        "paste" => harmless(&["-s -d="]),
-        "comm" => harmless(&["-123"]),
-        "cmp" => harmless(&["-bls"]),
-        "stat" => harmless(&["-Lt -c= --format= --printf="]),
-        "readlink" | "realpath" => harmless(&["-efm"]),
-        "tac" | "rev" | "cksum" | "md5sum" | "sha1sum" | "sha256sum" => harmless(&[]),
-        "ls" => harmless(&["-1AFRSUXacdghilnoprstuv --all --color? --group-directories-first"])
-            .map(Reads::or_here),
-        "du" => harmless(&["-abchkmsx -d= --max-depth= --exclude="]).map(Reads::or_here),
-        "grep" | "egrep" | "fgrep" => {
-            Some(GREP.parse_harmless(words).map_or_else(Reads::unbounded, |found| {
-                search(found, "-R", &["-r", "-R", "--recursive"])
-            }))
-        }
         "rg" => RG.parse(words).map(|found| search(found, "-L", &[]).or_here()),
         "diff" => {
             DIFF.parse(words).map(|found| Reads { follows_links: true, ..Reads::operands(found) })
         }
         "sort" => SORT.parse(words).map(Reads::operands),
         "file" => checked(&["-Lbi --brief --mime --mime-type"]).map(Reads::operands),
-        "tree" => checked(&["-Fadfhips -L= -I= -P= --dirsfirst --noreport --gitignore"])
-            .map(|found| Reads::operands(found).or_here()),
+        "tree" => tree(words),
         "uniq" => uniq(checked(&["-cdiu -f= -s= -w= --count"])?, words),
-        "sed" => sed(checked(&["-Enr --quiet"])?),
-        "jq" => jq(JQ.parse(words)?),
+        "sed" => languages::sed(words),
+        "awk" => languages::awk(words),
+        "jq" => languages::jq(words),
+        "xargs" => xargs(words),
+        "set" => stops_on_errors(words).then(Reads::default),
+        "exit" => words.iter().all(|status| status.kind <= Kind::Status).then(Reads::default),
         "date" => {
             let is_format = |word: &&Word| word.is_literal() && word.text.starts_with('+');
             checked(&["-Ru -I? --utc"])?.operands.iter().all(is_format).then(Reads::default)
@@ -130,8 +108,71 @@ pub(super) fn reads(words: &[Word]) -> Option<Reads> {
             _ => None,
         },
         "git" => git::reads(words),
-        _ => None,
+        program => harmless(program, words),
     }
+}
+
+/// The reads of a program that no flag makes write or run anything. A flag that is not listed may
+/// make it read more, though.
+fn harmless(program: &str, words: &[Word]) -> Option<Reads> {
+    let parsed = |flags| Flags(flags).parse_harmless(words);
+    let operands = |flags| parsed(flags).map(Reads::operands);
+    let reads = match program {
+        "cat" => operands(&["-AETbenstv --number"]),
+        "head" | "tail" => operands(&["-qv# -n= -c= --lines= --bytes="]),
+        "wc" => operands(&["-Lclmw --lines --words --bytes --chars"]),
+        "cut" => operands(&["-s -b= -c= -d= -f= --complement"]),
+        "nl" => operands(&["-b= -n= -s= -v= -w="]),
+        "od" => operands(&["-abcdovx -A= -N= -j= -t="]),
+        "hexdump" => operands(&["-Ccv -n= -s="]),
+        "column" => operands(&["-t -s="]),
+        "paste" => operands(&["-s -d="]),
+        "comm" => operands(&["-123"]),
+        "cmp" => operands(&["-bls"]),
+        "stat" => operands(&["-Lt -c= --format= --printf="]),
+        "readlink" | "realpath" => operands(&["-efm"]),
+        "tac" | "rev" | "cksum" | "md5sum" | "sha1sum" | "sha256sum" => operands(&[]),
+        "ls" => operands(&["-1AFRSUXacdghilnoprstuv --all --color? --group-directories-first"])
+            .map(Reads::or_here),
+        "du" => operands(&["-abchkmsx -d= --max-depth= --exclude="]).map(Reads::or_here),
+        "grep" | "egrep" | "fgrep" => {
+            parsed(GREP.0).map(|found| search(found, "-R", &["-r", "-R", "--recursive"]))
+        }
+        _ => return None,
+    };
+    Some(reads.unwrap_or_else(Reads::unbounded))
+}
+
+/// Its input can become any flag or path, so the program must be [`harmless`].
+fn xargs(mut words: &[Word]) -> Option<Reads> {
+    loop {
+        let (first, rest) = words.split_first()?;
+        words = match (first.as_literal()?, rest.first().and_then(Word::as_literal)) {
+            ("-0" | "-r" | "-n1" | "-I{}", _) => rest,
+            ("-n", Some("1")) | ("-I", Some("{}")) => &rest[1..],
+            (program, _) => return harmless(program, rest).map(|_| Reads::unbounded()),
+        };
+    }
+}
+
+/// Whether these are the arguments of `set -euo pipefail`, or some of them.
+fn stops_on_errors(words: &[Word]) -> bool {
+    let flags: Option<Vec<_>> = words.iter().map(Word::as_literal).collect();
+    matches!(
+        flags.as_deref(),
+        Some(["-e" | "-u" | "-eu"] | ["-o" | "-eo" | "-uo" | "-euo", "pipefail"])
+    )
+}
+
+/// tree takes a flag's value from the next word and reads on, so `-Io a b` writes to `b`.
+fn tree(words: &[Word]) -> Option<Reads> {
+    let reads_on = |word: &Word| {
+        may_be_flag(word)
+            && word.text.split_once(['L', 'I', 'P']).is_some_and(|it| !it.1.is_empty())
+    };
+    let flags = Flags(&["-Fadfhips -L= -I= -P= --dirsfirst --noreport --gitignore"]);
+    let arguments = flags.parse(words).filter(|_| !words.iter().any(reads_on))?;
+    Some(Reads::operands(arguments).or_here())
 }
 
 /// The reads of a search that follows links with one flag, and starts in `.` with some others.
@@ -155,55 +196,6 @@ fn uniq(arguments: Arguments<'_>, words: &[Word]) -> Option<Reads> {
         _ => false,
     };
     (only_reads && words.iter().all(Word::is_literal)).then(|| Reads::operands(arguments))
-}
-
-fn sed(mut arguments: Arguments<'_>) -> Option<Reads> {
-    let script = arguments.operands.first()?.as_literal()?;
-    arguments.operands.remove(0);
-    only_prints(script).then(|| Reads::operands(arguments))
-}
-
-/// Whether a sed script holds only addresses, `p`, `d`, `q`, `=` and `s` with harmless flags.
-fn only_prints(mut script: &str) -> bool {
-    /// The text after the next unescaped `/`. Versions disagree about one inside brackets.
-    fn after_slash(text: &str) -> Option<&str> {
-        let (mut escaped, mut bracket) = (false, None);
-        for (at, c) in text.char_indices() {
-            match (c, bracket) {
-                ('\n', _) | ('/' | '[' | '\\', Some(_)) => return None,
-                // In `[]…]` and `[^]…]` the first `]` closes nothing.
-                (']', Some(open)) if !matches!(&text[open..at], "[" | "[^") => bracket = None,
-                _ if escaped => escaped = false,
-                ('\\', None) => escaped = true,
-                ('[', None) => bracket = Some(at),
-                ('/', None) => return Some(&text[at + 1..]),
-                _ => {}
-            }
-        }
-        None
-    }
-    loop {
-        script =
-            script.trim_start_matches(|c: char| c.is_ascii_digit() || " ,;$!+pdq=".contains(c));
-        let rest = match script.as_bytes() {
-            [] => return true,
-            [b'/', ..] => after_slash(&script[1..]),
-            [b's', b'/', ..] => after_slash(&script[2..])
-                .and_then(after_slash)
-                .map(|flags| flags.trim_start_matches(['g', 'p', 'I'])),
-            _ => None,
-        };
-        let Some(rest) = rest else { return false };
-        script = rest;
-    }
-}
-
-fn jq(mut arguments: Arguments<'_>) -> Option<Reads> {
-    let filter = arguments.operands.first()?.as_literal()?;
-    arguments.operands.remove(0);
-    let unbounded =
-        ["env", "ENV", "import", "include", "module"].iter().any(|w| filter.contains(w));
-    Some(Reads { unbounded, ..Reads::operands(arguments) })
 }
 
 /// `-v` and `%n` assign to variables.

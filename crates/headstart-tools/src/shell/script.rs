@@ -203,7 +203,10 @@ impl Walker {
             IoRedirect::File(_, _, Target::ProcessSubstitution(_, inner)) => self.list(&inner.list),
             IoRedirect::File(_, _, Target::Duplicate(target)) => {
                 let target = self.word(target)?;
-                let is_descriptor = |text: &str| text == "-" || text.parse::<u8>().is_ok();
+                // Rust reads `+1` as a number, where bash takes it for a file's name.
+                let is_descriptor = |text: &str| {
+                    text == "-" || !text.starts_with('+') && text.parse::<u8>().is_ok()
+                };
                 match target.as_literal() {
                     Some(text) if is_descriptor(text) => Ok(()),
                     // `>&file` expands its word twice.

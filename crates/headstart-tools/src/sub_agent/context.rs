@@ -68,7 +68,7 @@ async fn briefing(model: &dyn Model, task: &str, cx: &ToolContext) -> Result<Str
 /// The parent's messages before the reply that makes the call. A background call may find that
 /// reply settled already.
 fn history(cx: &ToolContext) -> Vec<Message> {
-    let messages = Session::of(cx).map(Session::messages).unwrap_or_default();
+    let messages = Session::of(cx).messages();
     let is_earlier = |message: &&Message| message.calls().all(|call| call.id != cx.call_id());
     messages.iter().take_while(is_earlier).cloned().collect()
 }

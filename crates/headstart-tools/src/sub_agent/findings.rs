@@ -55,7 +55,8 @@ impl Listener {
 
     async fn hear(&self, text: String) -> Result<&'static str, ToolError> {
         self.call.progress(format!("{text}\n"));
-        if let Some((forwarded, parent)) = self.forwarded.as_ref().zip(Session::of(&self.call)) {
+        if let Some(forwarded) = &self.forwarded {
+            let parent = Session::of(&self.call);
             let refused = |why| format!("It was not passed on: {why}. Put it in your answer.");
             if forwarded.fetch_add(1, Ordering::Relaxed) >= MAX_FORWARDED {
                 return Err(refused(format!("the limit is {MAX_FORWARDED} findings")).into());

@@ -132,8 +132,8 @@ impl SubAgent {
         Self { max_kept: max, ..self }
     }
 
-    fn agent(&self, cx: &ToolContext) -> Result<Agent, ToolError> {
-        Ok(self.agent.clone().or_else(|| Agent::of(cx)).ok_or(NO_SESSION)?)
+    fn agent(&self, cx: &ToolContext) -> Agent {
+        self.agent.clone().unwrap_or_else(|| Agent::of(cx))
     }
 
     fn effects_of(&self, agent: Option<&Agent>) -> Effects {
@@ -148,7 +148,7 @@ impl SubAgent {
         let listener = Listener::new(&self.name, cx, self.forwards_findings);
         let mut run = run.within(cx).context(listener);
         if self.agent.is_none() {
-            run = run.tools(cx.catalogue().iter().map(ToolSpec::name));
+            run = run.tools(cx.tools().iter().map(ToolSpec::name));
         }
         report::of(run.await)
     }
@@ -159,8 +159,8 @@ impl SubAgent {
         input: &Input,
         cx: &ToolContext,
     ) -> Result<String, ToolError> {
-        let kept = Session::of(cx).ok_or(NO_SESSION)?.state::<Kept>();
-        let agent = self.agent(cx)?;
+        let kept = Session::of(cx).state::<Kept>();
+        let agent = self.agent(cx);
         let child = kept.get_or_add(&self.name, name, self.max_kept, || agent.session())?;
         let is_new = child.messages().is_empty();
         let answer = async {
@@ -178,8 +178,6 @@ impl SubAgent {
         answer.map(|text| if is_new { format!("[{name:?} is new.]\n{text}") } else { text })
     }
 }
-
-const NO_SESSION: &str = "the call is not part of a session";
 
 impl Tool for SubAgent {
     type Input = Input;
@@ -213,7 +211,7 @@ impl Tool for SubAgent {
     }
 
     async fn classify(&self, input: &Input, cx: &ToolContext) -> Result<Effects, ToolError> {
-        let (effects, kept) = (self.effects_of(Some(&self.agent(cx)?)), Kept::resource(&self.name));
+        let (effects, kept) = (self.effects_of(Some(&self.agent(cx))), Kept::resource(&self.name));
         Ok(match self.kept_name(input) {
             // It makes room for another, so it is in order with them all.
             Some(_) if input.last == Some(true) => effects.and(Effects::writes(kept)),
@@ -238,7 +236,7 @@ impl Tool for SubAgent {
             Some(name) => self.run_kept(name, &input, &cx).await,
             None => {
                 let prompt = self.handover.prompt(&input.task, &cx).await?;
-                self.run(self.agent(&cx)?.query(prompt), &cx).await
+                self.run(self.agent(&cx).query(prompt), &cx).await
             }
         };
         answer.map(Into::into)

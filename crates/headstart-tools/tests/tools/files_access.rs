@@ -87,12 +87,20 @@ async fn a_deny_rule_holds_under_every_name_and_for_the_editor() {
             "edit_file(a)",
             (EDITOR, json!({"command": "str_replace", "path": "a", "old_str": "one"})),
         ),
+        ("edit_file(a)", write("a", "")),
         // Failing instead would tell the model what the file lacks.
         ("edit_file(a)", edit("a", "absent", "")),
     ] {
         let permissions = Permissions::new(Mode::Bypass).deny(rule.parse().unwrap());
         assert!(!runs(permissions, call.clone()).await, "{rule} {call:?}");
     }
+}
+
+#[tokio::test]
+async fn a_rule_on_edits_neither_bars_a_new_file_nor_allows_a_write() {
+    let rule = || "edit_file(keys/*)".parse().unwrap();
+    assert!(runs(Permissions::new(Mode::Bypass).deny(rule()), write("keys/new", "")).await);
+    assert!(!runs(Permissions::default().allow(rule()), write("keys/id", "")).await);
 }
 
 #[tokio::test]

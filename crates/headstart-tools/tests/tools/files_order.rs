@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use headstart::{Effects, policy::Hooks};
-use headstart_tools::{coding_tools, text_editor};
+use headstart::{Effects, policy::Hooks, tool};
+use headstart_tools::{Workspace, coding_tools, text_editor};
 use serde_json::json;
 use tokio::sync::Barrier;
 
@@ -93,6 +93,33 @@ async fn no_call_exceeds_what_its_tool_declares() {
             ["read_file", "grep"].contains(&&*call.name)
         );
     }
+}
+
+#[tokio::test]
+async fn an_applications_own_file_tool_takes_its_turn() {
+    /// Look at one file and change another.
+    #[tool]
+    async fn copy(from: String, to: String) -> String {
+        format!("{from} {to}")
+    }
+
+    let copy = copy().classify(|input, cx| async move {
+        let workspace = Workspace::of(&cx)?;
+        Ok(workspace.reads(input.from, &cx).await?.and(workspace.writes(input.to, &cx).await?))
+    });
+    let folder = Folder::new().file("a", "").file("real/b", "");
+    let calls = [
+        ("bash", json!({"command": "ln -s real link"})),
+        ("copy", json!({"from": "a", "to": "link/b"})),
+        read("real/b"),
+        write("./a", ""),
+        read("a"),
+        write("other", ""),
+    ];
+    let outcome = run(folder.agent(calls).tool(copy)).await;
+    let effects: Vec<_> = outcome.timeline.calls.into_iter().flat_map(|it| it.effects).collect();
+    let conflicts: Vec<_> = effects[2..].iter().map(|it| it.conflicts_with(&effects[1])).collect();
+    assert_eq!(conflicts, [true, true, false, false]);
 }
 
 #[tokio::test]

@@ -59,6 +59,9 @@ async fn grep_searches_the_text_that_is_not_ignored_in_order() {
         (json!({"pattern": "needle", "glob": "*.rs"}), sources),
         (json!({"pattern": "needle", "path": "src", "glob": "src/**"}), sources),
         (json!({"pattern": "needle", "glob": "!*.rs"}), ".github/ci.yml:1:needle"),
+        (json!({"pattern": "needle", "glob": "src/"}), sources),
+        (json!({"pattern": "needle", "glob": "!src"}), ".github/ci.yml:1:needle"),
+        (json!({"pattern": "needle", "glob": "!src/**"}), ".github/ci.yml:1:needle"),
         (json!({"pattern": "needle", "path": "src/run.log"}), "src/run.log:1:needle"),
         (
             json!({"pattern": "^NEEDLE$", "glob": "*.md", "ignore_case": true, "context": 1}),
@@ -81,12 +84,16 @@ async fn ignore_files_count_outside_a_repository_too() {
 
 #[tokio::test]
 async fn bad_input_is_named() {
+    let nested = |depth| format!("{}a{}", "{".repeat(depth), "}".repeat(depth));
     let folder = project();
     for (call, cause) in [
         (("grep", json!({"pattern": "fn ("})), "unclosed group"),
         (("grep", json!({"pattern": "a", "path": "absent"})), "absent: No such file"),
         (("grep", json!({"pattern": "a", "-i": true})), "-i"),
         (("glob", json!({"pattern": "[a"})), "unclosed character class"),
+        (("glob", json!({"pattern": nested(500)})), "error parsing glob"),
+        (("glob", json!({"pattern": nested(50_000)})), "more than 1024 bytes"),
+        (("grep", json!({"pattern": "a", "path": "a/".repeat(50_000)})), "folders deep"),
         (("glob", json!({"pattern": "*", "path": "README.md"})), "not a folder"),
     ] {
         let error = folder.fails(call).await;

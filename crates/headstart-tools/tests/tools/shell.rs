@@ -143,9 +143,11 @@ async fn a_flood_is_cut_and_its_process_group_killed_at_the_timeout() {
 #[tokio::test]
 async fn a_child_that_leaves_the_process_group_is_killed_too() {
     let folder = Folder::new();
-    let (_, text) = outcome_of(&folder, "set -m; sleep 60 & echo $! > id").await;
-    assert!(text.contains("left running were killed"), "{text}");
-    assert_dead(&folder.text("id")).await;
+    for child in ["sleep 60", "sleep 60 > log 2>&1"] {
+        let (_, text) = outcome_of(&folder, &format!("set -m; {child} & echo $! > id")).await;
+        assert!(text.contains("left running were killed"), "{text}");
+        assert_dead(&folder.text("id")).await;
+    }
 }
 
 #[tokio::test]

@@ -90,10 +90,52 @@ async fn a_command_runs_when_each_part_is_allowed_or_a_read() {
 }
 
 #[tokio::test]
+async fn beside_a_write_only_the_workspace_itself_is_known_to_be_inside() {
+    let folder = repository();
+    let permissions = ["bash(touch *)", "bash(pushd *)"]
+        .into_iter()
+        .fold(Permissions::default(), |permissions, rule| permissions.allow(rule.parse().unwrap()));
+    let here = format!(
+        "cd {} && touch x \n touch x && ls -la \n touch x; grep -rn pear ./",
+        folder.workspace().path().display(),
+    );
+    check(&folder, &permissions, Ruling::Runs, &here).await;
+    let elsewhere = "
+        cd src && touch x
+        touch x; cat x
+        touch x; grep -R pear .
+        touch x; git status
+        pushd ..; ls
+    ";
+    check(&folder, &permissions, Ruling::Asks, elsewhere).await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_link_that_cannot_be_resolved_from_here_is_not_taken_for_inside() {
+    let folder = Folder::new().file("../secret", "hidden").file("a", "");
+    // Two short links lead to a folder whose own path is too long for the system.
+    let half = vec!["n".repeat(250); 9].join("/");
+    let secret = folder.path("../secret");
+    set_up(
+        &folder,
+        &format!(
+            "mkdir -p {half}; ln -s {half} one; mkdir -p one/{half}; ln -s {half} one/two
+             ln -s {} one/two/leak",
+            secret.display(),
+        ),
+    );
+    let through_proc = format!("/dev/../proc/self/root{}", folder.path("a").display());
+    let reads = format!("cat one/two/leak \n cat {through_proc}");
+    check(&folder, &Permissions::default(), Ruling::Asks, &reads).await;
+}
+
+#[tokio::test]
 async fn a_deny_rule_is_not_dodged() {
     let folder = Folder::new().file("x", "");
     let permissions = Permissions::new(Mode::Bypass)
         .deny("bash(rm *)".parse().unwrap())
+        .deny("bash(cargo publish*)".parse().unwrap())
         .deny("bash(git push*)".parse().unwrap());
     let seen_through = r#"
         rm x
@@ -115,6 +157,8 @@ async fn a_deny_rule_is_not_dodged() {
         echo x | xargs rm
         find . -name x -exec rm {} +
         git -C . push
+        ./cargo +nightly publish
+        ./cargo -q --config a publish
     "#;
     check(&folder, &permissions, Ruling::Denied, seen_through).await;
     let opaque = r#"
@@ -158,6 +202,7 @@ async fn only_reads_that_stay_inside_run_unasked() {
         head -n 1 < a.txt
         cd src && cat main.rs
         find . -name '*.md'
+        awk '{{ print $1 }}' a.txt
         git status && git diff HEAD~0..HEAD -- src
         ",
         folder.path("a.txt").display(),
@@ -184,6 +229,8 @@ async fn only_reads_that_stay_inside_run_unasked() {
         echo $HOME
         cat <<< $HOME
         jq -n env
+        awk 1 ../secret
+        echo ../secret | xargs cat
         ls /
         grep -R hidden .
         grep -f ../secret a.txt

@@ -33,6 +33,10 @@ const READS: &str = r#"
     find . -type f \( -name '*.rs' -o -size -2k \) -not -path './.git/*'
     sed -n '1,2p;$p' a.txt
     sed -E 's/[a-p]+/x/g; /^r/d' a.txt
+    sed 's/^[[:space:]]*//' a.txt
+    awk -F: 'NR >= 2 || NF > 3 { print $1 }' a.txt; awk -F ' ' '{ printf "%s", $1 }' src/*.rs
+    find . -name '*.rs' -print0 | xargs -0 -n 1 wc -l; ls | xargs -I{} grep -l pear {}
+    set -euo pipefail; hexdump -C a.txt | column -t; ps || exit 1
     uniq -c a.txt
     diff -u a.txt <(sort a.txt)
     jq -r .name b.json
@@ -54,6 +58,7 @@ const READS: &str = r#"
     cd src && git diff --name-only
     git -C src log --oneline -5 --format='%h %s'
     git log -p -n 1 HEAD@{0}; git show HEAD:a.txt; git blame a.txt; git shortlog -sn HEAD
+    git remote get-url origin; git describe --tags --always
     git branch -a; git branch --list 'm*'; git tag -l; git remote -v; git stash list
     git ls-files -m; git ls-tree -r HEAD; git cat-file -p HEAD; git grep -n apple
     git rev-parse --short HEAD; git rev-list --count HEAD; git merge-base HEAD main
@@ -69,6 +74,7 @@ const OTHERS: &str = r#"
     ls >> x
     ls &> x
     ls >& x
+    ls >&+1
     ls >| x
     cat <> x
     { ls; } > x
@@ -121,12 +127,29 @@ const OTHERS: &str = r#"
     rg --pre sh a
     rg -z a
     tree -o x
+    tree -Io a x
+    tree -aLo 1 x
     file -C
     date 01010000
     env touch x
     command touch x
     xargs touch
+    xargs sort
+    xargs -I cat cat x
+    xargs --process-slot-var=PATH cat
+    set -a
+    set -o posix
+    sed 's/[[:space:]/]/b/w x' a.txt
     awk 'BEGIN { system("touch x") }'
+    awk 'BEGIN { "touch x" | getline }'
+    awk '{ print > "x" }' a.txt
+    awk '{ printf "a" | "sh" }' a.txt
+    awk -i inplace 1 a.txt
+    awk -F: -f a.txt
+    awk 1 *
+    awk "$program"
+    git describe --dirty
+    git remote set-url a b
     git branch -D main
     git branch new
     git tag v1

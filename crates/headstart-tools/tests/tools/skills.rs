@@ -60,7 +60,9 @@ async fn a_file_reads_the_same_however_it_was_saved() {
     let windows = format!("\u{FEFF}{}", REVIEW.replace('\n', "\r\n"));
     for content in [
         REVIEW.into(),
+        REVIEW.chars().map(|c| u8::try_from(c).unwrap()).collect(),
         windows.clone().into(),
+        format!("\u{FEFF}{}", windows.replace('\n', "\r\n")).into(),
         REVIEW.replace('\n', "\r").into(),
         format!("\n \n{}", REVIEW.replace("---", "--- \t")).into(),
         utf16(&windows, u16::to_le_bytes),
@@ -97,7 +99,7 @@ async fn front_matter_is_read_as_people_write_it() {
 #[tokio::test]
 async fn a_bad_file_is_reported_and_the_rest_load() {
     let doubling = (1..40).map(|n| format!("\nk{n}: &k{n} [*k{0}, *k{0}]", n - 1));
-    let cases: [(Vec<u8>, &str); 14] = [
+    let cases: [(Vec<u8>, &str); 13] = [
         (vec![], "it is empty"),
         ("# Title\n".into(), "does not begin with front matter"),
         ("---\ndescription: A.\n".into(), "no line of `---` ends"),
@@ -109,7 +111,6 @@ async fn a_bad_file_is_reported_and_the_rest_load() {
         (skill("name: two words\ndescription: A.").into(), "the name \"two words\" must be"),
         (skill(&format!("description: {}", "é".repeat(5000))).into(), "more than 4096 characters"),
         (skill(&format!("k0: &k0 x{}", doubling.collect::<String>())).into(), "not valid"),
-        (b"---\ndescription: caf\xE9\n---\n".into(), "line 2 is not valid UTF-8"),
         (b"\x89PNG\0\0".into(), "not text"),
         (vec![b'-'; 300_000], "larger than 256 KiB"),
     ];
