@@ -16,6 +16,10 @@ lint:
     cargo clippy --workspace --all-targets -- -D warnings
     RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps
 
+# Record additions to the public API. A removal or a change fails.
+api:
+    api/check.sh --record
+
 # Test against real MCP servers, Chromium and the conformance suite.
 test-mcp:
     scripts/mcp/test.sh
@@ -23,6 +27,10 @@ test-mcp:
 # Test against a throwaway PostgreSQL.
 test-postgres:
     scripts/postgres/test.sh
+
+# Fuzz one parser; fuzz/README.md lists them. Needs cargo-fuzz.
+fuzz target seconds="120":
+    cargo fuzz run --dev --sanitizer none --no-trace-compares --features headstart-tools {{target}} -- -max_total_time={{seconds}}
 
 # Measure latency in all four modes. Try `just bench --help`.
 [positional-arguments]

@@ -23,7 +23,7 @@ use headstart::{
     model::Model,
     policy::{Mode, Permissions},
 };
-use headstart_mcp::{Footprint, Mcp, Server};
+use headstart_mcp::{EffectsTemplate, Mcp, Server};
 use headstart_sim::{Conversation, Sim, Turn};
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -78,9 +78,9 @@ fn browser() -> Result<Server, BoxError> {
         .env("CHROME_DEVTOOLS_MCP_NO_CONFIG_DISCOVERY", "1")
         .env("CHROME_DEVTOOLS_MCP_NO_UPDATE_CHECKS", "1")
         // The server calls this one read-only, though it changes which page is current.
-        .effects("select_page", Footprint::everything())
+        .effects("select_page", EffectsTemplate::everything())
         // It calls this one destructive, since it can save a file. As a plain write it starts early.
-        .effects("take_snapshot", Footprint::everything()))
+        .effects("take_snapshot", EffectsTemplate::everything()))
 }
 
 fn chromium() -> Option<PathBuf> {

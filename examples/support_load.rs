@@ -8,6 +8,7 @@
 //!
 //! It starts the service that lies beside it, on loopback with the scripted model and a temporary
 //! folder. Each conversation asks for one cent back, has that approved, and reads its history.
+//! If a slow machine cannot begin them all before the first replies, raise `SCRIPT_PACE_MS`.
 
 use std::{
     collections::BTreeMap,
@@ -55,7 +56,8 @@ async fn main() -> Result<(), BoxError> {
     let mut service = Command::new(&program)
         .env_remove("ANTHROPIC_API_KEY")
         .env_remove("DATABASE_URL")
-        .envs([("LISTEN", "127.0.0.1:0"), ("SCRIPT_PACE_MS", PACE_MS)])
+        .env("LISTEN", "127.0.0.1:0")
+        .env("SCRIPT_PACE_MS", env::var_os("SCRIPT_PACE_MS").unwrap_or_else(|| PACE_MS.into()))
         .env("SESSIONS", folder.path())
         .stdout(Stdio::piped())
         .kill_on_drop(true)

@@ -13,6 +13,11 @@ use headstart::{
 };
 
 const AFTER_HELP: &str = "\
+Examples:
+  headstart demo
+  headstart run 'Fix the failing test.' --allow 'bash(cargo test*)'
+  headstart chat --session work.jsonl
+
 Environment:
   ANTHROPIC_API_KEY   the key for --provider anthropic (or ANTHROPIC_AUTH_TOKEN)
   ANTHROPIC_BASE_URL  its default --base-url
@@ -33,9 +38,10 @@ Exit status:
 #[command(name = "headstart", version, propagate_version = true, after_help = AFTER_HELP)]
 pub(crate) enum Command {
     /// Time one task under three dispatch modes, with no key or network
+    #[command(display_name = "headstart")]
     Demo,
     /// Do one task with the coding tools, and stream the answer
-    #[command(after_help = AFTER_HELP)]
+    #[command(display_name = "headstart", after_help = AFTER_HELP)]
     Run {
         /// The task, or `-` to read it from standard input. With --session it can be left out, to
         /// go on with unfinished work
@@ -45,17 +51,17 @@ pub(crate) enum Command {
         options: Options,
     },
     /// Talk to the same agent, and steer it while it works
-    #[command(after_help = AFTER_HELP)]
+    #[command(display_name = "headstart", after_help = AFTER_HELP)]
     Chat(Options),
 }
 
 /// The flags that `run` and `chat` share.
 #[derive(Debug, Args)]
 pub(crate) struct Options {
-    /// The wire that the server speaks
+    /// The API that the server speaks
     #[arg(long, value_enum, default_value = "anthropic", help_heading = "Model")]
     pub(crate) provider: Provider,
-    /// The model's name [default for anthropic: claude-sonnet-5-6]
+    /// The model's name; required for openai and hermes [default: claude-sonnet-5-6]
     #[arg(long, value_name = "NAME", help_heading = "Model")]
     pub(crate) model: Option<String>,
     /// The server's address, in place of the provider's own

@@ -2,9 +2,10 @@
 
 use std::{fmt::Write, mem, ops::ControlFlow};
 
+use futures_util::FutureExt;
 use headstart::{
     event::{Event, EventKind, Outcome, RunError, RunId},
-    message::{Notice, Urgency},
+    message::{Notice, Role, Urgency},
 };
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -53,6 +54,11 @@ pub(crate) async fn chat(app: &App, console: &mut Console) -> Result<Status, Fai
             break;
         }
     }
+    // Leaving cuts short whatever is under way, and the user should see what that was.
+    app.close().await;
+    while let Some(event) = events.next().now_or_never().flatten() {
+        chat.show(&event).await?;
+    }
     Ok(if chat.console.has_user() { Status::Done } else { chat.last })
 }
 
@@ -73,11 +79,14 @@ impl Chat<'_> {
             let greeting = format!("{}. /help lists the commands.", self.app.description);
             self.console.note(Style::Dim, &greeting);
         }
-        let messages = self.app.session.messages();
-        if let Some(last) = messages.last() {
-            let resumed = format!("Resumed after {} messages.\n{}", messages.len(), last.text());
-            self.console.note(Style::Dim, resumed.trim_end());
-        }
+        let resumed = match self.app.session.messages().last() {
+            None => return,
+            Some(last) if last.role() == Role::Assistant => {
+                format!("Resumed. The last answer was:\n{}", last.text())
+            }
+            Some(_) => "Resumed. The last work is unfinished: send a message to go on.".to_owned(),
+        };
+        self.console.note(Style::Dim, resumed.trim_end());
     }
 
     fn is_busy(&self) -> bool {

@@ -1,7 +1,6 @@
 //! `headstart demo`: one task under three dispatch modes, over real HTTP, against a scripted model.
 
 use std::{
-    fmt::Display,
     io::{self, Write},
     time::Duration,
 };
@@ -15,12 +14,13 @@ use serde_json::json;
 use tokio::{sync::Mutex, time::sleep};
 
 use crate::{
+    console::fill,
     exit::{Failure, Status},
     report::LEGEND,
 };
 
 const INTRODUCTION: &str = "\
-One task, five tool calls, three ways to dispatch them. The model is scripted
+One task, five tool calls, three ways to dispatch them. The model is scripted \
 and the tools only wait. The HTTP, the event stream and the times are real.";
 
 /// The slowest comes first, and its time is the scale of all the charts.
@@ -32,7 +32,8 @@ const MODES: [(Dispatch, &str); 3] = [
 
 /// Runs the task in each mode, and draws each timeline `width` columns wide as soon as it is known.
 pub(crate) async fn show(width: usize) -> Result<Status, Failure> {
-    say(format_args!("{INTRODUCTION}\n\n{LEGEND}\n"))?;
+    let say = |text: &str| print(&fill(text, width));
+    say(&format!("{INTRODUCTION}\n\n{LEGEND}\n"))?;
     let server = Server::start(Sim::from_fn(script)).await;
     let server = server.map_err(|why| Failure::new(format!("cannot serve on loopback: {why}")))?;
     let mut outcomes: Vec<Outcome> = Vec::new();
@@ -43,19 +44,19 @@ pub(crate) async fn show(width: usize) -> Result<Status, Failure> {
         if outcome.text != first.text {
             return Err(Failure::new(format!("{dispatch} gave other results: {}", outcome.text)));
         }
-        say(outcome.timeline.chart(width, first.timeline.ended))?;
+        print(&format!("{}\n", outcome.timeline.chart(width, first.timeline.ended)))?;
         outcomes.push(outcome);
     }
     let [sequential, after, eager] = [0, 1, 2].map(|at| outcomes[at].timeline.ended.as_secs_f64());
-    say(format_args!(
+    say(&format!(
         "Eager took {eager:.2} s, AfterMessage {after:.2} s and Sequential {sequential:.2} s.\n\
          The results were the same: read_plan waits for add_to_plan in every mode."
     ))?;
     Ok(Status::Done)
 }
 
-fn say(text: impl Display) -> Result<(), Failure> {
-    writeln!(io::stdout(), "{text}").map_err(Failure::of_output)
+fn print(text: &str) -> Result<(), Failure> {
+    io::stdout().write_all(text.as_bytes()).map_err(Failure::of_output)
 }
 
 async fn plan_a_trip(server: &Server, dispatch: Dispatch) -> Result<Outcome, Error> {

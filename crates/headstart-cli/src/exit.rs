@@ -9,6 +9,7 @@ use std::{
 };
 
 use headstart::event::Stop;
+use signal_hook::low_level::emulate_default_handler;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 /// The exit status.
@@ -32,14 +33,19 @@ impl From<&Stop> for Status {
     }
 }
 
-impl From<Status> for ExitCode {
-    fn from(status: Status) -> Self {
-        Self::from(match status {
-            Status::Done => 0,
-            Status::Failed => 1,
-            Status::Misused => 2,
-            Status::StoppedShort => 3,
-            Status::Signalled(signal) => 128 + signal.as_raw_value() as u8,
+impl Status {
+    /// The code for `main` to return. After Ctrl-C the process dies of that signal instead: a shell
+    /// reports the same 130, and only then does it stop the loop or script that ran the program.
+    pub(crate) fn exit(self) -> ExitCode {
+        if self == Self::Signalled(SignalKind::interrupt()) {
+            _ = emulate_default_handler(SignalKind::interrupt().as_raw_value());
+        }
+        ExitCode::from(match self {
+            Self::Done => 0,
+            Self::Failed => 1,
+            Self::Misused => 2,
+            Self::StoppedShort => 3,
+            Self::Signalled(signal) => 128 + signal.as_raw_value() as u8,
         })
     }
 }

@@ -1,5 +1,6 @@
 //! The `headstart` program: a coding agent, a chat and a demo.
 
+mod agent;
 mod app;
 mod args;
 mod chat;
@@ -8,6 +9,7 @@ mod demo;
 mod exit;
 mod logging;
 mod report;
+mod rules;
 mod run;
 
 use std::{process::ExitCode, time::Duration};
@@ -41,7 +43,7 @@ fn main() -> ExitCode {
         failure.message.iter().for_each(|message| console::complain(message));
         failure.status
     });
-    status.into()
+    status.exit()
 }
 
 async fn execute(command: Command) -> Result<Status, Failure> {
@@ -49,7 +51,7 @@ async fn execute(command: Command) -> Result<Status, Failure> {
     match command {
         Command::Demo => demo::show(console::chart_width().min(80)).await,
         Command::Run { prompt, options } => {
-            let prompt = prompt.map(run::read_prompt).transpose()?;
+            let prompt = run::prompt(prompt, options.session.as_deref())?;
             serve(Work::Run(prompt), &options, manner).await
         }
         Command::Chat(options) => serve(Work::Chat, &options, manner).await,

@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -26,8 +27,8 @@ impl Report {
     /// Fails now, before any tokens are spent, if the trace cannot be written.
     pub(crate) fn new(options: &Options) -> Result<Self, Failure> {
         if let Some(path) = &options.trace {
-            let opened = File::options().create(true).append(true).open(path);
-            opened.map_err(|error| Failure::misuse(unwritable(path, &error)))?;
+            let tried = try_out(path, options.session.as_deref());
+            tried.map_err(|error| Failure::misuse(unwritable(path, &error)))?;
         }
         Ok(Self { timeline: options.timeline, trace: options.trace.clone() })
     }
@@ -48,6 +49,20 @@ impl Report {
         }
         stop.into()
     }
+}
+
+/// Checks that a trace may be written, and leaves the file as it was.
+fn try_out(trace: &Path, session: Option<&Path>) -> io::Result<()> {
+    let is_new = trace.symlink_metadata().is_err();
+    let file = File::options().create(true).append(true).open(trace)?.metadata()?;
+    let session = session.and_then(|path| path.metadata().ok());
+    if is_new {
+        fs::remove_file(trace)?;
+    }
+    if session.is_some_and(|it| (it.dev(), it.ino()) == (file.dev(), file.ino())) {
+        return Err(io::Error::other("that is the file of --session"));
+    }
+    Ok(())
 }
 
 fn unwritable(path: &Path, error: &io::Error) -> String {

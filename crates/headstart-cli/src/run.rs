@@ -1,6 +1,9 @@
 //! `headstart run`: one prompt, to its end.
 
-use std::io::{self, Read};
+use std::{
+    io::{self, Read},
+    path::Path,
+};
 
 use headstart::event::Stop;
 
@@ -12,8 +15,22 @@ use crate::{
 
 const MAX_PROMPT_BYTES: u64 = 16 << 20;
 
+/// The prompt, or none if the work of `session` is to go on.
+pub(crate) fn prompt(
+    argument: Option<String>,
+    session: Option<&Path>,
+) -> Result<Option<String>, Failure> {
+    match session {
+        Some(file) if argument.is_none() && !file.exists() => Err(Failure::misuse(format!(
+            "there is no {} to go on with; give a prompt to begin that session",
+            file.display()
+        ))),
+        _ => argument.map(read_prompt).transpose(),
+    }
+}
+
 /// The prompt that an argument stands for: itself, or for `-` all of standard input.
-pub(crate) fn read_prompt(argument: String) -> Result<String, Failure> {
+fn read_prompt(argument: String) -> Result<String, Failure> {
     let mut prompt = argument;
     if prompt == "-" {
         let mut bytes = Vec::new();

@@ -3,23 +3,29 @@
 //! A block that a provider rejects would stay in the history and fail every later request, so
 //! media is passed on by what its bytes are, and anything else becomes a note.
 
+use std::collections::HashSet;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use headstart::{
     message::{Block, Media},
     tool::{ToolError, ToolOutput},
 };
+use imagesize::ImageType;
 use serde_json::Value;
 
 use crate::util::one_line;
 
 /// Five megabytes once in base64, the limit of the strictest provider.
 const MAX_IMAGE_BYTES: usize = 5 * 1024 * 1024 / 4 * 3;
-/// How many values of a structured result are looked for in the content.
-const SAMPLED_VALUES: usize = 64;
+/// The longest side that it accepts, which a screenshot of a whole page can pass.
+const MAX_IMAGE_SIDE: usize = 8000;
 
 pub(crate) fn output(result: &Value) -> Result<ToolOutput, ToolError> {
-    let content = result["content"].as_array().map_or(&[][..], Vec::as_slice);
-    let mut blocks: Vec<_> = content.iter().map(block).collect();
+    let mut blocks = match &result["content"] {
+        Value::Array(items) => items.iter().map(block).collect(),
+        Value::Null => Vec::new(),
+        item => vec![block(item)],
+    };
     let structured = &result["structuredContent"];
     if !structured.is_null() && !repeats(structured, &result["content"]) {
         blocks.push(Block::text(structured.to_string()));
@@ -52,6 +58,7 @@ fn block(item: &Value) -> Block {
             let about: Vec<_> = about.into_iter().filter(|text| !text.is_empty()).collect();
             Block::text(format!("[link to resource {}] {}", text(item, "uri"), about.join(", ")))
         }
+        "" => Block::text(item.as_str().map_or_else(|| item.to_string(), str::to_owned)),
         kind => Block::text(format!("[content of the unknown type {:?}]", one_line(kind))),
     }
 }
@@ -61,8 +68,18 @@ fn binary(label: &str, claimed_type: &str, base64: &str) -> Block {
     let Ok(bytes) = BASE64_STANDARD.decode(compact) else {
         return Block::text(format!("[{label}: not valid base64]"));
     };
-    if let Some(media_type) = image_type(&bytes).filter(|_| bytes.len() <= MAX_IMAGE_BYTES) {
-        return Block::Image(Media::from_bytes(media_type, bytes));
+    if let (Some(media_type), Ok(size)) = (image_type(&bytes), imagesize::blob_size(&bytes)) {
+        let fits = |side| (1..=MAX_IMAGE_SIDE).contains(&side);
+        if bytes.len() <= MAX_IMAGE_BYTES && fits(size.width) && fits(size.height) {
+            return Block::Image(Media::from_bytes(media_type, bytes));
+        }
+        return Block::text(format!(
+            "[{label}: {}x{} pixels in {} bytes, not shown; the limits are {MAX_IMAGE_SIDE} \
+             pixels a side and {MAX_IMAGE_BYTES} bytes]",
+            size.width,
+            size.height,
+            bytes.len(),
+        ));
     }
     if bytes.starts_with(b"%PDF-") {
         return Block::Document(Media::from_bytes("application/pdf", bytes));
@@ -76,32 +93,28 @@ fn binary(label: &str, claimed_type: &str, base64: &str) -> Block {
 }
 
 fn image_type(bytes: &[u8]) -> Option<&'static str> {
-    match bytes {
-        [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
-        [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
-        [b'G', b'I', b'F', b'8', ..] => Some("image/gif"),
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+    match imagesize::image_type(bytes).ok()? {
+        ImageType::Png => Some("image/png"),
+        ImageType::Jpeg => Some("image/jpeg"),
+        ImageType::Gif => Some("image/gif"),
+        ImageType::Webp => Some("image/webp"),
         _ => None,
     }
 }
 
-/// Whether the content already says what the structured result does. Most servers send both; some
-/// put only a summary in the content.
+/// Whether the content has every value of the structured result, bare or in JSON. Most servers send
+/// both; some put only a summary in the content.
 fn repeats(structured: &Value, content: &Value) -> bool {
-    let texts: Vec<_> = leaves(content).filter_map(Value::as_str).collect();
-    let is_copy = |text: &&str| serde_json::from_str::<Value>(text).is_ok_and(|v| v == *structured);
-    let is_said = |value: &Value| {
-        let wanted = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        texts.iter().any(|text| text.contains(&wanted))
-    };
-    !texts.is_empty()
-        && (texts.iter().any(is_copy) || leaves(structured).take(SAMPLED_VALUES).all(is_said))
+    let texts = leaves(content).filter_map(Value::as_str);
+    let parsed: Vec<Value> = texts.flat_map(serde_json::from_str).collect();
+    let said: HashSet<_> = parsed.iter().chain([content]).flat_map(leaves).collect();
+    content.get(0).is_some() && leaves(structured).all(|value| said.contains(value))
 }
 
 fn leaves(value: &Value) -> Box<dyn Iterator<Item = &Value> + '_> {
     match value {
-        Value::Array(items) => Box::new(items.iter().flat_map(leaves)),
-        Value::Object(fields) => Box::new(fields.values().flat_map(leaves)),
+        Value::Array(items) if !items.is_empty() => Box::new(items.iter().flat_map(leaves)),
+        Value::Object(fields) if !fields.is_empty() => Box::new(fields.values().flat_map(leaves)),
         leaf => Box::new([leaf].into_iter()),
     }
 }
@@ -122,8 +135,15 @@ mod tests {
 
     #[test]
     fn each_kind_of_content_becomes_a_block() {
-        let png = b"\x89PNG\r\n";
-        let huge = [png.as_slice(), &vec![0; MAX_IMAGE_BYTES - 5]].concat();
+        let png_of = |height: u32| {
+            [b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01".as_slice(), &height.to_be_bytes()].concat()
+        };
+        let png = png_of(8000);
+        let huge = [png_of(1), vec![0; MAX_IMAGE_BYTES - 23]].concat();
+        let too_large = |size| {
+            let limits = "the limits are 8000 pixels a side and 3932160 bytes";
+            Block::text(format!("[image: {size} bytes, not shown; {limits}]"))
+        };
         let image = |data: String| json!({"type": "image", "mimeType": "image/jpeg", "data": data});
         let blob = |kind: &str, bytes: &str| {
             let resource = json!({"uri": "x:1", "mimeType": kind, "blob": base64(bytes)});
@@ -131,13 +151,17 @@ mod tests {
         };
         for (item, expected) in [
             (json!({"type": "text", "text": "hi"}), Block::text("hi")),
-            (image(base64(png)), Block::Image(Media::from_bytes("image/png", png))),
+            (image(base64(&png)), Block::Image(Media::from_bytes("image/png", &png))),
             (image("?".into()), Block::text("[image: not valid base64]")),
             (image(String::new()), Block::text("[image: 0 bytes of \"image/jpeg\", not shown]")),
             (
-                image(base64(huge)),
-                Block::text("[image: 3932161 bytes of \"image/jpeg\", not shown]"),
+                image(base64(&png[..12])),
+                Block::text("[image: 12 bytes of \"image/jpeg\", not shown]"),
             ),
+            (image(base64(huge)), too_large("1x1 pixels in 3932161")),
+            (image(base64(png_of(8001))), too_large("1x8001 pixels in 24")),
+            (json!("hi"), Block::text("hi")),
+            (json!({"rows": 3}), Block::text(r#"{"rows":3}"#)),
             (
                 json!({"type": "resource", "resource": {"uri": "x:1", "text": "hi"}}),
                 Block::text("[resource x:1]\nhi"),
@@ -150,7 +174,9 @@ mod tests {
             ),
             (json!({"type": "video"}), Block::text("[content of the unknown type \"video\"]")),
         ] {
-            assert_eq!(output(&json!({"content": [item]})).unwrap().blocks(), [expected]);
+            for content in [json!([item]), item] {
+                assert_eq!(output(&json!({"content": content})).unwrap(), expected.clone().into());
+            }
         }
     }
 
@@ -160,6 +186,9 @@ mod tests {
             (None, json!({"n": 3}), true),
             (Some("Found some."), json!({"ids": [7, 8]}), true),
             (Some("{ \"a\": \"x\\ny\" }"), json!({"a": "x\ny"}), false),
+            (Some("Found 12."), json!({"ids": [1, 2]}), true),
+            (Some("Done."), json!({"errors": []}), true),
+            (Some("[1, 2]"), json!({"result": [1, 2]}), false),
             (Some("x\ny"), json!({"content": "x\ny"}), false),
         ] {
             let content = Vec::from_iter(text.map(|text| json!({"type": "text", "text": text})));

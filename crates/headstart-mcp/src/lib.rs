@@ -31,19 +31,19 @@ mod catalogue;
 mod client;
 mod config;
 mod content;
-mod footprint;
 mod handle;
 mod names;
 mod schema;
 mod server;
 mod supervisor;
+mod template;
 mod tools;
 mod util;
 
 pub use crate::{
     catalogue::Failure,
     config::Config,
-    footprint::Footprint,
     handle::{Mcp, McpBuilder},
     server::Server,
+    template::EffectsTemplate,
 };

@@ -7,7 +7,7 @@ use headstart::{
     tool::{DynTool, IntoTool},
 };
 
-use crate::footprint::Footprint;
+use crate::template::EffectsTemplate;
 
 /// One MCP server: a program, a URL, or a group of the application's own tools.
 ///
@@ -17,12 +17,12 @@ use crate::footprint::Footprint;
 /// ```
 /// use std::time::Duration;
 ///
-/// use headstart_mcp::{Footprint, Server};
+/// use headstart_mcp::{EffectsTemplate, Server};
 ///
 /// let browser = Server::command("chrome-devtools-mcp")
 ///     .args(["--headless", "--isolated"])
 ///     .confined()
-///     .effects("select_page", Footprint::everything())
+///     .effects("select_page", EffectsTemplate::everything())
 ///     .call_timeout(Duration::from_secs(60));
 /// ```
 #[derive(Clone, Debug)]
@@ -63,7 +63,7 @@ pub(crate) struct Endpoint {
 pub(crate) struct Settings {
     pub(crate) confined: bool,
     pub(crate) deferred: PerTool<bool>,
-    pub(crate) effects: PerTool<Footprint>,
+    pub(crate) effects: PerTool<EffectsTemplate>,
     pub(crate) startup_timeout: Duration,
     pub(crate) call_timeout: Duration,
 }
@@ -169,14 +169,14 @@ impl Server {
     /// | `readOnlyHint: true` | reads everything |
     /// | `destructiveHint: false` | writes everything |
     /// | neither | writes everything, irreversibly |
-    pub fn effects(mut self, tool: impl Into<String>, footprint: Footprint) -> Self {
-        self.settings.effects.0.insert(tool.into(), footprint);
+    pub fn effects(mut self, tool: impl Into<String>, template: EffectsTemplate) -> Self {
+        self.settings.effects.0.insert(tool.into(), template);
         self
     }
 
     /// Declares that the server shares no state with other tools, so that its calls overlap theirs.
     ///
-    /// "Everything" becomes the resource `mcp/{server}`, and each [`Footprint`] lies below that.
+    /// "Everything" becomes the resource `mcp/{server}`, and each [`EffectsTemplate`] lies below that.
     pub fn confined(mut self) -> Self {
         self.settings.confined = true;
         self

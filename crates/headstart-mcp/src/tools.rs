@@ -10,8 +10,8 @@ use headstart::{
 use serde_json::{Map, Value};
 
 use crate::{
-    catalogue::Failure, client::CallError, content, footprint::Footprint, names, schema,
-    server::Settings, supervisor::Link,
+    catalogue::Failure, client::CallError, content, names, schema, server::Settings,
+    supervisor::Link, template::EffectsTemplate,
 };
 
 /// The tools of a listing, in the order of their names. One that cannot be used is left out.
@@ -42,7 +42,7 @@ pub(crate) fn external(
             link: link.clone(),
             timeout: settings.call_timeout,
         };
-        let hinted = Footprint::from_hints(&entry["annotations"]);
+        let hinted = EffectsTemplate::from_hints(&entry["annotations"]);
         tools.entry(name).or_insert(adopt(server, settings, tool.into_tool(), Some(hinted)));
     }
     warn_of_strays(server, settings, |name| tools.contains_key(name));
@@ -53,24 +53,29 @@ pub(crate) fn external(
 pub(crate) fn in_process(server: &str, settings: &Settings, tools: Vec<DynTool>) -> Vec<DynTool> {
     warn_of_strays(server, settings, |name| tools.iter().any(|tool| tool.spec().name() == name));
     let adopted = tools.into_iter().map(|tool| {
-        let confined = settings.confined.then(|| Footprint::around(&tool.max_effects()));
+        let confined = settings.confined.then(|| EffectsTemplate::around(&tool.max_effects()));
         adopt(server, settings, tool, confined)
     });
     adopted.collect()
 }
 
 /// Gives a tool its full name, and what the settings say of it.
-fn adopt(server: &str, settings: &Settings, tool: DynTool, default: Option<Footprint>) -> DynTool {
+fn adopt(
+    server: &str,
+    settings: &Settings,
+    tool: DynTool,
+    default: Option<EffectsTemplate>,
+) -> DynTool {
     let name = tool.spec().name().to_owned();
     let deferred = settings.deferred.get(&name).copied().unwrap_or(tool.spec().is_deferred());
     let tool =
         tool.map_spec(|spec| spec.with_name(names::qualify(server, &name)).with_deferred(deferred));
-    let Some(footprint) = settings.effects.get(&name).cloned().or(default) else { return tool };
+    let Some(template) = settings.effects.get(&name).cloned().or(default) else { return tool };
     let root =
         if settings.confined { Resource::new("mcp").child(server) } else { Resource::everything() };
-    let ceiling = footprint.resolve(&root, &Value::Null);
-    if footprint.has_arguments() {
-        let classify = move |input: &Value| footprint.resolve(&root, input);
+    let ceiling = template.resolve(&root, &Value::Null);
+    if template.has_arguments() {
+        let classify = move |input: &Value| template.resolve(&root, input);
         tool.with_input().effects(classify).at_most(ceiling).with_input::<Json>()
     } else {
         tool.fixed_effects(ceiling)

@@ -13,9 +13,12 @@ pub(crate) fn parse(url: &str) -> Result<Config, Error> {
     // The driver has no names for these, and here `require` checks the chain and the host's name.
     let url = url.trim().replace("sslmode=verify-full", "sslmode=require");
     let url = url.replace("sslmode=verify-ca", "sslmode=require");
+    if has_stray_at(&url) {
+        return Err(invalid("write an `@` in the user's name or the password as %40"));
+    }
     let mut config: Config = url.parse().map_err(|error| malformed(&error))?;
     if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
-        return Err(Error::new(ErrorKind::Config, "the PostgreSQL URL names no host"));
+        return Err(invalid("it names no host"));
     }
     if config.get_ssl_mode() == SslMode::Prefer {
         config.ssl_mode(if is_local(&config) { SslMode::Disable } else { SslMode::Require });
@@ -24,6 +27,13 @@ pub(crate) fn parse(url: &str) -> Result<Config, Error> {
         config.application_name("headstart");
     }
     Ok(config)
+}
+
+/// The driver ends the password at its first `@`, and would look up the rest as a host's name.
+fn has_stray_at(url: &str) -> bool {
+    let rest = url.strip_prefix("postgres://").or_else(|| url.strip_prefix("postgresql://"));
+    let after_login = rest.and_then(|rest| rest.split_once('@')).map_or("", |(_, after)| after);
+    after_login.split('?').next().is_some_and(|place| place.contains('@'))
 }
 
 fn is_local(config: &Config) -> bool {
@@ -40,14 +50,17 @@ fn is_local(config: &Config) -> bool {
 
 /// Most of the driver's complaints quote the input, and so could quote part of a password.
 fn malformed(error: &tokio_postgres::Error) -> Error {
-    let why = match error.source().map(ToString::to_string).unwrap_or_default() {
+    invalid(match error.source().map(ToString::to_string).unwrap_or_default().as_str() {
         why if why.starts_with("invalid value for option") => why,
-        why if why == "unknown option `sslrootcert`" => {
-            "in place of `sslrootcert`, use the builder's `root_certificates`".into()
+        "unknown option `sslrootcert`" => {
+            "in place of `sslrootcert`, use the builder's `root_certificates`"
         }
-        why if why.starts_with("unknown option") => "it has an unknown option".into(),
-        _ => "write it as postgres://user:password@host:port/database".into(),
-    };
+        why if why.starts_with("unknown option") => "it has an unknown option",
+        _ => "write it as postgres://user:password@host:port/database",
+    })
+}
+
+fn invalid(why: &str) -> Error {
     Error::new(ErrorKind::Config, format!("the PostgreSQL URL is not valid: {why}"))
 }
 
@@ -60,6 +73,8 @@ mod tests {
         for (url, mode) in [
             ("postgres://localhost/app", SslMode::Disable),
             ("postgres://127.0.0.1,[::1]/app?sslmode=prefer\n", SslMode::Disable),
+            ("postgres://app:a%40b@localhost/app?application_name=a@b", SslMode::Disable),
+            ("host=localhost user=a@b password=c@d", SslMode::Disable),
             ("postgres://localhost/app?sslmode=require", SslMode::Require),
             ("host=localhost sslmode=verify-full", SslMode::Require),
             ("postgres://localhost/app?sslmode=verify-ca", SslMode::Require),
@@ -78,6 +93,8 @@ mod tests {
             ("", "names no host"),
             ("mysql://app:secret@localhost/app", "write it as"),
             ("host=localhost password=top secret=1", "unknown option"),
+            ("postgres://app:top@secret@localhost/app", "%40"),
+            ("postgresql://app:top@secret/1@localhost/app", "%40"),
             ("postgres://app:secret@localhost:none/app", "`port`"),
             ("postgres://app:secret@localhost/app?sslrootcert=ca.pem", "root_certificates"),
         ] {

@@ -10,6 +10,20 @@ use crate::{PostgresStore, address, migrate, pool::Pool, tls};
 const MAX_CONNECTIONS: usize = 262_143;
 
 /// Configures a [`PostgresStore`]. Mistakes are reported by [`connect`](Self::connect).
+///
+/// ```no_run
+/// # async fn connect() -> Result<(), headstart::Error> {
+/// use std::time::Duration;
+///
+/// use headstart_postgres::PostgresStore;
+///
+/// let store = PostgresStore::builder("postgres://app@localhost/app")
+///     .max_connections(32)
+///     .timeout(Duration::from_secs(5))
+///     .connect()
+///     .await?;
+/// # Ok(()) }
+/// ```
 #[must_use]
 pub struct PostgresStoreBuilder {
     url: String,
@@ -30,7 +44,8 @@ impl PostgresStoreBuilder {
     }
 
     /// Sets how long one operation may take, with its wait for a connection. The default is 20
-    /// seconds.
+    /// seconds. An agent also applies its own
+    /// [`store_timeout`](headstart::AgentBuilder::store_timeout).
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }

@@ -94,8 +94,8 @@ impl<'a> History<'a> {
         for block in message.blocks() {
             not_blank(block)?;
             match role {
-                Role::User => self.add_from_user(block)?,
                 Role::Assistant => self.add_from_assistant(block)?,
+                _ => self.add_from_user(block)?,
             }
             self.seal.add(role, block);
         }

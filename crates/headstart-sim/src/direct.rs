@@ -9,9 +9,10 @@ use headstart::{
 
 use crate::{
     VENDOR,
+    facts::{Facts, server_call_block, server_result_block, thinking_block},
     fault::Rejection,
     plan::{Event, Slot},
-    playback::{Facts, Playback, server_call_block, server_result_block, thinking_block},
+    playback::Playback,
     turn::Kind,
 };
 

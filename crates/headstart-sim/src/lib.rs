@@ -25,6 +25,7 @@
 mod check;
 mod conversation;
 mod direct;
+mod facts;
 mod fault;
 mod gate;
 mod log;

@@ -16,10 +16,11 @@ use tokio::time::Instant;
 
 use crate::{
     BYTES_PER_TOKEN, Conversation, Turn, check, direct,
+    facts::Facts,
     fault::Rejection,
     log::Log,
     plan::{self, Cue, Event},
-    playback::{Facts, Playback},
+    playback::Playback,
     seal::Seal,
     turn::Kind,
 };
@@ -83,8 +84,8 @@ impl Sim {
 
     /// Sets the model's name, which is `sim` by default. Over HTTP the client names the model.
     #[must_use]
-    pub fn with_name(self, name: impl Into<Arc<str>>) -> Self {
-        Self { name: name.into(), ..self }
+    pub fn with_name(self, name: impl Into<String>) -> Self {
+        Self { name: name.into().into(), ..self }
     }
 
     /// Gives the model a price.

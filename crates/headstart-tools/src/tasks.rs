@@ -29,7 +29,7 @@ const MAX_INPUT_BYTES: usize = 200;
 /// use headstart_tools::{Bash, task_tools};
 ///
 /// let builder = headstart::Agent::builder(model);
-/// let agent = builder.tool(Bash::new().background(true)).tools(task_tools()).build()?;
+/// let agent = builder.tool(Bash::new().allow_background()).tools(task_tools()).build()?;
 /// # Ok(()) }
 /// ```
 pub fn task_tools() -> Vec<DynTool> {

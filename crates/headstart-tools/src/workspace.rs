@@ -7,7 +7,7 @@ use std::{
 };
 
 use headstart::{
-    Effects, Resource, RunContext,
+    Effects, Error, ErrorKind, Resource, RunContext,
     tool::{ToolContext, ToolError},
 };
 
@@ -27,7 +27,7 @@ const MAX_DEPTH: usize = 256;
 ///
 /// let workspace = Workspace::new(".")?;
 /// assert!(workspace.path().is_absolute());
-/// # Ok::<(), std::io::Error>(())
+/// # Ok::<(), headstart::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Workspace {
@@ -39,11 +39,12 @@ impl Workspace {
     ///
     /// # Errors
     ///
-    /// If `folder` does not exist or is no folder.
-    pub fn new(folder: impl AsRef<Path>) -> io::Result<Self> {
+    /// [`ErrorKind::Config`] if `folder` does not exist or is no folder.
+    pub fn new(folder: impl AsRef<Path>) -> Result<Self, Error> {
         let folder = folder.as_ref();
         let unusable = |error: io::Error| {
-            io::Error::new(error.kind(), format!("cannot work in {}: {error}", folder.display()))
+            let message = format!("cannot work in {}: {error}", folder.display());
+            Error::new(ErrorKind::Config, message).with_source(error)
         };
         let root = fs::canonicalize(folder).map_err(unusable)?;
         if !root.is_dir() {

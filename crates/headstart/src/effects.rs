@@ -2,8 +2,6 @@
 
 use std::{fmt, sync::LazyLock};
 
-use serde::Serialize;
-
 /// A name for something that calls read and write: a path of segments, which covers everything
 /// below it.
 ///
@@ -92,12 +90,6 @@ impl fmt::Debug for Resource {
     }
 }
 
-impl Serialize for Resource {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
 /// The resources that a call reads and writes.
 ///
 /// Two calls conflict when their resources overlap and one of them writes. A call waits for
@@ -111,7 +103,7 @@ impl Serialize for Resource {
 /// assert!(transfer.conflicts_with(&Effects::reads(account(2))));
 /// assert!(!transfer.conflicts_with(&Effects::reads(account(3))));
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Effects {
     reads: Vec<Resource>,
     writes: Vec<Resource>,

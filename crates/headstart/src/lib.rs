@@ -66,9 +66,9 @@ pub use headstart_macros::tool;
 pub use crate::{
     agent::{Agent, AgentBuilder},
     dispatch::{Dispatch, ToolService},
-    history::Compaction,
     effects::{Effects, Resource},
     error::{BoxError, Error, ErrorKind},
+    history::Compaction,
     json::Json,
     scope::{Budget, RunContext},
 };

@@ -9,10 +9,11 @@ use tokio::{
     time::sleep,
 };
 
-use super::{FRAME, Manner, Style, calls, escape, screen::Screen};
+use super::{FRAME, Manner, Style, calls, escape, layout, screen::Screen, terminal};
 
-const NOBODY: &str = "This call needs the user's approval, and there is no terminal to ask on. Do \
-                      not try it again. The user can allow it with --allow or --permission-mode.";
+/// The model and the user both read this.
+const NOBODY: &str = "This call needs approval and there is no terminal to ask on, so it would be \
+                      denied again. The user can allow it with --allow or --permission-mode.";
 
 /// The two ends of the way that questions take.
 pub(crate) fn approvals(manner: Manner) -> (Approver, Questions) {
@@ -29,11 +30,12 @@ impl Approver {
         let Some(console) = self.0 else { return Ok(Verdict::deny(NOBODY)) };
         let (reply, verdict) = oneshot::channel();
         let label = calls::label(approval.call().name(), approval.call().input());
+        let call = approval.call().id().to_owned();
         let tool = escape::line(approval.call().name());
         let preview = escape::exact(approval.preview());
         // The call that this one waited for may not have reported yet, and belongs above it.
         sleep(FRAME).await;
-        _ = console.send(Question { tool, label, preview, reply }).await;
+        _ = console.send(Question { call, tool, label, preview, reply }).await;
         Ok(verdict.await.unwrap_or_else(|_| Verdict::deny(NOBODY)))
     }
 }
@@ -41,6 +43,8 @@ impl Approver {
 /// One call's question. Its text is escaped.
 #[derive(Debug)]
 pub(super) struct Question {
+    /// The id of the call.
+    pub(super) call: String,
     tool: String,
     label: String,
     preview: String,
@@ -48,18 +52,27 @@ pub(super) struct Question {
 }
 
 impl Question {
-    /// Prints the whole preview. A margin keeps its lines from passing for the program's own.
+    /// Prints the whole preview. A margin keeps its rows from passing for the program's own, and
+    /// tells a new line from the rest of a long one.
     pub(super) fn print(&self, screen: &mut Screen) {
         screen.note(Style::Asking, &format!("? {} needs your approval:", self.tool));
         let is_diff = matches!(&*self.tool, "edit_file" | "write_file");
+        let width = terminal::width().saturating_sub(2).max(2);
         for line in self.preview.lines() {
             let style = match line.as_bytes().first() {
                 Some(b'+') if is_diff => Style::Good,
                 Some(b'-') if is_diff => Style::Bad,
                 _ => Style::Plain,
             };
-            screen.note(style, &format!("│ {line}"));
+            for (at, row) in layout::wrap(line, width).iter().enumerate() {
+                screen.note(style, &format!("{} {row}", if at == 0 { '│' } else { '↳' }));
+            }
         }
+    }
+
+    /// What goes before the answer in the scrollback, where other lines may follow the preview.
+    pub(super) fn recap(&self) -> String {
+        format!("Allow {}? ", layout::clip(&self.label, terminal::width() * 2 / 3))
     }
 
     /// What is being asked, on one line. It counts the lines, as some may have scrolled away.

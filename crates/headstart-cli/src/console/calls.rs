@@ -24,8 +24,9 @@ pub(super) fn label(tool: &str, input: &Json) -> String {
     let subject = SUBJECTS.iter().find_map(|name| fields.get(name)?.as_str());
     let subject = subject.unwrap_or(if input.as_str() == "{}" { "" } else { input.as_str() });
     let suffix = if is_background(&fields) { " &" } else { "" };
-    let label: String = tool.chars().chain([' ']).chain(subject.chars()).take(MAX_LABEL).collect();
-    escape::line(label.trim_end()) + suffix
+    let label: String =
+        tool.chars().chain([' ']).chain(subject.chars()).take(MAX_LABEL + 1).collect();
+    clip(&escape::line(label.trim_end()), MAX_LABEL) + suffix
 }
 
 fn is_background(input: &Value) -> bool {
@@ -97,12 +98,20 @@ impl Calls {
         self.0.iter().all(|call| matches!(call.state, State::Background(_)))
     }
 
-    /// One row for each call, and one for its latest output if there is room.
-    pub(super) fn rows(&self, width: usize, height: usize) -> Vec<(Style, String)> {
-        let shown = if self.0.len() > height { height.saturating_sub(1) } else { self.0.len() };
-        let mut spare = height.saturating_sub(self.0.len());
+    /// One row for each call, and one for its latest output if there is room. The call that the user
+    /// is `asked` about has its question instead.
+    pub(super) fn rows(
+        &self,
+        asked: Option<&str>,
+        width: usize,
+        height: usize,
+    ) -> Vec<(Style, String)> {
+        let is_asked = |call: &Call| matches!(call.state, State::Asking) && asked == Some(&call.id);
+        let calls: Vec<_> = self.0.iter().filter(|call| !is_asked(call)).collect();
+        let shown = if calls.len() > height { height.saturating_sub(1) } else { calls.len() };
+        let mut spare = height.saturating_sub(calls.len());
         let mut rows = Vec::new();
-        for call in &self.0[..shown] {
+        for call in &calls[..shown] {
             rows.push(call.row(width));
             let latest = call.output.rsplit(['\n', '\r']).find(|line| !line.trim().is_empty());
             if let Some(latest) = latest.filter(|_| spare > 0) {
@@ -110,8 +119,8 @@ impl Calls {
                 spare -= 1;
             }
         }
-        if shown < self.0.len() {
-            rows.push((Style::Dim, clip(&format!("  and {} more", self.0.len() - shown), width)));
+        if shown < calls.len() {
+            rows.push((Style::Dim, clip(&format!("  and {} more", calls.len() - shown), width)));
         }
         rows
     }
@@ -199,6 +208,7 @@ pub(super) fn so_far(since: Instant) -> String {
 
 pub(super) fn duration(time: Duration) -> String {
     match time.as_millis() {
+        0 => "<1 ms".to_owned(),
         millis @ ..1000 => format!("{millis} ms"),
         _ => format!("{:.1} s", time.as_secs_f64()),
     }

@@ -24,6 +24,22 @@ pub(super) fn wrap(text: &str, width: usize) -> Vec<String> {
     rows
 }
 
+/// Breaks one line at spaces into rows of at most `width` columns. A longer word stays whole.
+pub(super) fn fold(line: &str, width: usize) -> Vec<&str> {
+    let (mut rows, mut start, mut end, mut used) = (Vec::new(), 0, 0, 0);
+    for word in line.split_inclusive(' ') {
+        let needs: usize = word.trim_end().chars().map(columns).sum();
+        if needs > 0 && used + needs > width && !line[start..end].trim_start().is_empty() {
+            rows.push(line[start..end].trim_end());
+            (start, used) = (end, 0);
+        }
+        used += word.chars().map(columns).sum::<usize>();
+        end += word.len();
+    }
+    rows.push(&line[start..]);
+    rows
+}
+
 /// One line, cut to at most `width` columns with `…` at the cut.
 pub(super) fn clip(line: &str, width: usize) -> String {
     if line.chars().map(columns).sum::<usize>() <= width {

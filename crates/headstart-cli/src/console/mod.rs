@@ -7,6 +7,7 @@ mod approval;
 mod calls;
 mod editor;
 pub(crate) mod escape;
+mod flow;
 mod input;
 mod layout;
 mod screen;
@@ -19,16 +20,18 @@ use std::{io, time::Duration};
 use headstart::event::Event;
 use tokio::time::{Instant, sleep_until};
 
-pub(crate) use self::{
-    approval::{Approver, Questions, approvals},
-    screen::Style,
-    terminal::Manner,
-};
 use self::{
+    approval::Question,
     editor::Editor,
     input::{Input, Typed},
     screen::{Footer, Screen},
     view::View,
+};
+pub(crate) use self::{
+    approval::{Approver, Questions, approvals},
+    flow::fill,
+    screen::Style,
+    terminal::Manner,
 };
 
 /// The least time between two drawings of the footer.
@@ -156,7 +159,8 @@ impl Console {
             Said::End => Some(Said::End),
             Said::Line(line) => match approval::verdict(&line).filter(|_| may_answer) {
                 Some(verdict) => {
-                    self.echo(Style::Dim, ANSWER_PROMPT, &line);
+                    let recap = self.questions.current().map(Question::recap).unwrap_or_default();
+                    self.echo(Style::Dim, &recap, &line);
                     self.questions.answer(verdict);
                     None
                 }
@@ -191,11 +195,10 @@ impl Console {
         self.view.is_moving()
     }
 
-    /// From the top: the answer's last line, the calls, the question and the draft.
+    /// From the top: the answer's last row, the calls, the question and the draft.
     fn footer(&self, listen: Listen) -> Footer {
-        let (width, height) = terminal::size();
-        // The last column stays empty, since terminals differ in when they wrap after it.
-        let (width, share) = (width.saturating_sub(1).max(2), (height / 3).max(1));
+        let (width, (_, height)) = (terminal::width(), terminal::size());
+        let share = (height / 3).max(1);
         let question = self.questions.current();
         let prompt = match listen {
             _ if question.is_some() && !self.draft_is_older => ANSWER_PROMPT,
@@ -209,7 +212,7 @@ impl Console {
             let answer = layout::wrap(self.screen.unfinished(), width);
             rows.extend(answer.into_iter().map(|row| (Style::Plain, row)));
         }
-        rows.extend(self.view.rows(width, share));
+        rows.extend(self.view.rows(question.map(|it| &*it.call), width, share));
         rows.extend(question.map(|it| (Style::Asking, layout::clip(&it.summary(), width))));
         // A row that scrolled off the top could never be erased.
         rows.drain(..(rows.len() + draft.len()).saturating_sub(height).min(rows.len()));

@@ -7,10 +7,7 @@ use std::{
     mem,
 };
 
-use super::{layout, terminal};
-
-/// A line of the answer that grows beyond this is printed without waiting for its end.
-const MAX_UNFINISHED_BYTES: usize = 32 << 10;
+use super::{flow::Flow, layout, terminal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Style {
@@ -47,10 +44,9 @@ pub(super) struct Footer {
 #[derive(Debug)]
 pub(super) struct Screen {
     colour: bool,
-    answer_on_terminal: bool,
-    /// Whether the answer's last line stays in the footer until it is whole.
-    holds_lines: bool,
-    unfinished: String,
+    outputs_mix: bool,
+    /// On a live terminal, where the answer's last row stays in the footer until it is whole.
+    flow: Option<Flow>,
     /// Whether standard output is in the middle of a line.
     mid_line: bool,
     footer: Option<Footer>,
@@ -58,47 +54,49 @@ pub(super) struct Screen {
 
 impl Screen {
     pub(super) fn new(live: bool) -> Self {
-        let answer_on_terminal = stdout().is_terminal();
         Self {
             colour: terminal::has_colour(),
-            answer_on_terminal,
-            holds_lines: live && answer_on_terminal,
-            unfinished: String::new(),
+            outputs_mix: terminal::outputs_mix(),
+            flow: (live && stdout().is_terminal()).then(Flow::default),
             mid_line: false,
             footer: None,
         }
     }
 
-    /// Adds to standard output.
+    /// Adds to the answer on standard output.
     pub(super) fn answer(&mut self, text: &str) -> io::Result<()> {
-        if !self.holds_lines {
-            return self.print(text);
+        let Some(flow) = &mut self.flow else { return self.print(text) };
+        let rows = flow.push(text, terminal::width());
+        if !rows.is_empty() {
+            self.erase();
         }
-        self.unfinished.push_str(text);
-        if self.unfinished.len() > MAX_UNFINISHED_BYTES && !text.contains('\n') {
-            self.unfinished.push('\n');
-        }
-        let Some(end) = self.unfinished.rfind('\n') else { return Ok(()) };
-        let rest = self.unfinished.split_off(end + 1);
-        let whole = mem::replace(&mut self.unfinished, rest);
+        self.print(&rows)
+    }
+
+    /// Adds a whole line to standard output, as it is.
+    pub(super) fn record(&mut self, line: &str) -> io::Result<()> {
         self.erase();
-        self.print(&whole)
+        self.print(&format!("{line}\n"))
     }
 
-    /// Ends the answer's line, if one has begun.
+    /// Ends the answer's line, if one has begun. What follows is a new text.
     pub(super) fn end_line(&mut self) -> io::Result<()> {
-        if self.mid_line || !self.unfinished.is_empty() { self.answer("\n") } else { Ok(()) }
+        if self.mid_line || !self.unfinished().is_empty() {
+            self.answer("\n")?;
+        }
+        self.flow.iter_mut().for_each(|flow| *flow = Flow::default());
+        Ok(())
     }
 
-    /// The line of the answer that belongs in the footer.
+    /// The row of the answer that belongs in the footer.
     pub(super) fn unfinished(&self) -> &str {
-        &self.unfinished
+        self.flow.as_ref().map_or("", Flow::unfinished)
     }
 
     /// Adds a line to standard error.
     pub(super) fn note(&mut self, style: Style, text: &str) {
         self.erase();
-        let interrupts = self.answer_on_terminal && mem::take(&mut self.mid_line);
+        let interrupts = self.outputs_mix && mem::take(&mut self.mid_line);
         let lead = if interrupts { "\n" } else { "" };
         to_stderr(&format!("{lead}{}\n", style.paint(text, self.colour)));
     }

@@ -62,6 +62,19 @@ pub(super) fn size() -> (usize, usize) {
     }
 }
 
+/// The columns that a row may fill. The last stays empty, since terminals differ in when they wrap
+/// after it.
+pub(super) fn width() -> usize {
+    size().0.saturating_sub(1).max(2)
+}
+
+/// Whether standard output and standard error end up in one place, as after `2>&1`.
+pub(super) fn outputs_mix() -> bool {
+    let [out, err] =
+        [fstat(stdout()), fstat(stderr())].map(|it| it.map(|it| (it.st_dev, it.st_ino)));
+    out == err || stdout().is_terminal() && stderr().is_terminal()
+}
+
 /// Forgets what has been typed and not yet read.
 pub(super) fn discard_input() {
     _ = termios::tcflush(stdin(), QueueSelector::IFlush);

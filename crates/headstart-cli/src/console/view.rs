@@ -10,13 +10,15 @@ use headstart::{
 use super::{
     Style,
     calls::{Calls, duration, so_far},
-    escape, layout,
+    escape,
+    flow::fill,
+    layout,
     screen::Screen,
     speech::Speech,
     terminal,
 };
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct View {
     /// Whether a footer shows the calls that are under way.
     live: bool,
@@ -32,13 +34,12 @@ pub(super) struct View {
 
 impl View {
     pub(super) fn new(live: bool, json: bool) -> Self {
-        let (session, main, asides, calls, speech) = Default::default();
-        Self { live, json, session, main, asides, calls, speech }
+        Self { live, json, ..Self::default() }
     }
 
     pub(super) fn show(&mut self, event: &Event, screen: &mut Screen) -> io::Result<()> {
         if self.json {
-            screen.answer(&(escape::json(&serde_json::to_string(event)?) + "\n"))?;
+            screen.record(&escape::json(&serde_json::to_string(event)?))?;
         }
         if let EventKind::RunStarted { session, .. } = &event.kind {
             if self.session.get_or_insert_with(|| session.clone()) == session {
@@ -67,9 +68,14 @@ impl View {
         self.is_working() || !self.calls.is_empty()
     }
 
-    /// The footer's rows for all that is under way.
-    pub(super) fn rows(&self, width: usize, height: usize) -> Vec<(Style, String)> {
-        let mut rows = self.calls.rows(width, height);
+    /// The footer's rows for all that is under way, but for the call that the user is `asked` about.
+    pub(super) fn rows(
+        &self,
+        asked: Option<&str>,
+        width: usize,
+        height: usize,
+    ) -> Vec<(Style, String)> {
+        let mut rows = self.calls.rows(asked, width, height);
         let mut add = |text: &str| rows.push((Style::Dim, layout::clip(text, width)));
         if !self.asides.is_empty() {
             add("· answering the aside");
@@ -128,13 +134,20 @@ impl View {
             None if self.json => {}
             None => {
                 screen.note(Style::Strong, "Aside:");
-                text.lines().for_each(|line| note(screen, Style::Plain, &format!("┆ {line}")));
+                for row in fill(&escape::prose(text), self.width() - 2).lines() {
+                    screen.note(Style::Plain, &format!("┆ {row}"));
+                }
             }
         }
     }
 
+    /// The columns that a note may fill. A log has room for all of it.
+    fn width(&self) -> usize {
+        if self.live { terminal::width() } else { usize::MAX }
+    }
+
     fn follow_calls(&mut self, event: &Event, depth: usize, screen: &mut Screen) {
-        let (run, calls, width) = (event.run, &mut self.calls, terminal::size().0 - 1);
+        let (run, width, calls) = (event.run, self.width(), &mut self.calls);
         let mut line = None;
         match &event.kind {
             EventKind::Nested { event, .. } => return self.follow_calls(event, depth + 1, screen),
@@ -179,7 +192,7 @@ fn why_short(stop: &Stop, error: Option<&str>) -> Option<String> {
         Stop::MaxTokens => "Stopped: the answer was cut at the model's token limit.".into(),
         Stop::Refusal => "Stopped: the model refused.".into(),
         Stop::Denied(reason) | Stop::Other(reason) => format!("Stopped: {reason}"),
-        other => format!("Stopped: {other:?}"),
+        other => format!("Stopped: {other}"),
     })
 }
 

@@ -44,6 +44,18 @@ async fn a_deferred_tool_is_found_and_called_and_its_server_ends() {
 }
 
 #[tokio::test]
+async fn a_rule_that_no_server_fits_is_a_warning() {
+    let rig = Rig::new(["Fine."]).await;
+    configure(&rig, &SERVER.replace("exec sleep 300", ""), false);
+    let rules = ["--deny=mcp__tied__*", "--deny=mcp__tide__level", "--deny=m*", "--deny=skill"];
+
+    let run = rig.run(&[&["run", "Hi.", "--mcp-config=mcp.json"], &rules[..]].concat()).await;
+
+    let run = run.expect(0).says("warning: the rule `mcp__tied__*`");
+    assert_eq!(run.err.matches("warning").count(), 1, "{run:?}");
+}
+
+#[tokio::test]
 async fn a_signal_ends_a_server_whether_or_not_it_is_ready() {
     for (script, requests) in [(LINGER, 0), (SERVER, 1)] {
         let rig = Rig::new([Turn::new().fail(Fault::Stall)]).await;

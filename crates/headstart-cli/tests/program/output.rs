@@ -1,5 +1,7 @@
 //! What reaches standard output and standard error.
 
+use std::fs::File;
+
 use headstart_sim::{Fault, Turn};
 use serde_json::{Value, json};
 
@@ -75,6 +77,23 @@ async fn a_reply_that_breaks_is_marked_void() {
     let rig = Rig::new([Turn::new().text("Half").fail(Fault::Error), "Whole.".into()]).await;
     let run = rig.run(&["run", "Hi."]).await.expect(0).says("void").says("Retrying");
     assert_eq!(run.out, "Half\nWhole.\n");
+}
+
+#[tokio::test]
+async fn one_log_of_both_streams_has_whole_commands_on_lines_of_their_own() {
+    let command = format!("until [ -e go ]; do sleep 0.01; done # {}", "long ".repeat(20));
+    let job = Turn::new().call("bash", json!({"command": command, "background": true}));
+    let rig = Rig::new([job, "Started.".into(), "Over.".into()]).await;
+    let log = File::create(rig.path("log")).unwrap();
+
+    let mut run = rig.command(&["run", "Build.", "--allow=bash"]);
+    let run = run.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+    until(|| rig.read("log").contains("Started.")).await;
+    rig.write("go", "");
+
+    ended(run).await.expect(0);
+    let log = rig.read("log");
+    assert!(log.contains(&format!("\nStarted.\n✓ bash {command}&")), "{log}");
 }
 
 #[tokio::test]

@@ -58,7 +58,7 @@ async fn a_kill_in_mid_write_loses_nothing_and_repeats_nothing() {
     let _orphan = rig.process("pid").await;
 
     signal(&run, Signal::KILL);
-    assert_eq!(ended(run).await.code, None);
+    ended(run).await.expect(137);
 
     let resumed = rig.run(&["run", SESSION, "--permission-mode=bypass", "Go on."]).await;
     assert_eq!(resumed.expect(0).out, "Resumed.\n");
@@ -66,6 +66,19 @@ async fn a_kill_in_mid_write_loses_nothing_and_repeats_nothing() {
     for message in ["Remember 42.", "Noted.", "Deploy.", "Go on."] {
         assert_eq!(count(&rig.requests()[2], message), 1, "{message}");
     }
+}
+
+#[tokio::test]
+async fn a_trace_cannot_replace_the_session() {
+    let rig = Rig::new(["Noted."]).await;
+    let both = ["run", SESSION, "--trace=./session.jsonl", "Hi."];
+    rig.run(&both).await.expect(2).says("--session");
+    assert!(!rig.path("session.jsonl").exists());
+
+    rig.run(&["run", SESSION, "Remember 42."]).await.expect(0);
+    let stored = rig.read("session.jsonl");
+    rig.run(&both).await.expect(2).says("--session");
+    assert_eq!(rig.read("session.jsonl"), stored);
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! Exit statuses, and what goes with them.
 
+use std::os::unix::process::ExitStatusExt;
+
 use headstart_sim::{Fault, Gate, Turn};
 use rustix::process::Signal;
 use serde_json::json;
@@ -22,6 +24,9 @@ async fn a_mistake_exits_with_2_and_asks_no_model() {
         (&["run", "Hi.", "--dispatch=soon"], "eager-reads"),
         (&["run", "Hi.", "--permission-mode=all"], "accept-edits"),
         (&["run", "Hi.", "--allow=bash(ls"], "does not end with `)`"),
+        (&["run", "Hi.", "--deny=Bash(rm *)"], "`Bash(rm *)` names no tool"),
+        (&["run", "Hi.", "--allow=Edit*"], "edit_file"),
+        (&["run", "--session=absent.jsonl"], "there is no absent.jsonl"),
         (&["run", "Hi.", "--max-rounds=0"], "--max-rounds"),
         (&["run", "Hi.", "--cwd=absent"], "cannot work in absent"),
         (&["run", "Hi.", "--provider=openai"], "--model"),
@@ -63,6 +68,17 @@ async fn a_signal_ends_the_running_command() {
     }
 }
 
+/// A shell goes on with its loop or script after a child that catches Ctrl-C and merely exits.
+#[tokio::test]
+async fn ctrl_c_is_passed_on_to_the_shell() {
+    let gate = Gate::new();
+    let rig = Rig::new([Turn::new().gate(&gate).text("Too late.")]).await;
+    let run = rig.spawn(&["run", "Hi."]);
+    soon(gate.reached()).await;
+    signal(&run, Signal::INT);
+    assert_eq!(ended(run).await.status.signal(), Some(Signal::INT.as_raw()));
+}
+
 #[tokio::test]
 async fn a_closed_stdout_ends_the_run_quietly() {
     let gate = Gate::new();
@@ -90,6 +106,7 @@ async fn help_and_version_go_to_stdout() {
     let version = rig.run(&["--version"]).await.expect(0).out;
     assert_eq!(version, format!("headstart {}\n", env!("CARGO_PKG_VERSION")));
     for command in ["run", "chat"] {
+        assert_eq!(rig.run(&[command, "--version"]).await.expect(0).out, version);
         let help = rig.run(&[command, "--help"]).await.expect(0).out;
         assert!(help.contains("--mcp-config <FILE>") && help.contains("Exit status"), "{help}");
     }

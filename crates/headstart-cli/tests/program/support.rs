@@ -2,8 +2,9 @@
 
 use std::{
     env, fs,
+    os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
-    process::{Output, Stdio},
+    process::{ExitStatus, Output, Stdio},
     time::Duration,
 };
 
@@ -116,7 +117,7 @@ impl Drop for Process {
 
 #[derive(Debug)]
 pub(crate) struct Ended {
-    pub(crate) code: Option<i32>,
+    pub(crate) status: ExitStatus,
     pub(crate) out: String,
     pub(crate) err: String,
 }
@@ -124,7 +125,7 @@ pub(crate) struct Ended {
 impl Ended {
     #[track_caller]
     pub(crate) fn expect(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "{self:#?}");
+        assert_eq!(shell_code(self.status), code, "{self:#?}");
         self
     }
 
@@ -142,7 +143,12 @@ impl Ended {
 pub(crate) async fn ended(child: Child) -> Ended {
     let Output { status, stdout, stderr } = soon(child.wait_with_output()).await.unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    Ended { code: status.code(), out: text(stdout), err: text(stderr) }
+    Ended { status, out: text(stdout), err: text(stderr) }
+}
+
+/// The status as a shell reports it.
+pub(crate) fn shell_code(status: ExitStatus) -> i32 {
+    status.code().unwrap_or_else(|| 128 + status.signal().unwrap())
 }
 
 pub(crate) fn signal(child: &Child, signal: Signal) {

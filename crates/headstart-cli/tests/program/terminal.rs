@@ -40,7 +40,7 @@ async fn questions_come_one_at_a_time_and_each_answer_reaches_its_call() {
         .await;
         tty.type_in("n, not that one\r");
 
-        assert_eq!(tty.exit().await, Some(0));
+        assert_eq!(tty.exit().await, 0);
         assert!(rig.path(first).exists() && !rig.path(second).exists());
         assert_eq!(count(&rig.requests()[1], "The user said no: not that one"), 1);
     }
@@ -55,7 +55,7 @@ async fn a_question_shows_the_whole_command_with_nothing_hidden() {
 
     assert!(screen.contains("│ touch x\\r\\u{1b}[2Kls \\u{2067}\n│ touch y\n"), "{screen}");
     signal(&tty.child, Signal::INT);
-    assert_eq!(tty.exit().await, Some(130));
+    assert_eq!(tty.exit().await, 130);
     assert!(!rig.path("y").exists());
 }
 
@@ -112,7 +112,7 @@ async fn typing_during_a_reply_queues_a_message_and_leaves_both_whole() {
     assert_eq!(lines, expected);
     assert_eq!(rig.requests()[1].last_user_text(), "Also this");
     tty.type_in("\x04");
-    assert_eq!(tty.exit().await, Some(0));
+    assert_eq!(tty.exit().await, 0);
 }
 
 #[tokio::test]
@@ -138,7 +138,7 @@ async fn an_aside_is_answered_while_a_command_runs_and_ctrl_c_stops_the_command(
     tty.shows(|screen| screen.contains("Yes.")).await;
     assert_eq!(count(&rig.requests()[2], "What time is it?"), 1);
     tty.type_in("/exit\r");
-    assert_eq!(tty.exit().await, Some(0));
+    assert_eq!(tty.exit().await, 0);
 }
 
 #[tokio::test]
@@ -167,4 +167,45 @@ async fn a_queued_message_survives_a_kill() {
     rig.run(&["run", "--allow=bash", "--session=s.jsonl"]).await.expect(0);
     assert_eq!(count(&rig.requests()[1], "Then tag it."), 1);
     assert_eq!(rig.read("pid").lines().count(), 1);
+}
+
+#[tokio::test]
+async fn a_narrow_terminal_gets_whole_words_and_a_margin_on_every_row() {
+    let reply = Turn::new().text("These words do not fit on one row of this terminal.");
+    let command = format!("touch x #{}? ls", " ".repeat(28));
+    let rig = Rig::new([reply.call("bash", json!({"command": command})), "Done.".into()]).await;
+    let mut tty = Tty::sized(rig.command(&["run", "Go."]), 20, 40);
+
+    let screen = tty.shows(|it| it.ends_with(ASKING) && !it.contains("needs approval")).await;
+
+    let rows: Vec<_> = screen.lines().take(5).collect();
+    let answer = ["These words do not fit on one row of", "this terminal."];
+    assert_eq!(rows[..2], answer);
+    assert_eq!(rows[2..], ["? bash needs your approval:", "│ touch x #", "↳ ? ls"]);
+    tty.type_in("n\r");
+    tty.shows(|screen| screen.contains("\nAllow bash touch x #")).await;
+}
+
+#[tokio::test]
+async fn json_on_a_terminal_is_not_broken_between_words() {
+    let text = "word ".repeat(30);
+    let rig = Rig::new([text.as_str()]).await;
+    let tty = Tty::start(rig.command(&["run", "Go.", "--json"]));
+    tty.shows(|it| it.split_once("run_finished").is_some_and(|it| it.1.contains(&text))).await;
+}
+
+#[tokio::test]
+async fn leaving_says_what_was_cut_short_and_resuming_says_that_it_is_unfinished() {
+    let rig = Rig::new([shell(LINGER)]).await;
+    let flags = ["--allow=bash", "--session=s.jsonl"];
+    let mut tty = chat(&rig, &flags).await;
+    tty.type_in("Deploy.\r");
+    let command = rig.process("pid").await;
+
+    tty.type_in("\x04");
+
+    assert_eq!(tty.exit().await, 0);
+    tty.shows(|screen| screen.contains("may have taken effect")).await;
+    command.gone().await;
+    chat(&rig, &flags).await.shows(|screen| screen.contains("work is unfinished")).await;
 }

@@ -18,7 +18,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::support::{PATIENCE, soon, until};
+use crate::support::{PATIENCE, shell_code, soon, until};
 
 pub(crate) struct Tty {
     pub(crate) child: Child,
@@ -27,8 +27,11 @@ pub(crate) struct Tty {
 }
 
 impl Tty {
-    pub(crate) fn start(mut command: Command) -> Self {
-        let (rows, columns) = (40, 80);
+    pub(crate) fn start(command: Command) -> Self {
+        Self::sized(command, 40, 80)
+    }
+
+    pub(crate) fn sized(mut command: Command, rows: u16, columns: u16) -> Self {
         let keyboard = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap());
         fcntl_setfd(&keyboard, FdFlags::CLOEXEC).unwrap();
         grantpt(&keyboard).and_then(|()| unlockpt(&keyboard)).unwrap();
@@ -73,10 +76,10 @@ impl Tty {
     }
 
     /// Waits for the exit status, and checks that the terminal was left as it was found.
-    pub(crate) async fn exit(&mut self) -> Option<i32> {
+    pub(crate) async fn exit(&mut self) -> i32 {
         let status = soon(self.child.wait()).await.unwrap();
         let modes = tcgetattr(&self.keyboard).unwrap().local_modes;
         assert!(modes.contains(LocalModes::ICANON | LocalModes::ECHO));
-        status.code()
+        shell_code(status)
     }
 }

@@ -1,4 +1,4 @@
-//! rmcp's errors, as ones that name the cause and never show a URL, which can hold a key.
+//! rmcp's errors, as ones that name the cause.
 
 use std::{error::Error as StdError, iter};
 
@@ -12,7 +12,7 @@ use rmcp::{
 
 use crate::util::one_line;
 
-type HttpError = StreamableHttpError<reqwest::Error>;
+pub(super) type HttpError = StreamableHttpError<reqwest::Error>;
 
 pub(super) fn hung_up() -> Error {
     Error::new(ErrorKind::Connection, "it closed the connection")
@@ -42,12 +42,36 @@ pub(super) fn is_refusal(error: &ServiceError) -> bool {
     match error {
         // An internal error can come part-way, and is how rmcp reports an answer that was lost.
         ServiceError::McpError(error) => error.code != ErrorCode::INTERNAL_ERROR,
-        ServiceError::TransportSend(error) => match error.error.downcast_ref::<HttpError>() {
+        _ => match http_error(error) {
+            Some(HttpError::SessionExpired | HttpError::ReinitializationFailed(_)) => true,
             Some(HttpError::AuthRequired(_) | HttpError::InsufficientScope(_)) => true,
-            Some(HttpError::HttpStatus(failure)) => failure.status == 429,
-            _ => false,
+            Some(HttpError::Client(error)) => error.is_connect(),
+            // A gateway says 408 or 499 when it has given up waiting.
+            other => matches!(other.and_then(status), Some(400..=407 | 409..=498)),
         },
-        _ => false,
+    }
+}
+
+/// Whether no connection to an HTTP server could be made.
+pub(super) fn is_unreachable(error: &ServiceError) -> bool {
+    matches!(http_error(error), Some(HttpError::Client(error)) if error.is_connect())
+}
+
+fn http_error(error: &ServiceError) -> Option<&HttpError> {
+    match error {
+        ServiceError::TransportSend(error) => error.error.downcast_ref(),
+        _ => None,
+    }
+}
+
+fn status(error: &HttpError) -> Option<u16> {
+    match error {
+        HttpError::HttpStatus(failure) => Some(failure.status),
+        // rmcp has most statuses only in its text.
+        HttpError::UnexpectedServerResponse(text) => {
+            text.strip_prefix("HTTP ")?.get(..3)?.parse().ok()
+        }
+        _ => None,
     }
 }
 
@@ -59,14 +83,15 @@ fn of_transport(error: &DynamicTransportError) -> Error {
     let Some(http) = error.error.downcast_ref::<HttpError>() else {
         return fault(ErrorKind::Connection, &format!("the connection failed: {}", error.error));
     };
-    match http {
-        HttpError::AuthRequired(_) | HttpError::InsufficientScope(_) => {
-            fault(ErrorKind::Auth, "it refused the credentials; check the Authorization header")
-        }
+    let refused =
+        || fault(ErrorKind::Auth, "it refused the credentials; check the Authorization header");
+    let error = match http {
+        HttpError::AuthRequired(_) | HttpError::InsufficientScope(_) => refused(),
+        _ if matches!(status(http), Some(401 | 403)) => refused(),
         HttpError::HttpStatus(failure) => {
             let kind =
                 if failure.status == 429 { ErrorKind::RateLimited } else { ErrorKind::Server };
-            fault(kind, &format!("it answered HTTP {}", failure.status)).with_status(failure.status)
+            fault(kind, &format!("it answered HTTP {}", failure.status))
         }
         HttpError::ResponseBodyTooLarge { max_size } => too_large(*max_size),
         HttpError::ReservedHeaderConflict(_) => fault(ErrorKind::Config, &http.to_string()),
@@ -75,15 +100,14 @@ fn of_transport(error: &DynamicTransportError) -> Error {
         }
         HttpError::Client(error) => connection_failed(error),
         other => connection_failed(other),
-    }
+    };
+    status(http).into_iter().fold(error, Error::with_status)
 }
 
-/// The innermost error has the cause, and the outer ones have the URL.
+/// The innermost error has the cause.
 fn connection_failed(error: &(dyn StdError + 'static)) -> Error {
     let root = iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-    let text = root.to_string();
-    let cause = text.split(" for url (").next().unwrap_or_default();
-    fault(ErrorKind::Connection, &format!("the connection failed: {cause}"))
+    fault(ErrorKind::Connection, &format!("the connection failed: {root}"))
 }
 
 fn too_large(limit: usize) -> Error {

@@ -13,14 +13,15 @@ use rmcp::transport::{
     streamable_http_client::StreamableHttpClientTransportConfig,
 };
 
-use super::matched::Matched;
+use super::{http_client::HttpClient, tap::Signals};
 use crate::server::Endpoint;
 
 const MAX_REDIRECTS: usize = 5;
 
 pub(super) fn transport(
     endpoint: &Endpoint,
-) -> Result<StreamableHttpClientTransport<Matched>, Error> {
+    signals: Arc<Signals>,
+) -> Result<StreamableHttpClientTransport<HttpClient>, Error> {
     let url = parse_url(&endpoint.url).map_err(misconfigured)?;
     let headers = endpoint.headers.iter().map(|(name, value)| parse_header(name, value));
     let headers = headers.collect::<Result<HashMap<_, _>, _>>().map_err(misconfigured)?;
@@ -40,7 +41,7 @@ pub(super) fn transport(
         .custom_headers(headers)
         .max_concurrent_requests(64);
     config.retry_config = Arc::new(resume);
-    Ok(StreamableHttpClientTransport::with_client(Matched(client), config))
+    Ok(StreamableHttpClientTransport::with_client(HttpClient { client, signals }, config))
 }
 
 pub(crate) fn parse_url(text: &str) -> Result<Url, String> {

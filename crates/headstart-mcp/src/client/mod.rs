@@ -2,9 +2,11 @@
 
 mod fault;
 mod http;
-mod matched;
+mod http_client;
+mod mend;
 mod process;
 mod session;
+mod subscription;
 mod tap;
 
 use std::{future::pending, sync::Arc, time::Duration};
@@ -63,11 +65,13 @@ impl Connection {
         self.signals = Arc::default();
         self.process = None;
         Ok(match address {
-            Address::Http(endpoint) => self.shake_hands(http::transport(endpoint)?, mode).await,
+            Address::Http(endpoint) => {
+                self.shake_hands(http::transport(endpoint, self.signals.clone())?, mode).await
+            }
             Address::Program(program) => {
                 let (process, output, input) = Process::spawn(program)?;
                 self.process = Some(process);
-                self.shake_hands(AsyncRwTransport::new(output, input), mode).await
+                self.shake_hands(AsyncRwTransport::new(mend::lines(output), input), mode).await
             }
         })
     }

@@ -8,7 +8,6 @@ use rmcp::{
     model::{
         CallToolRequest, CallToolRequestParams, CancelledNotificationParam, ClientRequest,
         ErrorCode, ListToolsRequest, PaginatedRequestParams, PingRequest, RequestId, ServerResult,
-        SubscriptionFilter,
     },
     service::PeerRequestOptions,
 };
@@ -20,13 +19,14 @@ use tokio::{
 
 use super::{
     fault,
+    subscription::subscribe,
     tap::{Listener, Signals},
 };
 
 const MAX_PAGES: usize = 1000;
 const MAX_TOOLS: usize = 20_000;
 /// The bound on each piece of housekeeping around a call.
-const BRIEFLY: Duration = Duration::from_secs(3);
+pub(super) const BRIEFLY: Duration = Duration::from_secs(3);
 
 /// Why a call has no result.
 pub(crate) enum CallError {
@@ -40,8 +40,9 @@ pub(crate) struct Session {
     peer: Peer<RoleClient>,
     signals: Arc<Signals>,
     runtime: Handle,
-    /// Whether the server can forget the session with no sign on the transport.
-    needs_probes: bool,
+    over_http: bool,
+    /// Whether the server keeps state for this client, as it does up to protocol 2025-11-25.
+    has_session: bool,
 }
 
 impl Session {
@@ -53,9 +54,9 @@ impl Session {
         let has_session =
             peer.peer_info().is_none_or(|info| info.protocol_version.has_initialize());
         if !has_session {
-            subscribe(&peer).await;
+            subscribe(&peer, &signals).await;
         }
-        Self { peer, signals, runtime: Handle::current(), needs_probes: over_http && has_session }
+        Self { peer, signals, runtime: Handle::current(), over_http, has_session }
     }
 
     /// Every page of tools, as JSON, so that one malformed entry does not spoil the rest.
@@ -132,7 +133,9 @@ impl Session {
     async fn diagnose(&self, error: ServiceError) -> CallError {
         let mut cause = fault::of_request(&error);
         let is_lost = match &error {
-            _ if self.needs_probes => self.has_forgotten_us().await,
+            // Over HTTP each call has a connection of its own, whose loss says little of the rest.
+            _ if self.over_http && self.has_session => self.has_forgotten_us().await,
+            _ if self.over_http => fault::is_unreachable(&error),
             ServiceError::TransportClosed => true,
             ServiceError::TransportSend(_) => cause.kind() == ErrorKind::Connection,
             _ => false,
@@ -198,23 +201,6 @@ impl Drop for InFlight<'_> {
 async fn cancel(peer: Peer<RoleClient>, id: RequestId) {
     let notice = peer.notify_cancelled(CancelledNotificationParam::new(Some(id), None));
     timeout(BRIEFLY, notice).await.ok();
-}
-
-/// A server with no sessions announces changes only to those who ask.
-async fn subscribe(peer: &Peer<RoleClient>) {
-    let tools = peer.peer_info().and_then(|info| info.capabilities.tools.clone());
-    if tools.and_then(|tools| tools.list_changed) != Some(true) {
-        return;
-    }
-    let mut filter = SubscriptionFilter::new();
-    filter.tools_list_changed = Some(true);
-    match timeout(BRIEFLY, peer.listen(filter)).await {
-        // The tap has seen each one already. The task ends with the connection.
-        Ok(Ok(mut changes)) => {
-            tokio::spawn(async move { while let Ok(Some(_)) = changes.next().await {} });
-        }
-        _ => tracing::warn!("the server will not announce changes to its tools"),
-    }
 }
 
 fn complete(result: &ServerResult) -> Result<Value, CallError> {

@@ -47,6 +47,11 @@ pub(super) struct State {
 pub(super) struct Listener(pub(super) Weak<ToolContext>);
 
 impl Signals {
+    /// Notes that the tools may have changed.
+    pub(super) fn announce(&self) {
+        self.state.send_modify(|state| state.announced += 1);
+    }
+
     pub(super) fn lose(&self, cause: Error) {
         self.state.send_modify(|state| _ = state.lost.get_or_insert(cause));
     }
@@ -123,9 +128,7 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
             None => self.signals.lose(fault::hung_up()),
             Some(JsonRpcMessage::Notification(received)) => match &received.notification {
                 ServerNotification::ProgressNotification(note) => self.signals.report(&note.params),
-                ServerNotification::ToolListChangedNotification(_) => {
-                    self.signals.state.send_modify(|state| state.announced += 1);
-                }
+                ServerNotification::ToolListChangedNotification(_) => self.signals.announce(),
                 _ => {}
             },
             Some(_) => {}

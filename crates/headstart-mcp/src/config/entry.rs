@@ -10,8 +10,8 @@ use jsonc_parser::{
 use super::reader::{Fields, Reader};
 use crate::{
     client::{parse_header, parse_url},
-    footprint::{Footprint, malformed_segment},
     server::Server,
+    template::{EffectsTemplate, malformed_segment},
 };
 
 /// `None` if it is disabled, in which case nothing else in it is looked at.
@@ -125,7 +125,7 @@ fn settings<'a>(
     }
     if let Some(field) = fields.find(&["effects"])? {
         for tool in reader.entries(field)? {
-            server = server.effects(tool.name.as_str(), footprint(reader, tool)?);
+            server = server.effects(tool.name.as_str(), template(reader, tool)?);
         }
     }
     if let Some(field) = fields.find(&["startupTimeoutSeconds"])? {
@@ -144,15 +144,15 @@ fn seconds(reader: Reader<'_>, field: &ObjectProp<'_>) -> Result<Duration, Strin
 }
 
 /// Strict, unlike the rest: a misspelt key that was ignored would let writes overlap.
-fn footprint<'a>(reader: Reader<'a>, tool: &'a ObjectProp<'a>) -> Result<Footprint, String> {
-    const FORMS: &str = "\"pure\", \"read_only\", \"writes\", \"irreversible\", \
+fn template<'a>(reader: Reader<'a>, tool: &'a ObjectProp<'a>) -> Result<EffectsTemplate, String> {
+    const FORMS: &str = "\"pure\", \"read_only\", \"everything\", \"irreversible\", \
                          or an object with \"reads\" or \"writes\"";
     if let Value::StringLit(word) = &tool.value {
         return match word.value.as_ref() {
-            "pure" => Ok(Footprint::pure()),
-            "read_only" => Ok(Footprint::read_only()),
-            "writes" => Ok(Footprint::everything()),
-            "irreversible" => Ok(Footprint::everything().irreversible()),
+            "pure" => Ok(EffectsTemplate::pure()),
+            "read_only" => Ok(EffectsTemplate::read_only()),
+            "everything" => Ok(EffectsTemplate::everything()),
+            "irreversible" => Ok(EffectsTemplate::everything().irreversible()),
             _ => Err(reader.wrong(tool, FORMS)),
         };
     }
@@ -160,8 +160,12 @@ fn footprint<'a>(reader: Reader<'a>, tool: &'a ObjectProp<'a>) -> Result<Footpri
     let (mut claims, mut irreversible) = (Vec::new(), false);
     for field in reader.entries(tool)? {
         match field.name.as_str() {
-            "reads" => claims.extend(resources(reader, field)?.into_iter().map(Footprint::reads)),
-            "writes" => claims.extend(resources(reader, field)?.into_iter().map(Footprint::writes)),
+            "reads" => {
+                claims.extend(resources(reader, field)?.into_iter().map(EffectsTemplate::reads))
+            }
+            "writes" => {
+                claims.extend(resources(reader, field)?.into_iter().map(EffectsTemplate::writes))
+            }
             "irreversible" => irreversible = reader.flag(field)?,
             key => {
                 let why = format!("{key:?} is not \"reads\", \"writes\" or \"irreversible\"");
@@ -169,7 +173,8 @@ fn footprint<'a>(reader: Reader<'a>, tool: &'a ObjectProp<'a>) -> Result<Footpri
             }
         }
     }
-    let all = claims.into_iter().reduce(Footprint::and).ok_or_else(|| reader.wrong(tool, FORMS))?;
+    let all =
+        claims.into_iter().reduce(EffectsTemplate::and).ok_or_else(|| reader.wrong(tool, FORMS))?;
     Ok(if irreversible { all.irreversible() } else { all })
 }
 
@@ -177,9 +182,9 @@ fn resources(reader: Reader<'_>, field: &ObjectProp<'_>) -> Result<Vec<String>, 
     let values =
         field.value.as_array().map_or(slice::from_ref(&field.value), |list| &list.elements);
     let resource = |value: &Value<'_>| {
-        let template = reader.string(value, field.name.as_str())?;
-        match malformed_segment(&template) {
-            None => Ok(template),
+        let pattern = reader.string(value, field.name.as_str())?;
+        match malformed_segment(&pattern) {
+            None => Ok(pattern),
             Some(segment) => Err(reader.fault(
                 value.start(),
                 format!("{segment:?} must be a plain name or one whole {{argument}}"),

@@ -30,7 +30,7 @@ const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
 ///     "wiki": {"url": "http://127.0.0.1:8080/mcp", "confined": true, "deferred": true}
 /// }}"#
 /// .parse()?;
-/// assert!(config.names().eq(["fs", "wiki"]));
+/// assert!(config.into_servers().map(|(name, _)| name).eq(["fs", "wiki"]));
 /// # Ok::<(), headstart::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
@@ -62,12 +62,8 @@ impl Config {
         Ok(Self { servers: servers.map_err(|why| Error::new(ErrorKind::Config, why))? })
     }
 
-    /// The names of the servers that are not disabled, in the file's order.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.servers.iter().map(|(name, _)| name.as_str())
-    }
-
-    /// The servers by name, to change or choose among before they start.
+    /// The servers that are not disabled, by name and in the file's order, to change or choose
+    /// among before they start.
     pub fn into_servers(self) -> impl Iterator<Item = (String, Server)> {
         self.servers.into_iter()
     }

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use super::*;
 use crate::{
-    footprint::Footprint,
     server::{Address, Source},
+    template::EffectsTemplate,
 };
 
 fn parse(text: &str) -> Result<Config, Error> {
@@ -51,7 +51,8 @@ fn settings_are_read() {
     let Server { settings, .. } = only(
         r#"{"command": "run", "confined": true, "deferred": {"*": true, "get": false},
             "startupTimeoutSeconds": 1.5, "callTimeoutSeconds": "60",
-            "effects": {"*": "read_only", "mv": {"writes": ["f/{a}", "f/{b}"], "irreversible": true}}}"#,
+            "effects": {"*": "read_only", "put": "everything",
+                        "mv": {"writes": ["f/{a}", "f/{b}"], "irreversible": true}}}"#,
     );
     assert!(settings.confined);
     assert_eq!(
@@ -60,9 +61,11 @@ fn settings_are_read() {
     );
     assert_eq!(settings.startup_timeout, Duration::from_millis(1500));
     assert_eq!(settings.call_timeout, Duration::from_secs(60));
-    let moves = Footprint::writes("f/{a}").and(Footprint::writes("f/{b}")).irreversible();
+    let moves =
+        EffectsTemplate::writes("f/{a}").and(EffectsTemplate::writes("f/{b}")).irreversible();
     assert_eq!(settings.effects.get("mv"), Some(&moves));
-    assert_eq!(settings.effects.get("get"), Some(&Footprint::read_only()));
+    assert_eq!(settings.effects.get("put"), Some(&EffectsTemplate::everything()));
+    assert_eq!(settings.effects.get("get"), Some(&EffectsTemplate::read_only()));
 }
 
 #[test]
@@ -81,7 +84,7 @@ fn a_file_is_read_however_it_was_saved() {
         text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
     ] {
         std::fs::write(&path, bytes).unwrap();
-        assert!(Config::load(&path).unwrap().names().eq(["café"]));
+        assert!(Config::load(&path).unwrap().into_servers().map(|(name, _)| name).eq(["café"]));
     }
     std::fs::write(&path, b"{\n\"caf\xe9\": 1}").unwrap();
     let expected = format!("{}: line 2: this is not UTF-8; save the file as UTF-8", path.display());

@@ -8,7 +8,7 @@ use headstart_sim::{Gate, Sim, Turn};
 use serde_json::json;
 
 use crate::{
-    mock::{ARGS, Mock},
+    mock::{ARGS, Mock, tool},
     support::*,
 };
 
@@ -20,6 +20,13 @@ async fn a_call_is_answered_past_banners_and_log_lines() {
         (result.status, result.text().as_str()),
         (CallStatus::Finished, r#"echo {"city":"東京"}"#)
     );
+}
+
+#[tokio::test]
+async fn an_odd_answer_ends_its_call_and_a_log_line_in_json_gets_no_reply() {
+    let mock = Mock::with_tools([tool("raw")]);
+    check_odd_answers(&start(mock.server().call_timeout(Duration::from_secs(30))).await).await;
+    assert!(mock.lines("log").iter().all(|message| message["method"].is_string()));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -6,7 +6,7 @@ use headstart::{
     policy::{Mode, Permissions},
     tool::{DynTool, Toolset, raw_tool},
 };
-use headstart_mcp::{Footprint, Mcp, Server};
+use headstart_mcp::{EffectsTemplate, Mcp, Server};
 use headstart_sim::{Sim, Turn};
 use serde_json::{Value, json};
 
@@ -51,8 +51,8 @@ async fn declared_effects_win_and_can_follow_an_argument() {
     let mock = annotated();
     let server = mock
         .server()
-        .effects("put", Footprint::writes("rows/{id}"))
-        .effects("*", Footprint::pure());
+        .effects("put", EffectsTemplate::writes("rows/{id}"))
+        .effects("*", EffectsTemplate::pure());
     let mcp = start(server).await;
     let rows = Resource::new("rows");
     assert_eq!(effects_of(&mcp, "put", json!({"id": 7})).await, Effects::writes(rows.child(7)));
@@ -63,7 +63,8 @@ async fn declared_effects_win_and_can_follow_an_argument() {
 #[tokio::test]
 async fn on_a_confined_server_a_declared_write_still_orders_the_other_tools() {
     let mock = annotated();
-    let mcp = start(mock.server().confined().effects("put", Footprint::writes("rows/{id}"))).await;
+    let mcp =
+        start(mock.server().confined().effects("put", EffectsTemplate::writes("rows/{id}"))).await;
     let put = effects_of(&mcp, "put", json!({"id": 7})).await;
     assert!(put.conflicts_with(&effects_of(&mcp, "get", json!({})).await));
     assert!(!put.conflicts_with(&effects_of(&mcp, "put", json!({"id": 8})).await));
@@ -99,7 +100,7 @@ async fn own_tools_keep_their_effects_unless_the_server_says_otherwise() {
     let stock = Effects::reads(Resource::new("stock"));
     let server =
         Server::in_process([own("a").fixed_effects(stock.clone()), own("b"), own("c").pure()])
-            .effects("b", Footprint::read_only());
+            .effects("b", EffectsTemplate::read_only());
     let mcp = start(server.clone()).await;
     assert_eq!(max_effects(&mcp), [stock, Effects::read_only(), Effects::pure()]);
 

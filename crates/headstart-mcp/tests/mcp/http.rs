@@ -1,20 +1,28 @@
 //! Streamable HTTP.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    convert::Infallible,
+    sync::{Arc, Mutex},
+};
 
 use axum::{
     Json, Router,
+    body::Body,
     extract::State,
     http::{HeaderMap, StatusCode},
     response::{IntoResponse, Redirect, Response},
     routing::post,
 };
+use futures_util::{StreamExt, stream};
 use headstart::{ErrorKind, message::CallStatus};
 use headstart_mcp::{Mcp, Server};
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::watch, task::JoinHandle};
 
-use crate::{mock::Protocol, support::*};
+use crate::{
+    mock::{Protocol, line, tool},
+    support::*,
+};
 
 struct Site {
     protocol: Protocol,
@@ -23,13 +31,26 @@ struct Site {
     live: Option<String>,
     unknown: StatusCode,
     calls: u32,
+    /// The status for every call, in place of its answer.
+    refusal: Option<StatusCode>,
+    /// The streams of subscriptions and of the tool `slow` wait for a change to this.
+    release: watch::Sender<()>,
+    task: Option<JoinHandle<()>>,
 }
 
 type Shared = Arc<Mutex<Site>>;
 
 async fn serve(unknown: StatusCode) -> (String, Shared) {
-    let site =
-        Site { protocol: Protocol::new(json!({})), sessions: 0, live: None, unknown, calls: 0 };
+    let site = Site {
+        protocol: Protocol::new(json!({})),
+        sessions: 0,
+        live: None,
+        unknown,
+        calls: 0,
+        refusal: None,
+        release: watch::Sender::new(()),
+        task: None,
+    };
     let site = Arc::new(Mutex::new(site));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
@@ -37,11 +58,14 @@ async fn serve(unknown: StatusCode) -> (String, Shared) {
     let end = async |State(site): State<Shared>| site.lock().unwrap().live = None;
     let app = Router::new()
         .route("/mcp", post(answer).delete(end))
+        .route("/no-get", post(answer).get(async || StatusCode::NOT_FOUND))
+        .route("/locked", post(async || StatusCode::FORBIDDEN))
         .route("/moved", post(async || Redirect::temporary("/mcp")))
         .route("/away", post(async move || Redirect::temporary(&elsewhere)))
         .route("/page", post(async || ([("content-type", "text/html")], "<h1>Hello</h1>")))
         .with_state(site.clone());
-    tokio::spawn(async { axum::serve(listener, app).await });
+    let task = tokio::spawn(async { axum::serve(listener, app).await.unwrap() });
+    site.lock().unwrap().task = Some(task);
     (format!("http://{address}"), site)
 }
 
@@ -57,21 +81,49 @@ async fn answer(
     } else if message["method"] == "initialize" {
         site.sessions += 1;
         site.live = Some(site.sessions.to_string());
-    } else if header("mcp-session-id") != site.live.as_deref() {
+    } else if header("mcp-session-id").is_some_and(|id| Some(id) != site.live.as_deref()) {
         let error = json!({"code": -32000, "message": "No such session"});
         return (site.unknown, Json(json!({"jsonrpc": "2.0", "error": error}))).into_response();
     } else if message["id"].is_null() {
         return StatusCode::ACCEPTED.into_response();
     }
-    site.calls += u32::from(message["method"] == "tools/call");
+    if message["method"] == "tools/call" {
+        site.calls += 1;
+        if let Some(status) = site.refusal {
+            return status.into_response();
+        }
+    }
     if message["params"]["name"] == "exit" {
         return StatusCode::BAD_GATEWAY.into_response();
     }
-    let events =
-        site.protocol.answer(&message).into_iter().map(|event| format!("data: {event}\n\n"));
+    let answers = site.protocol.answer(&message);
+    let events: String = answers.iter().map(|event| format!("data: {}\n\n", line(event))).collect();
+    let mut release = site.release.subscribe();
+    let later = |rest| {
+        stream::once(async move {
+            release.changed().await.ok();
+            rest
+        })
+    };
+    let body = if message["params"]["name"] == "slow" {
+        later(events).boxed()
+    } else if message["method"] == "subscriptions/listen" {
+        stream::iter([events]).chain(later(String::new())).boxed()
+    } else {
+        stream::iter([events]).boxed()
+    };
     let session = site.sessions.to_string();
     let headers = [("content-type", "text/event-stream"), ("mcp-session-id", &session)];
-    (headers, events.collect::<String>()).into_response()
+    (headers, Body::from_stream(body.map(Ok::<_, Infallible>))).into_response()
+}
+
+/// Puts a new release of the server in place of the old.
+fn deploy(site: &Shared, modern: bool, tools: &[&str]) {
+    let tools: Vec<_> = tools.iter().map(|name| tool(name)).collect();
+    let mut site = site.lock().unwrap();
+    site.protocol = Protocol::new(json!({"modern": modern, "pages": [tools]}));
+    site.live = None;
+    site.release.send_replace(());
 }
 
 fn authorized(url: String) -> Server {
@@ -117,6 +169,60 @@ async fn a_forgotten_session_is_replaced() {
 }
 
 #[tokio::test]
+async fn the_tools_of_a_new_release_are_listed() {
+    for modern in [false, true] {
+        let (url, site) = serve(StatusCode::NOT_FOUND).await;
+        deploy(&site, modern, &["a"]);
+        let mcp = start(authorized(format!("{url}/mcp"))).await;
+        deploy(&site, modern, &["a", "b"]);
+        assert!(!call(&mcp, "a").await.is_error());
+        until(|| names(&mcp) == ["mcp__s__a", "mcp__s__b"]).await;
+    }
+}
+
+#[tokio::test]
+async fn a_server_with_no_route_for_get_keeps_its_session_and_odd_answers_end_their_calls() {
+    let (url, site) = serve(StatusCode::NOT_FOUND).await;
+    deploy(&site, false, &["raw"]);
+    check_odd_answers(&start(authorized(format!("{url}/no-get"))).await).await;
+    assert_eq!(site.lock().unwrap().sessions, 1);
+}
+
+#[tokio::test]
+async fn one_broken_stream_spares_the_other_calls() {
+    for modern in [false, true] {
+        let (url, site) = serve(StatusCode::NOT_FOUND).await;
+        deploy(&site, modern, &["hang", "slow"]);
+        let mcp = start(authorized(format!("{url}/mcp"))).await;
+        let breaks = async {
+            until(|| site.lock().unwrap().calls == 1).await;
+            assert_eq!(call(&mcp, "hang").await.status, CallStatus::MayHaveTakenEffect);
+            site.lock().unwrap().release.send_replace(());
+        };
+        let (slow, ()) = tokio::join!(call(&mcp, "slow"), breaks);
+        assert_eq!(slow.text(), "slow {}");
+    }
+}
+
+#[tokio::test]
+async fn a_write_that_was_turned_away_or_never_sent_has_plainly_failed() {
+    for modern in [false, true] {
+        let (url, site) = serve(StatusCode::NOT_FOUND).await;
+        deploy(&site, modern, &["put"]);
+        let mcp = start(authorized(format!("{url}/mcp"))).await;
+        for status in [401, 403, 404, 413, 429] {
+            site.lock().unwrap().refusal = StatusCode::from_u16(status).ok();
+            assert_eq!(call(&mcp, "put").await.status, CallStatus::Failed, "{status}");
+        }
+        let task = site.lock().unwrap().task.take().unwrap();
+        task.abort();
+        task.await.unwrap_err();
+        assert_eq!(call(&mcp, "put").await.status, CallStatus::Failed);
+        assert_eq!(mcp.failures()[0].cause().kind(), ErrorKind::Connection);
+    }
+}
+
+#[tokio::test]
 async fn a_redirect_is_followed_only_within_the_origin() {
     let (url, site) = serve(StatusCode::NOT_FOUND).await;
     let mcp = Mcp::builder()
@@ -139,6 +245,7 @@ async fn a_failure_names_its_cause_and_not_the_url() {
     let closed = format!("http://{}", socket.local_addr().unwrap());
     for (url, kind, text) in [
         (format!("{url}/mcp"), ErrorKind::Auth, "refused the credentials"),
+        (format!("{url}/locked"), ErrorKind::Auth, "refused the credentials"),
         (format!("{url}/nothing"), ErrorKind::Protocol, "404"),
         (format!("{url}/page"), ErrorKind::Protocol, "text/html"),
         (closed, ErrorKind::Connection, "refused"),

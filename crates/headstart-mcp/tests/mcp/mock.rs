@@ -122,6 +122,12 @@ impl Protocol {
                     vec![]
                 }
             }
+            "raw" => {
+                let lines = params["arguments"]["lines"].as_array().unwrap().iter();
+                lines
+                    .map(|line| line.as_str().unwrap().replace("ID", &id.to_string()).into())
+                    .collect()
+            }
             "refuse" => vec![error(id, -32602, "No such row")],
             name => {
                 vec![progress(1), progress(2), text(id, &format!("{name} {}", params["arguments"]))]
@@ -135,6 +141,11 @@ impl Protocol {
         }
         json!({"jsonrpc": "2.0", "method": format!("notifications/{what}"), "params": params})
     }
+}
+
+/// A message as it is sent. A string stands for itself.
+pub(crate) fn line(message: &Value) -> String {
+    message.as_str().map_or_else(|| message.to_string(), str::to_owned)
 }
 
 fn result(id: &Value, result: Value) -> Value {
@@ -169,10 +180,10 @@ fn serve() {
     let mut output = io::stdout();
     output.write_all(b"\nMock server 1.0 is ready \xff\n").unwrap();
     let mut protocol = Protocol::new(script.clone());
-    for line in io::stdin().lines().map(Result::unwrap) {
-        append("log", &line);
-        for answer in protocol.answer(&serde_json::from_str(&line).unwrap()) {
-            output.write_all(format!("{answer}\nlog: answered\n").as_bytes()).unwrap();
+    for input in io::stdin().lines().map(Result::unwrap) {
+        append("log", &input);
+        for answer in protocol.answer(&serde_json::from_str(&input).unwrap()) {
+            output.write_all(format!("{}\nlog: answered\n", line(&answer)).as_bytes()).unwrap();
         }
     }
     append("eof", "");
@@ -229,7 +240,7 @@ impl Mock {
         assert_eq!(cancellation["params"]["requestId"], call["id"]);
     }
 
-    fn lines(&self, file: &str) -> Vec<Value> {
+    pub(crate) fn lines(&self, file: &str) -> Vec<Value> {
         let text = fs::read_to_string(self.file(file)).unwrap_or_default();
         text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use headstart::{
     Agent,
     event::{EventKind, Outcome},
-    message::ToolResult,
+    message::{CallStatus, ToolResult},
     policy::{Mode, Permissions},
     session::Run,
     tool::Toolset,
@@ -49,6 +49,24 @@ pub(crate) async fn call_with(mcp: &Mcp, tool: &str, input: Value) -> ToolResult
 
 pub(crate) async fn call(mcp: &Mcp, tool: &str) -> ToolResult {
     call_with(mcp, tool, json!({})).await
+}
+
+/// Has the tool `raw` of the server `s` send what strict JSON-RPC does not allow.
+pub(crate) async fn check_odd_answers(mcp: &Mcp) {
+    let said = |text| format!(r#""result":{{"content":[{{"type":"text","text":"{text}"}}]}}"#);
+    let deep = format!(r#""result":{}{}"#, "[".repeat(200), "]".repeat(200));
+    for (answer, status, text) in [
+        (said(r"cut \ud83e"), CallStatus::Finished, "cut \u{fffd}"),
+        (said(""), CallStatus::Finished, ""),
+        (r#""result":{"content":"bare"}"#.into(), CallStatus::Finished, "bare"),
+        (r#""error":"no disk""#.into(), CallStatus::MayHaveTakenEffect, r#"malformed: "no disk""#),
+        (deep, CallStatus::MayHaveTakenEffect, "malformed: recursion limit"),
+    ] {
+        let log = r#"{"level":30,"id":ID,"result":"ok"}"#.to_owned();
+        let lines = [log, format!(r#"{{"jsonrpc":"2.0","id":ID,{answer}}}"#)];
+        let result = call_with(mcp, "raw", json!({"lines": lines})).await;
+        assert!(result.status == status && result.text().contains(text), "{result:?}");
+    }
 }
 
 /// Reads events until a call reports progress.

@@ -15,7 +15,7 @@ pub use self::{edit::edit_file, editor::text_editor, read::read_file, write::wri
 pub(crate) use self::{
     encoding::Decoded,
     request::{Request, Stop, reader},
-    target::Target,
+    target::{Target, has_read_rules},
 };
 
 pub(crate) const READ_FILE: &str = "read_file";

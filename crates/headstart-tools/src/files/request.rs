@@ -4,6 +4,7 @@ use std::{
     borrow::Cow,
     io::{self, Read},
     marker::PhantomData,
+    path::Path,
     sync::{Arc, Weak},
 };
 
@@ -15,7 +16,7 @@ use headstart::{
 use serde::de::DeserializeOwned;
 
 use super::Target;
-use crate::workspace::{Workspace, blocking, files, links};
+use crate::workspace::{blocking, files, links};
 
 /// The input of a tool that works on one path. Its methods may block.
 pub(crate) trait Request: Send + Sync + 'static {
@@ -90,10 +91,11 @@ async fn at_target<R: Request, T: Send + 'static>(
     cx: &ToolContext,
     work: impl FnOnce(&R, &Target) -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    let (request, workspace) = (request.clone(), Workspace::of(cx)?);
+    let (request, cx) = (request.clone(), cx.clone());
     blocking(move || {
         let path = request.path();
-        let target = Target::resolve(workspace, &path).map_err(|error| about(&path, error))?;
+        let target =
+            Target::resolve(Path::new(&*path), &cx).map_err(|error| about(&path, error))?;
         work(&request, &target).map_err(|error| about(&target.name(), error))
     })
     .await

@@ -6,8 +6,12 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use headstart::{Effects, tool::Action};
+use headstart::{
+    Effects,
+    tool::{Action, ToolContext},
+};
 
+use super::READ_FILE;
 use crate::workspace::{Workspace, resource};
 
 /// The file or folder that a call names.
@@ -17,22 +21,40 @@ pub(crate) struct Target {
     pub(crate) real: PathBuf,
     /// The absolute path with its links not followed.
     spelled: PathBuf,
+    cx: ToolContext,
+}
+
+/// Whether any deny or ask rule applies to `read_file`.
+pub(crate) fn has_read_rules(cx: &ToolContext) -> bool {
+    cx.is_restricted(READ_FILE, &Action::opaque())
 }
 
 impl Target {
-    pub(super) fn resolve(workspace: Workspace, path: &str) -> io::Result<Self> {
-        if path == "~" || path.starts_with("~/") {
+    pub(crate) fn resolve(path: &Path, cx: &ToolContext) -> io::Result<Self> {
+        if path.starts_with("~") {
             return Err(io::Error::other("`~` is not expanded here. Give the absolute path."));
         }
+        let workspace = Workspace::of(cx)?;
         let mut spelled = workspace.path().to_owned();
-        for component in Path::new(path).components() {
+        for component in path.components() {
             match component {
                 Component::CurDir => {}
                 Component::ParentDir => _ = spelled.pop(),
                 _ => spelled.push(component),
             }
         }
-        Ok(Self { real: workspace.resolve(path)?, spelled, workspace })
+        Ok(Self { real: workspace.resolve(path)?, spelled, workspace, cx: cx.clone() })
+    }
+
+    /// What lies at a path in this folder that goes through no link.
+    pub(crate) fn below(&self, path: &Path) -> Self {
+        let (real, spelled) = (self.real.join(path), self.spelled.join(path));
+        Self { workspace: self.workspace.clone(), real, spelled, cx: self.cx.clone() }
+    }
+
+    /// Whether a deny or ask rule for `read_file` catches it.
+    pub(crate) fn is_restricted(&self) -> bool {
+        has_read_rules(&self.cx) && self.cx.is_restricted(READ_FILE, &self.reading())
     }
 
     /// Its name in results.
@@ -61,7 +83,7 @@ impl Target {
     }
 
     /// An action that needs no allow rule, but that the deny and ask rules of `tool` catch.
-    pub(super) fn barred_as(&self, tool: &str) -> Action {
+    pub(crate) fn barred_as(&self, tool: &str) -> Action {
         self.action(Action::read).also_as_tool(tool)
     }
 

@@ -30,7 +30,8 @@ const BUFFER_BYTES: usize = 16 << 20;
 /// by a regular expression.
 ///
 /// It walks as [`glob`](crate::glob) does and decodes as [`read_file`](crate::read_file) does.
-/// Permission rules for `read_file` apply to its `path`.
+/// Permission rules for `read_file` apply to its `path`, and it leaves out the files below that a
+/// deny or ask rule for `read_file` catches.
 pub fn grep() -> DynTool {
     reader::<Grep>(
         ToolSpec::of::<Grep>("grep", "Search the text of files with a regular expression.")
@@ -100,6 +101,9 @@ impl Request for Grep {
             let is_named = entry.depth == 0 && !entry.kind.is_dir();
             let is_wanted = is_named || filter.as_ref().is_none_or(|filter| filter.admits(&entry));
             let text = match entry.kind.is_file() && is_wanted {
+                true if entry.is_restricted() => {
+                    return Err(io::Error::other("a permission rule keeps it out of searches."));
+                }
                 true => Decoded::new(stop.watch(File::open(entry.path)?))?,
                 false => None,
             };

@@ -117,6 +117,11 @@ impl<'a> Entry<'a> {
         self.path.strip_prefix(&self.target.real).unwrap_or(self.path)
     }
 
+    /// Whether it lies below the walk's root, and a deny or ask rule for `read_file` catches it.
+    pub(super) fn is_restricted(&self) -> bool {
+        self.depth > 0 && self.target.below(self.relative()).is_restricted()
+    }
+
     /// Its name in results.
     pub(super) fn name(&self) -> String {
         self.target.workspace.name_of(self.path)

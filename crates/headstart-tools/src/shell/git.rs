@@ -102,6 +102,9 @@ fn checks_signatures(format: &str) -> bool {
     })
 }
 
+/// How long git may take to describe a repository, on a machine that may be busy.
+const TO_ANSWER: Duration = Duration::from_secs(20);
+
 /// Settings that keep a read from running a program or writing a file.
 const SETTINGS: [(&str, &str); 5] = [
     ("core.fsmonitor", "false"),
@@ -144,7 +147,7 @@ impl Repository {
     pub(super) async fn find(folder: &Path) -> Result<Option<Self>, NotPlain> {
         let ask = |question: &'static [&str]| {
             let git = restrain(Process::new("git", folder)).in_one_group();
-            git.args(question).run(Duration::from_secs(5))
+            git.args(question).run(TO_ANSWER)
         };
         let (settings, paths) = tokio::try_join!(
             ask(&["config", "--list", "--show-scope", "-z"]),

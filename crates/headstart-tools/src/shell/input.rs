@@ -13,7 +13,7 @@ const MAX_COMMAND_BYTES: usize = 128 * 1024 - 1;
 
 /// The input of [`Bash`].
 #[derive(Debug, Deserialize)]
-pub struct Input {
+pub(super) struct Input {
     pub(super) command: Option<String>,
     timeout: Option<f64>,
     pub(super) background: Option<bool>,

@@ -2,7 +2,10 @@
 
 use std::{io, path::PathBuf, sync::Arc};
 
-use headstart::{Effects, tool::Action};
+use headstart::{
+    Effects,
+    tool::{Action, ToolContext},
+};
 
 use super::{
     disguise::Disguise,
@@ -137,9 +140,19 @@ impl Plan {
         Ok(Some(if self.is_declared() { effects } else { Effects::read_only() }))
     }
 
-    /// One action for each step, and an opaque one for what cannot be told. It blocks.
-    pub(super) fn actions(&self, workspace: &Workspace, ground: &Ground) -> Vec<Action> {
-        let mut fence = ground.folders.as_deref().map(|folders| Fence::new(workspace, folders));
+    /// One action for each step, one for each restricted file that it reads, and an opaque one for
+    /// what cannot be told. It blocks.
+    pub(super) fn actions(
+        &self,
+        workspace: &Workspace,
+        ground: &Ground,
+        cx: &ToolContext,
+    ) -> Vec<Action> {
+        let root = [workspace.path().to_owned()];
+        let mut named = Fence::new(workspace, ground.folders.as_deref().unwrap_or(&root), cx);
+        let mut actions: Vec<_> = self.reads().flat_map(|reads| named.restricted(reads)).collect();
+
+        let mut fence = ground.folders.as_deref().map(|folders| Fence::new(workspace, folders, cx));
         let only_reads = self.only_reads();
         let stays = self.stays(workspace) && !self.parts.iter().any(Part::may_move);
         let mut is_inside = |reads: &Reads| {
@@ -156,7 +169,6 @@ impl Plan {
             let holds = is_fixed && fence.as_mut().is_some_and(|fence| fence.holds(reads));
             !reads.unbounded && (!needs_paths || holds) && (reads.git.is_none() || in_repository)
         };
-        let mut actions = Vec::new();
         for Part { step, reads, .. } in &self.parts {
             let reads = reads.as_ref().filter(|r| r.git.is_none() || ground.repository.is_ok());
             let action = |subject| match reads.map(&mut is_inside) {

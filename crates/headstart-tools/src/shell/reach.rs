@@ -5,11 +5,17 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
+use headstart::tool::{Action, ToolContext};
+use ignore::WalkBuilder;
+
 use super::{
     readers::Reads,
     word::{Kind, Word},
 };
-use crate::Workspace;
+use crate::{
+    Workspace,
+    files::{READ_FILE, Target, has_read_rules},
+};
 
 const MAX_FOLDERS: usize = 8;
 /// How many paths and folder entries are looked at for one script.
@@ -41,40 +47,79 @@ pub(super) fn folders<'a>(
     Some(folders)
 }
 
-/// Proves that reads stay inside the workspace.
+/// Proves that reads stay inside the workspace, and clear of the rules for `read_file`.
 pub(super) struct Fence<'a> {
     workspace: &'a Workspace,
     folders: &'a [PathBuf],
+    cx: &'a ToolContext,
     looks: usize,
 }
 
 impl<'a> Fence<'a> {
-    pub(super) fn new(workspace: &'a Workspace, folders: &'a [PathBuf]) -> Self {
-        Self { workspace, folders, looks: MAX_LOOKS }
+    pub(super) fn new(
+        workspace: &'a Workspace,
+        folders: &'a [PathBuf],
+        cx: &'a ToolContext,
+    ) -> Self {
+        Self { workspace, folders, cx, looks: MAX_LOOKS }
     }
 
     /// Whether every path is inside, from whichever folder it starts.
     pub(super) fn holds(&mut self, reads: &Reads) -> bool {
-        reads.paths.iter().all(|word| {
-            self.folders.iter().all(|from| self.check(from, word, reads.follows_links).is_some())
-        })
+        reads
+            .paths
+            .iter()
+            .all(|word| self.folders.iter().all(|from| self.check(from, word, reads).is_some()))
     }
 
-    fn check(&mut self, from: &Path, word: &Word, follows_links: bool) -> Option<()> {
-        let mut paths = vec![from.join(&word.text)];
-        match word.kind {
-            Kind::Literal if word.text == "/dev/null" => return Some(()),
-            Kind::Literal => {}
-            Kind::Glob => paths.extend(self.expand(from, &word.text)?),
-            Kind::Status | Kind::Absolute | Kind::Dynamic => return None,
+    /// An action for each file that the command names and a rule for `read_file` catches.
+    pub(super) fn restricted(&mut self, reads: &Reads) -> Vec<Action> {
+        if reads.names_only || !has_read_rules(self.cx) {
+            return Vec::new();
         }
-        for path in paths {
+        let (folders, cx) = (self.folders, self.cx);
+        let words = reads.paths.iter().flat_map(|word| folders.iter().map(move |at| (at, word)));
+        (words.filter_map(|(from, word)| self.paths(from, word)).flatten())
+            .filter_map(|path| Target::resolve(&path, cx).ok().filter(Target::is_restricted))
+            .map(|target| target.barred_as(READ_FILE))
+            .collect()
+    }
+
+    fn check(&mut self, from: &Path, word: &Word, reads: &Reads) -> Option<()> {
+        // Git shows what the repository holds, wherever that lies now.
+        let is_ruled = !reads.names_only && reads.git.is_none() && has_read_rules(self.cx);
+        for path in self.paths(from, word)? {
             let real = self.inside(&path)?;
-            if follows_links && real.is_dir() {
+            if reads.follows_links && real.is_dir() || is_ruled && !self.is_clear(&path)? {
                 return None;
             }
         }
         Some(())
+    }
+
+    /// Whether no rule for `read_file` catches a path or anything below it.
+    fn is_clear(&mut self, path: &Path) -> Option<bool> {
+        let target = Target::resolve(path, self.cx).ok()?;
+        let walk = WalkBuilder::new(&target.real).standard_filters(false).build();
+        for entry in walk.flatten().filter(|entry| entry.depth() > 0) {
+            self.looks = self.looks.checked_sub(1)?;
+            if target.below(entry.path().strip_prefix(&target.real).ok()?).is_restricted() {
+                return Some(false);
+            }
+        }
+        Some(!target.is_restricted())
+    }
+
+    /// Every path that a word can stand for, if they can be told.
+    fn paths(&mut self, from: &Path, word: &Word) -> Option<Vec<PathBuf>> {
+        let mut paths = vec![from.join(&word.text)];
+        match word.kind {
+            Kind::Literal if word.text == "/dev/null" => paths.clear(),
+            Kind::Literal => {}
+            Kind::Glob => paths.extend(self.expand(from, &word.text)?),
+            Kind::Status | Kind::Absolute | Kind::Dynamic => return None,
+        }
+        Some(paths)
     }
 
     /// Every path that a glob matches, and perhaps more. `None` if it lists a folder outside.

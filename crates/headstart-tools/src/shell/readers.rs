@@ -10,6 +10,8 @@ use super::{
 #[derive(Debug, Default)]
 pub(super) struct Reads {
     pub(super) paths: Vec<Word>,
+    /// Whether it shows nothing of what the files hold.
+    pub(super) names_only: bool,
     /// Whether it follows the links that it finds in a folder.
     pub(super) follows_links: bool,
     /// Whether it may look at more than `paths`: at any file, or at the environment.
@@ -35,7 +37,11 @@ impl Reads {
 
     /// Takes no operand for a path, though the shell lists folders to expand a glob.
     fn text(words: &[Word]) -> Self {
-        Self::of(words.iter().filter(|word| word.kind > Kind::Status).cloned())
+        Self::of(words.iter().filter(|word| word.kind > Kind::Status).cloned()).names()
+    }
+
+    fn names(self) -> Self {
+        Self { names_only: true, ..self }
     }
 
     fn or_here(mut self) -> Self {
@@ -86,7 +92,7 @@ pub(super) fn reads(words: &[Word]) -> Option<Reads> {
         }
         "sort" => SORT.parse(words).map(Reads::operands),
         "file" => checked(&["-Lbi --brief --mime --mime-type"]).map(Reads::operands),
-        "tree" => tree(words),
+        "tree" => tree(words).map(Reads::names),
         "uniq" => uniq(checked(&["-cdiu -f= -s= -w= --count"])?, words),
         "sed" => languages::sed(words),
         "awk" => languages::awk(words),
@@ -99,11 +105,11 @@ pub(super) fn reads(words: &[Word]) -> Option<Reads> {
             checked(&["-Ru -I? --utc"])?.operands.iter().all(is_format).then(Reads::default)
         }
         "printf" => printf(words),
-        "test" | "[" => test(words),
-        "find" => find(words),
+        "test" | "[" => test(words).map(Reads::names),
+        "find" => find(words).map(Reads::names),
         "cd" => match words {
             [folder] if !may_be_flag(folder) => {
-                Some(Reads { enters: Some(folder.clone()), ..Reads::of([folder.clone()]) })
+                Some(Reads { enters: Some(folder.clone()), ..Reads::of([folder.clone()]).names() })
             }
             _ => None,
         },
@@ -140,7 +146,8 @@ fn harmless(program: &str, words: &[Word]) -> Option<Reads> {
         }
         _ => return None,
     };
-    Some(reads.unwrap_or_else(Reads::unbounded))
+    let names_only = matches!(program, "ls" | "du" | "stat" | "readlink" | "realpath");
+    Some(Reads { names_only, ..reads.unwrap_or_else(Reads::unbounded) })
 }
 
 /// Its input can become any flag or path, so the program must be [`harmless`].

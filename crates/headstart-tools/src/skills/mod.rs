@@ -104,11 +104,14 @@ impl Skills {
     }
 
     /// A prompt hook that replaces `/name arguments`, at the start of the user's text, with that
-    /// skill's instructions. Any other text, such as `/etc/hosts is wrong`, is left as it is.
+    /// skill's instructions. Any other text, such as `/etc/hosts is wrong`, is left as it is,
+    /// and so is the task of a sub-agent.
     pub fn hooks(&self) -> Hooks {
         let skills = self.clone();
-        Hooks::new().on_prompt(move |mut blocks, _| {
+        Hooks::new().on_prompt(move |mut blocks, cx| {
             let first = blocks.iter().enumerate().find_map(|(at, it)| Some((at, it.as_text()?)));
+            // A sub-agent's prompt is a model's words, and must open no skill that is kept from it.
+            let first = first.filter(|_| cx.depth() == 0);
             let invoked = first.and_then(|(at, text)| Some((at, skills.invoked_by(text)?)));
             async move {
                 if let Some((at, (skill, arguments))) = invoked {

@@ -1,6 +1,6 @@
 //! What a sub-agent tells its parent while it works.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use headstart::{
     Effects, Resource,
@@ -12,8 +12,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-/// The most findings of one call that become notices. The parent's inbox is for others too.
+/// The most findings of one call that reach the parent's model. Its inbox is for others too.
 const MAX_FORWARDED: usize = 32;
+/// The source of a task's result. A run that it wakes goes on with the last run's count of
+/// sub-agents, so findings cannot keep a session breeding.
+const SOURCE: &str = "background_task";
 
 #[derive(Deserialize, JsonSchema)]
 struct Finding {
@@ -32,39 +35,63 @@ pub fn report_finding() -> DynTool {
     let description = "Pass on something important as soon as you find it, and go on working. Your \
                        final answer must still be complete.";
     tool_fn("report_finding", description, |finding: Finding, cx| async move {
-        let listener = cx.get::<Listener>();
+        let listener = cx.get::<Arc<Listener>>();
         listener.ok_or("Nobody is listening. Put it in your answer.")?.hear(finding.text).await
     })
     .fixed_effects(Effects::writes(Resource::local("findings")))
     .into_tool()
 }
 
+/// How findings reach the parent's model.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Forwarding {
+    Never,
+    /// For a parent that waits. A notice would outlive a call that is voided or interrupted.
+    WithAnswer,
+    AsNotices,
+}
+
 /// In a sub-agent's context: the call that it works for.
 pub(super) struct Listener {
     tool: String,
     call: ToolContext,
-    /// How many have been forwarded, if any are to be.
-    forwarded: Option<AtomicUsize>,
+    forwarding: Forwarding,
+    forwarded: Mutex<Vec<String>>,
 }
 
 impl Listener {
-    pub(super) fn new(tool: &str, call: &ToolContext, forwards: bool) -> Self {
-        let forwarded = forwards.then(AtomicUsize::default);
-        Self { tool: tool.to_owned(), call: call.clone(), forwarded }
+    pub(super) fn new(tool: &str, call: &ToolContext, forwarding: Forwarding) -> Self {
+        Self { tool: tool.to_owned(), call: call.clone(), forwarding, forwarded: Mutex::default() }
+    }
+
+    /// The findings that go with the answer.
+    pub(super) fn held(&self) -> Vec<String> {
+        match self.forwarding {
+            Forwarding::WithAnswer => std::mem::take(&mut self.forwarded()),
+            Forwarding::Never | Forwarding::AsNotices => Vec::new(),
+        }
     }
 
     async fn hear(&self, text: String) -> Result<&'static str, ToolError> {
         self.call.progress(format!("{text}\n"));
-        if let Some(forwarded) = &self.forwarded {
-            let parent = Session::of(&self.call);
-            let refused = |why| format!("It was not passed on: {why}. Put it in your answer.");
-            if forwarded.fetch_add(1, Ordering::Relaxed) >= MAX_FORWARDED {
+        let refused = |why| format!("It was not passed on: {why}. Put it in your answer.");
+        if self.forwarding != Forwarding::Never {
+            let mut forwarded = self.forwarded();
+            if forwarded.len() == MAX_FORWARDED {
                 return Err(refused(format!("the limit is {MAX_FORWARDED} findings")).into());
             }
+            forwarded.push(text.clone());
+        }
+        if self.forwarding == Forwarding::AsNotices {
+            let parent = Session::of(&self.call);
             let payload = json!({"id": self.call.call_id(), "tool": self.tool, "finding": text});
-            let posted = parent.post(Notice::new("sub_agent", payload).regular()).await;
+            let posted = parent.post(Notice::new(SOURCE, payload).regular()).await;
             posted.map_err(|error| refused(error.to_string()))?;
         }
         Ok("Passed on.")
+    }
+
+    fn forwarded(&self) -> MutexGuard<'_, Vec<String>> {
+        self.forwarded.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

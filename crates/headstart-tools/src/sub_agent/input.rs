@@ -7,7 +7,7 @@ use super::{Background, Handover, SubAgent};
 
 /// The input of a [`SubAgent`].
 #[derive(Debug, Deserialize)]
-pub struct Input {
+pub(super) struct Input {
     pub(super) task: String,
     pub(super) background: Option<bool>,
     pub(super) name: Option<String>,

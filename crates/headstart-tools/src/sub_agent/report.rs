@@ -9,10 +9,13 @@ use headstart::{
 };
 
 /// Only a finished answer is a success. Any other end says whether something may have changed.
-pub(super) fn of(ended: Result<Outcome, RunError>) -> Result<String, ToolError> {
+pub(super) fn of(
+    ended: Result<Outcome, RunError>,
+    findings: &[String],
+) -> Result<String, ToolError> {
     let (outcome, mut text) = match &ended {
         Ok(outcome) if outcome.stop == Stop::Done => {
-            return Ok(outcome.text.clone() + &abandoned(outcome));
+            return Ok(outcome.text.clone() + &found(findings) + &abandoned(outcome));
         }
         Ok(outcome) => (outcome, format!("The sub-agent did not finish: {}", why(&outcome.stop))),
         Err(error) => (error.outcome(), format!("The sub-agent failed: {error}.")),
@@ -28,7 +31,7 @@ pub(super) fn of(ended: Result<Outcome, RunError>) -> Result<String, ToolError> 
     if !outcome.text.trim().is_empty() {
         text += &format!("\nThe last that it wrote:\n{}", outcome.text);
     }
-    text += &abandoned(outcome);
+    text.extend([found(findings), abandoned(outcome)]);
     Err(if writers.is_empty() { ToolError::new(text) } else { ToolError::uncertain(text) })
 }
 
@@ -48,6 +51,13 @@ fn why(stop: &Stop) -> String {
 fn wrote(call: &CallTiming) -> bool {
     let only_reads = |effects| Effects::read_only().covers(effects);
     call.started.is_some() && !call.effects.as_ref().is_some_and(only_reads)
+}
+
+fn found(findings: &[String]) -> String {
+    match findings {
+        [] => String::new(),
+        _ => format!("\n[What the sub-agent reported as it worked:]\n- {}", findings.join("\n- ")),
+    }
 }
 
 fn abandoned(outcome: &Outcome) -> String {

@@ -1,6 +1,6 @@
 //! Real processes in the background and under sub-agents.
 
-use std::{fs, time::Duration};
+use std::time::Duration;
 
 use headstart::{
     Agent, AgentBuilder,
@@ -10,29 +10,23 @@ use headstart::{
 use headstart_tools::{Bash, Footprint, SubAgent, task_tools};
 use rustix::process::{Pid, test_kill_process};
 use serde_json::json;
-use tokio::time::sleep;
 
-use crate::{shell::sh, support::Folder, team::*};
+use crate::{
+    shell::{assert_dead, sh},
+    support::{Call, Folder},
+    team::*,
+};
 
 fn agent(folder: &Folder, bash: Bash) -> AgentBuilder {
     Agent::builder(obedient())
-        .tool(bash.background(true))
-        .tool(SubAgent::recursive("child", "Yourself.").background(true))
+        .tool(bash.allow_background())
+        .tool(SubAgent::recursive("child", "Yourself.").allow_background())
         .tools(task_tools())
         .context(folder.workspace())
         .permissions(Permissions::new(Mode::Bypass))
 }
 
 const SERVER: &str = "echo $$ > id.new; mv id.new id; exec sleep 600";
-
-async fn server(folder: &Folder) -> Pid {
-    loop {
-        match fs::read_to_string(folder.path("id")) {
-            Ok(id) => return Pid::from_raw(id.trim().parse().unwrap()).unwrap(),
-            Err(_) => sleep(Duration::from_millis(5)).await,
-        }
-    }
-}
 
 #[tokio::test]
 async fn commands_run_beside_one_in_the_background() {
@@ -68,22 +62,39 @@ async fn a_declared_command_keeps_its_place() {
     assert_has(&texts(&perform(agent, calls).await)[1], "Not run: it conflicts with c1");
 }
 
-#[tokio::test]
-async fn no_process_outlives_the_closing_of_the_root() {
+/// Calls that leave a server running: in the background, under sub-agents, and both.
+fn servers() -> [Call; 3] {
     let nest = |call| delegate("child", [call]);
-    let calls = [
+    [
         in_background(sh(SERVER)),
         nest(nest(sh(SERVER))),
         in_background(nest(nest(in_background(sh(SERVER))))),
-    ];
-    for call in calls {
+    ]
+}
+
+#[tokio::test]
+async fn no_process_outlives_the_closing_of_the_root() {
+    for call in servers() {
         let folder = Folder::new();
         let session = agent(&folder, Bash::new()).build().unwrap().session();
         let _run = session.send(plan([call])).start();
-        let server = server(&folder).await;
+        let server = Pid::from_raw(folder.awaited("id").await.trim().parse().unwrap()).unwrap();
         assert!(test_kill_process(server).is_ok());
 
         session.close().await;
         assert!(test_kill_process(server).is_err());
+    }
+}
+
+#[tokio::test]
+async fn an_interrupt_of_the_root_kills_every_process_below_it() {
+    for call in servers() {
+        let folder = Folder::new();
+        let session = agent(&folder, Bash::new()).build().unwrap().session();
+        let _run = session.send(plan([call, ("wait_for_tasks", json!({}))])).start();
+        let server = folder.awaited("id").await;
+
+        assert!(session.interrupt().is_some());
+        assert_dead(&server).await;
     }
 }

@@ -6,10 +6,13 @@ use headstart::{
     message::CallStatus,
     policy::{Mode, Permissions, Verdict},
 };
-use headstart_tools::text_editor;
+use headstart_tools::{SubAgent, text_editor};
 use serde_json::json;
 
-use crate::support::{Call, Folder, edit, read, results, run, write};
+use crate::{
+    support::{Call, Folder, edit, read, results, run, write},
+    team::{delegate, obedient, perform, texts},
+};
 
 const EDITOR: &str = "str_replace_based_edit_tool";
 
@@ -93,6 +96,19 @@ async fn a_deny_rule_holds_under_every_name_and_for_the_editor() {
     ] {
         let permissions = Permissions::new(Mode::Bypass).deny(rule.parse().unwrap());
         assert!(!runs(permissions, call.clone()).await, "{rule} {call:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_search_leaves_out_what_a_rule_keeps_from_reads_even_under_a_sub_agent() {
+    let grep = || ("grep", json!({"pattern": "one"}));
+    for restrict in [Permissions::deny, Permissions::ask] {
+        let folder = Folder::new().file("a", "one").file("keys/id", "one");
+        let agent = (folder.agent_of(obedient()).tool(SubAgent::recursive("child", "Yourself.")))
+            .permissions(restrict(Permissions::default(), "read_file(keys/*)".parse().unwrap()));
+        let found = "a:1:one\n[1 path could not be read, such as keys/id: a permission rule keeps \
+                     it out of searches.]";
+        assert_eq!(texts(&perform(agent, [grep(), delegate("child", [grep()])]).await), [found; 2]);
     }
 }
 

@@ -7,7 +7,7 @@ use headstart::{
     event::EventKind,
     message::{CallStatus, ToolResult},
     policy::{Mode, Permissions},
-    tool::{IntoTool, Tool},
+    tool::IntoTool,
 };
 use headstart_sim::{Fault, Gate, Sim, Turn};
 use headstart_tools::{Bash, read_file, write_file};
@@ -76,8 +76,8 @@ fn states(ids: &str) -> String {
 }
 
 /// Waits for signals that have been sent to take effect. Orphans are the system's to reap.
-async fn assert_dead(ids: &str) {
-    for _ in 0..500 {
+pub(crate) async fn assert_dead(ids: &str) {
+    for _ in 0..3000 {
         if states(ids).lines().all(|state| state.starts_with('Z')) {
             return;
         }
@@ -128,12 +128,20 @@ async fn nothing_waits_for_input_or_for_a_child() {
 #[tokio::test]
 async fn a_flood_is_cut_and_its_process_group_killed_at_the_timeout() {
     let folder = Folder::new();
-    let command = "trap '' TERM; yes & echo $$ $! > ids; wait";
-    let result = result(&folder, Bash::new(), json!({"command": command, "timeout": 1})).await;
+    let command = "trap '' TERM; yes | head -c 200000; yes & echo $$ $! > new; mv new ids; wait";
+    // The clock jumps to the timeout once the flood is under way.
+    let time_is_up = async {
+        folder.awaited("ids").await;
+        tokio::time::pause();
+        tokio::time::advance(Duration::from_secs(100)).await;
+        tokio::time::resume();
+    };
+    let input = json!({"command": command, "timeout": 100});
+    let (result, ()) = tokio::join!(result(&folder, Bash::new(), input), time_is_up);
     let text = result.text();
     assert_eq!(result.status, CallStatus::MayHaveTakenEffect);
     assert!(text.len() < 31_000 && text.contains("y\ny\n") && text.contains("bytes left out"));
-    assert!(text.contains("[timed out after 1s and was killed]"));
+    assert!(text.contains("[timed out after 100s and was killed]"));
     let ids = folder.text("ids");
     assert_eq!(states(ids.split(' ').next().unwrap()), "", "the shell was not reaped");
     assert_dead(&ids).await;
@@ -185,7 +193,7 @@ async fn output_is_shown_live_in_whole_characters() {
 #[tokio::test]
 async fn an_interrupt_kills_a_write_which_may_have_taken_effect() {
     let folder = Folder::new();
-    let command = "trap 'touch tidied; exit' TERM; sleep 60 & echo $$ $! > ids; echo ready; wait";
+    let command = "trap ': > tidied; exit' TERM; sleep 60 & echo $$ $! > ids; echo ready; wait";
     let session = agent(&folder, Bash::new(), [sh(command)]).build().unwrap().session();
     let mut run = session.send("Go.");
     let mut statuses = Vec::new();
@@ -236,7 +244,7 @@ async fn commands_and_file_calls_have_the_results_of_serial_order() {
 #[tokio::test]
 async fn a_background_command_outlasts_the_foreground_timeout() {
     let folder = Folder::new();
-    let bash = Bash::new().background(true).timeout(Duration::ZERO).max_timeout(Duration::ZERO);
+    let bash = Bash::new().allow_background().timeout(Duration::ZERO).max_timeout(Duration::ZERO);
     let input = json!({"command": "sleep 0.05; echo built", "background": true});
     let model = Sim::from_fn({
         let first = std::sync::Mutex::new(Some(Turn::new().call("bash", input)));
@@ -250,12 +258,12 @@ async fn a_background_command_outlasts_the_foreground_timeout() {
         }
     }
     assert_eq!(ended, [(CallStatus::Finished, "built\n".into())]);
-    assert!(!Bash::new().spec().schema().as_str().contains("background"));
+    assert!(!Bash::new().into_tool().spec().schema().as_str().contains("background"));
 }
 
 #[tokio::test]
 async fn as_anthropics_tool_it_restarts_and_says_that_state_does_not_last() {
-    let (folder, bash) = (Folder::new(), Bash::new().anthropic());
+    let (folder, bash) = (Folder::new(), Bash::new().anthropic().into_tool());
     assert_eq!(bash.spec().vendor().unwrap().json.as_str(), r#"{"type":"bash_20250124"}"#);
     let calls =
         [("bash", json!({"restart": true})), sh("cd .."), sh("echo hi"), ("bash", json!({}))];

@@ -185,6 +185,30 @@ async fn a_deny_rule_is_not_dodged() {
 }
 
 #[tokio::test]
+async fn a_rule_for_read_file_binds_the_commands_that_read() {
+    let folder = repository().file("conf/a.env", "KEY=1").link("plain", "conf/a.env");
+    let under = |mode| {
+        let rules = ["read_file(*.env)", "bash(a.*)"].map(|rule| rule.parse().unwrap());
+        rules.into_iter().fold(Permissions::new(mode), Permissions::deny)
+    };
+    let named = "
+        cat conf/a.env
+        cat plain
+        cat conf/*
+        head -n 1 < conf/a.env
+        cd conf && grep KEY a.env
+        sed -n p src/../conf/a.env; touch x
+        echo $(cat conf/a.env)
+        git diff -- conf/a.env
+    ";
+    check(&folder, &under(Mode::Bypass), Ruling::Denied, named).await;
+    let around = "grep -r KEY \n grep -r KEY conf \n rg KEY .";
+    check(&folder, &under(Mode::Default), Ruling::Asks, around).await;
+    let clear = "cat a.txt \n grep -r fn src \n ls -l conf/a.env \n find . \n git diff -- .";
+    check(&folder, &under(Mode::Default), Ruling::Runs, clear).await;
+}
+
+#[tokio::test]
 async fn only_reads_that_stay_inside_run_unasked() {
     let folder = repository()
         .file("../secret", "hidden")

@@ -8,7 +8,7 @@ use headstart::{
     policy::{Mode, Permissions},
 };
 use headstart_sim::{Sim, Turn};
-use headstart_tools::{Skill, Skills};
+use headstart_tools::{Skill, Skills, SubAgent};
 use serde_json::{Value, json};
 
 use crate::support::{Folder, results, run};
@@ -271,6 +271,18 @@ async fn a_skill_can_be_kept_from_the_model_or_from_the_user() {
     let hosts = call(&skills, json!({"name": "deploy", "file": "hosts.txt"})).await;
     assert_eq!(hosts.text(), "staging");
     assert_eq!(sent(&skills, "/style").await, "/style");
+}
+
+#[tokio::test]
+async fn the_model_cannot_invoke_a_skill_through_a_sub_agent() {
+    let skills = load_one(skill("description: Ship.\ndisable-model-invocation: true")).await;
+    let delegate = Turn::new().call("child", json!({"task": "/one"}));
+    let sim = Sim::from_fn(move |asked| match asked.last_user_text() {
+        "Go." if asked.last_results().is_empty() => delegate.clone(),
+        _ => "Done.".into(),
+    });
+    run(agent(&skills, &sim).tool(SubAgent::recursive("child", "Yourself."))).await;
+    assert!(sim.requests().iter().any(|asked| asked.first_user_text() == "/one"));
 }
 
 #[tokio::test]

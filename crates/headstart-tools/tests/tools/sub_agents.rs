@@ -211,7 +211,7 @@ async fn a_child_in_the_background_answers_in_a_notice() {
     let counters = Counters::default();
     let slow = || delegate("child", [get("a", 5)]);
     for (tool, call) in [
-        (child(counters.reader()).background(true), in_background(slow())),
+        (child(counters.reader()).allow_background(), in_background(slow())),
         (child(counters.reader()).always_background(), slow()),
     ] {
         let outcome = perform(lead(tool), [call]).await;
@@ -272,11 +272,30 @@ async fn forwarded_findings_reach_the_parent_model_while_the_child_works() {
 async fn findings_keep_their_order_and_cannot_fill_the_inbox() {
     let findings = (0..40).map(|n| ("report_finding", json!({"text": n.to_string()})));
     let tool = child(Agent::builder(obedient()).tool(report_finding())).forward_findings();
-    let outcome = perform(lead(tool), [delegate("child", findings)]).await;
+    let outcome = perform(lead(tool.always_background()), [delegate("child", findings)]).await;
 
-    let heard: Vec<_> = notices(&outcome.messages).iter().map(|n| n["finding"].clone()).collect();
+    let mut notices = notices(&outcome.messages);
+    assert_has(notices.pop().unwrap().to_string(), "the limit is 32 findings");
+    let heard: Vec<_> = notices.iter().map(|notice| notice["finding"].clone()).collect();
     assert_eq!(heard, Vec::from_iter((0..32).map(|n| json!(n.to_string()))));
-    assert_has(&texts(&outcome)[0], "the limit is 32 findings");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_parent_that_waits_gets_the_findings_with_the_answer_or_not_at_all() {
+    let gate = Gate::new();
+    gate.open();
+    let outcome = perform(lead(finder(&gate).forward_findings()), [task("Look.")]).await;
+    assert_eq!(outcome.text, "All done.\n[What the sub-agent reported as it worked:]\n- A leak.");
+    assert!(notices(&outcome.messages).is_empty());
+
+    let (never, model) = (Gate::new(), obedient());
+    let agent = Agent::builder(model.clone()).tool(finder(&never).forward_findings());
+    let session = agent.build().unwrap().session();
+    let _run = session.send(plan([task("Look.")])).start();
+    tokio::time::sleep(secs(1)).await;
+    session.interrupt();
+    tokio::time::sleep(secs(60)).await;
+    assert_eq!(model.request_count(), 1);
 }
 
 #[tokio::test]

@@ -45,7 +45,7 @@ async fn follow_ups_keep_call_order_and_different_children_work_side_by_side() {
 #[tokio::test(start_paused = true)]
 async fn a_follow_up_waits_for_one_in_the_background() {
     let calls = [in_background(tell("ann", "a")), tell("ann", "b")];
-    let outcome = lead(kept(&parrot(), 1).background(true)).query(plan(calls)).await.unwrap();
+    let outcome = lead(kept(&parrot(), 1).allow_background()).query(plan(calls)).await.unwrap();
     assert_eq!(texts(&outcome)[1], "ab");
 }
 

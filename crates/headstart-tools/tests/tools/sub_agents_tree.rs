@@ -6,11 +6,11 @@ use headstart::{
     Agent, AgentBuilder, Budget,
     event::{Stop, Timeline},
     message::{CallStatus::*, Price, Tokens},
-    policy::{Hooks, Mode, Permissions, Verdict},
+    policy::{Hooks, Mode, Permissions, Reviewer, Verdict},
 };
 use headstart_sim::{Sim, Turn};
-use headstart_tools::SubAgent;
-use serde_json::json;
+use headstart_tools::{SubAgent, report_finding};
+use serde_json::{Value, json};
 use tokio::time::sleep;
 use tower::limit::{ConcurrencyLimitLayer, GlobalConcurrencyLimitLayer};
 
@@ -29,7 +29,7 @@ async fn a_limit_of_one_call_does_not_deadlock() {
         let inner = || delegate("child", [add("a", 1), add("a", 1)]);
         let outer = || delegate("child", [add("a", 1), inner()]);
         let calls = [outer(), in_background(outer()), with(outer(), "name", "ann"), get("a", 0)];
-        let agent = limit(counters.writer().tool(myself().background(true).keep(1)));
+        let agent = limit(counters.writer().tool(myself().allow_background().keep(1)));
         let outcome = perform(agent, calls).await;
 
         assert_eq!(texts(&outcome)[3], "9");
@@ -116,6 +116,25 @@ async fn children_in_the_background_cannot_keep_a_session_breeding() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn findings_cannot_keep_a_session_breeding() {
+    let model = Sim::from_fn(|asked| match asked.last_results().is_empty() {
+        true if asked.calls().len() < 20 => Turn::new().call("child", json!({"task": "Go."})),
+        _ => "Waiting.".into(),
+    });
+    let worker = Sim::from_fn(|asked| match asked.last_results().is_empty() {
+        true => Turn::new().first_token(secs(1)).call("report_finding", json!({"text": "More."})),
+        false => Turn::new().first_token(secs(1)).text("Done."),
+    });
+    let tool = child(Agent::builder(worker.clone()).tool(report_finding()));
+    let agent = Agent::builder(model).tool(tool.always_background().forward_findings());
+    let session = agent.max_nested_runs(5).build().unwrap().session();
+    session.send("Go.").await.unwrap();
+    sleep(secs(60)).await;
+
+    assert_eq!(worker.request_count(), 2 * 5);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_childs_own_limits_hold_below_it_and_cannot_loosen_its_parents() {
     let deep = || [delegate("child", [delegate("child", [delegate("child", [get("a", 0)])])])];
     let middle = || Counters::default().reader().tool(myself());
@@ -178,6 +197,17 @@ async fn approvals_reach_the_roots_handler_and_its_order_to_stop_ends_the_tree()
     assert_eq!(texts(&outcome)[..2], ["1", "Denied. No."]);
     assert_eq!((statuses(&outcome)[3], outcome.stop), (NotRun, Stop::Denied("Enough.".into())));
     assert_eq!(["no", "stop", "after"].map(|key| counters.value(key)), [0; 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reviewer_is_shown_the_users_task_and_not_what_a_model_made_of_it() {
+    let (judge, calls) = (Sim::new(["APPROVE"]), [two_down("a")]);
+    let reviewer = Reviewer::new(judge.clone()).when(|call| call.name() == "add");
+    let lead = three_deep(&Counters::default()).permissions(Permissions::new(Mode::Bypass));
+    assert_eq!(perform(lead.hooks(reviewer), calls.clone()).await.text, "1");
+
+    let question: Value = serde_json::from_str(judge.requests()[0].last_user_text()).unwrap();
+    assert_eq!(question["task"], plan(calls));
 }
 
 #[tokio::test(start_paused = true)]

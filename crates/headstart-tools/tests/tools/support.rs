@@ -5,6 +5,7 @@ use std::{
     fs,
     os::unix::fs::{PermissionsExt, symlink},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use headstart::{
@@ -17,6 +18,7 @@ use headstart_sim::{Sim, Turn};
 use headstart_tools::{Workspace, coding_tools};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio::time::{sleep, timeout};
 
 /// A tool's name and its input.
 pub(crate) type Call = (&'static str, Value);
@@ -85,6 +87,17 @@ impl Folder {
 
     pub(crate) fn text(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// The text of a file, once a command has made it.
+    pub(crate) async fn awaited(&self, name: &str) -> String {
+        let made = async {
+            while !self.path(name).exists() {
+                sleep(Duration::from_millis(5)).await;
+            }
+        };
+        timeout(Duration::from_secs(90), made).await.expect(name);
+        self.text(name)
     }
 
     /// Everything in the workspace and beside it.

@@ -105,7 +105,7 @@ fn deferred(name: &str, description: &str, properties: Value) -> DynTool {
         .deferred()
 }
 
-fn thousand_tools() -> Vec<DynTool> {
+pub(crate) fn thousand_tools() -> Vec<DynTool> {
     let mut tools = Vec::new();
     for (service, about, things) in SERVICES {
         for thing in things.split(' ') {

@@ -60,8 +60,8 @@ impl Agent {
     }
 
     /// The agent that a tool or a hook is running in.
-    pub fn of(cx: &RunContext) -> Option<Self> {
-        Session::of(cx).map(|session| Self(session.host().clone()))
+    pub fn of(cx: &RunContext) -> Self {
+        Self(Session::of(cx).host().clone())
     }
 
     /// Opens the connection to the model, so that the first prompt does not wait for it.

@@ -92,9 +92,13 @@ impl Job {
 
     async fn answer(&mut self, input: Json, standing: Standing) -> Answer {
         let attempt = self.attempt.clone();
+        // A shutdown closes the gate too, and must not use up an approval that is still to come.
+        let pending = (standing == Standing::Deferred).then(|| Answer::Deferred(input.clone()));
         let cleared = tokio::select! {
             biased;
-            () = attempt.gate.closed() => return Answer::Result(not_run(self.cx.call_id())),
+            () = attempt.gate.closed() => {
+                return pending.unwrap_or_else(|| Answer::Result(not_run(self.cx.call_id())));
+            }
             cleared = attempt.clear(&self.cx, &self.place, input, standing) => cleared,
         };
         match cleared {

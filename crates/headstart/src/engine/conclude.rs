@@ -24,12 +24,16 @@ impl Engine<'_> {
                 return Ok(Next::Ask);
             }
         }
+        // So that an urgent notice cuts the hooks short.
+        let round = self.open_round().wind_down;
         if self.journal().read(History::has_mail_to_answer) {
             return Ok(Next::Ask);
         }
         for hook in self.env.policy.hooks.stop.iter().filter(|_| !self.options.aside) {
             let asking = hook.run((self.text.clone(), self.env.run.clone()));
-            let Some(objection) = self.unless_cancelled(asking).await else { return Ok(Next::Ask) };
+            let Some(objection) = round.run_until_cancelled(asking).await else {
+                return Ok(Next::Ask);
+            };
             if let Some(text) = objection?.filter(|text| !text.trim().is_empty()) {
                 let blocks = vec![Block::text(text)];
                 self.remark(Mail { kind: MailKind::Quiet, source: None, blocks }).await;
@@ -51,8 +55,13 @@ impl Engine<'_> {
             self.remark(mail).await;
             return Ok(Next::Ask);
         }
-        if self.options.last && !self.journal().seal().await? {
-            return Ok(Next::Ask);
+        while self.options.last && !self.journal().seal().await? {
+            // A fork that gives no answer hands its notice back.
+            let forks = self.journal().until(|it| it.has_mail_to_answer() || !it.has_held_mail());
+            let is_cancelled = self.unless_cancelled(forks).await.is_none();
+            if is_cancelled || self.journal().read(History::has_mail_to_answer) {
+                return Ok(Next::Ask);
+            }
         }
         Ok(Next::Stop(Stop::Done))
     }

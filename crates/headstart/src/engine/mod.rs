@@ -168,7 +168,7 @@ impl<'a> Engine<'a> {
             record_failure(&span, error.kind());
         }
         if self.setup.trace_content {
-            span.record("gen_ai.input.messages", request::traced_prompt(run.task()));
+            span.record("gen_ai.input.messages", request::traced_prompt(run.prompt()));
             span.record("gen_ai.output.messages", request::traced_answer(&self.text, &ended));
         }
         self.outcome(ended)

@@ -39,7 +39,7 @@ impl Engine<'_> {
                     return Ok(Next::Ask);
                 };
                 let blocks = blocks?;
-                _ = self.scope().vetted_task.set(Block::join_text(&blocks).into());
+                _ = self.scope().vetted_prompt.set(Block::join_text(&blocks).into());
                 (Some(blocks), None)
             }
         };

@@ -55,7 +55,7 @@ impl Engine<'_> {
     pub(super) async fn withhold_media(&self, error: Error) -> Result<Next, Error> {
         let is_rejection =
             matches!(error.kind(), ErrorKind::InvalidRequest | ErrorKind::Unsupported);
-        let ends_in_prompt = self.rounds == 0 && self.scope().vetted_task.get().is_some();
+        let ends_in_prompt = self.rounds == 0 && self.scope().vetted_prompt.get().is_some();
         let entry = self.journal().read(|history| history.withholding(ends_in_prompt.into()));
         let Some(entry) = entry.filter(|_| is_rejection) else { return Err(error) };
         self.journal().record(|_| Ok(vec![entry])).await?;

@@ -202,7 +202,8 @@ pub enum EventKind {
     /// The run is over.
     #[non_exhaustive]
     RunFinished {
-        /// Why.
+        /// Why. In JSON it is a name, with a `reason` beside it if it [has one](Stop::reason).
+        #[serde(flatten, serialize_with = "stop_and_reason")]
         stop: Stop,
         /// The answer.
         text: String,
@@ -211,6 +212,12 @@ pub enum EventKind {
         /// What the run used.
         usage: Usage,
     },
+}
+
+fn stop_and_reason<S: Serializer>(stop: &Stop, serializer: S) -> Result<S::Ok, S::Error> {
+    let name = stop.to_string();
+    let reason = stop.reason().map(|reason| ("reason", reason));
+    serializer.collect_map([("stop", name.as_str())].into_iter().chain(reason))
 }
 
 fn millis<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::{RunId, Timeline};
 use crate::{
@@ -35,9 +35,8 @@ pub struct Outcome {
     pub session: String,
 }
 
-/// Why a run ended.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+/// Why a run ended. It displays and serializes as its name alone, such as `max_rounds`.
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Stop {
     /// The model finished.
@@ -60,6 +59,39 @@ pub enum Stop {
     Failed,
     /// The provider gave this stop reason, which the runtime does not know.
     Other(String),
+}
+
+impl Stop {
+    /// The reason of a [`Denied`](Self::Denied) or an [`Other`](Self::Other).
+    pub fn reason(&self) -> Option<&str> {
+        match self {
+            Self::Denied(reason) | Self::Other(reason) => Some(reason),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Stop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Done => "done",
+            Self::MaxTokens => "max_tokens",
+            Self::Refusal => "refusal",
+            Self::MaxRounds => "max_rounds",
+            Self::Budget => "budget",
+            Self::Interrupted => "interrupted",
+            Self::Denied(_) => "denied",
+            Self::Suspended => "suspended",
+            Self::Failed => "failed",
+            Self::Other(_) => "other",
+        })
+    }
+}
+
+impl Serialize for Stop {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
 /// A call that waits for an approval, which may come from another process.

@@ -83,12 +83,12 @@ impl Compaction {
         cx: &RunContext,
     ) -> Result<Entry, Error> {
         let transcript: String = messages[..dropped].iter().map(|old| format!("{old}\n")).collect();
-        let task = clip(cx.task(), MAX_TASK_BYTES);
+        let task = clip(cx.prompt(), MAX_TASK_BYTES);
         let text =
             digest(&transcript, &task, self.model.as_deref().unwrap_or(own_model), cx).await?;
         let mut summary = vec![Notice::new("summary_of_earlier_messages", json!(text)).to_block()];
         let still_there = |kept: &Message| {
-            kept.role() == Role::User && Block::join_text(kept.blocks()).contains(cx.task())
+            kept.role() == Role::User && Block::join_text(kept.blocks()).contains(cx.prompt())
         };
         if !task.trim().is_empty() && !messages[dropped..].iter().any(still_there) {
             summary.push(Block::text(format!("The task, as first given:\n{task}")));

@@ -44,7 +44,8 @@ pub(crate) struct Round {
     pub(super) draft: BTreeMap<usize, Block>,
     pub(super) reply: Option<Vec<Block>>,
     pub(super) started: HashSet<String>,
-    pub(super) resolved: HashSet<String>,
+    /// Whether a decision has set the round going since it was last suspended.
+    pub(super) resumed: bool,
     pub(crate) results: HashMap<String, ToolResult>,
     pub(crate) deferred: Vec<Deferred>,
     paused: bool,
@@ -104,10 +105,13 @@ impl History {
                 let started = self.round.take().unwrap_or_default().started;
                 self.tasks.retain(|id, _| !started.contains(id));
             }
-            Entry::Suspended { calls } => self.round().deferred = calls,
+            Entry::Suspended { calls } => {
+                let round = self.round();
+                (round.deferred, round.resumed) = (calls, false);
+            }
             Entry::Resolved { id } => {
                 self.round().deferred.retain(|call| call.id != id);
-                self.round().resolved.insert(id);
+                self.round().resumed = true;
             }
             Entry::Settled {} => self.settle()?,
             Entry::TaskEnded { id, mail } => {
@@ -149,6 +153,11 @@ impl History {
 
     pub(crate) fn has_mail_to_answer(&self) -> bool {
         self.inbox.values().any(|mail| matches!(mail.kind, MailKind::Prompt | MailKind::Waking))
+    }
+
+    /// Whether a fork is answering a notice.
+    pub(crate) fn has_held_mail(&self) -> bool {
+        self.inbox.values().any(|mail| mail.kind == MailKind::Held)
     }
 
     /// Whether a request made now would ask the model anything.

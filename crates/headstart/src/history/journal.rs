@@ -142,11 +142,12 @@ impl Journal {
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Seals the inbox, unless it has mail to answer. Returns whether it did.
+    /// Seals the inbox, unless it has mail to answer or with a fork. Returns whether it did.
     pub(crate) async fn seal(self: &Arc<Self>) -> Result<bool, Error> {
         let journal = self.clone();
         let plan = move |history: &History| {
-            journal.sealed.store(!history.has_mail_to_answer(), Ordering::Relaxed);
+            let is_due = history.has_mail_to_answer() || history.has_held_mail();
+            journal.sealed.store(!is_due, Ordering::Relaxed);
             Ok(Vec::new())
         };
         self.record(plan).await.map(|_| self.is_sealed())

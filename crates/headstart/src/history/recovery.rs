@@ -40,13 +40,16 @@ impl History {
             });
             blocks
         });
-        // A round that still waits for an approval stays open, and so do the calls behind it.
+        // A round that still waits for an approval stays open, and so do the calls behind it,
+        // unless a decision had set them going: a read's result is lost then, and a later write may
+        // have run.
         let suspended = !round.deferred.is_empty();
+        let is_deferred = |id: &str| round.deferred.iter().any(|call| call.id == id);
         for call in blocks.iter().filter_map(Block::as_call) {
             let (status, text) = match &call.id {
                 id if round.results.contains_key(id) => continue,
                 id if round.started.contains(id) => (CallStatus::MayHaveTakenEffect, STARTED),
-                id if suspended && !round.resolved.contains(id) => continue,
+                id if is_deferred(id) || (suspended && !round.resumed) => continue,
                 _ => (CallStatus::NotRun, NOT_STARTED),
             };
             entries.push(Entry::Finished(ToolResult::new(&call.id, status, text)));

@@ -19,13 +19,14 @@ pub use self::{
     },
     notice::{Notice, Urgency},
     spec::ToolSpec,
-    usage::{Price, Tokens, Usage},
+    usage::{ModelUsage, Price, Tokens, Usage},
 };
 use crate::util::Memo;
 
 /// Who a [`Message`] is from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Role {
     /// The application's side: prompts, tool results and notices.
     User,

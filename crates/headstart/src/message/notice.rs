@@ -78,7 +78,8 @@ impl Notice {
         self.urgency
     }
 
-    pub(crate) fn is_from_user(&self) -> bool {
+    /// Whether it was made by [`Notice::user`]. Any sender can name `user` as its source.
+    pub fn is_from_user(&self) -> bool {
         self.from_user
     }
 

@@ -100,12 +100,16 @@ impl Price {
 /// Tokens and cost, by model.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Usage(BTreeMap<String, Spent>);
+pub struct Usage(BTreeMap<String, ModelUsage>);
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Spent {
-    tokens: Tokens,
-    cost: Option<f64>,
+/// One model's part of a [`Usage`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ModelUsage {
+    /// Its tokens.
+    pub tokens: Tokens,
+    /// Their cost in US dollars, if the model's price is known.
+    pub cost: Option<f64>,
 }
 
 impl Usage {
@@ -121,13 +125,13 @@ impl Usage {
         self.0.values().try_fold(0.0, |sum, spent| Some(sum + spent.cost?))
     }
 
-    /// Each model's name, tokens and cost.
-    pub fn models(&self) -> impl Iterator<Item = (&str, Tokens, Option<f64>)> {
-        self.0.iter().map(|(model, spent)| (model.as_str(), spent.tokens, spent.cost))
+    /// Each model's name and what it used, in the order of the names.
+    pub fn models(&self) -> impl Iterator<Item = (&str, &ModelUsage)> {
+        self.0.iter().map(|(model, spent)| (model.as_str(), spent))
     }
 
     pub(crate) fn add(&mut self, model: &str, tokens: Tokens, cost: Option<f64>) {
-        let nothing = Spent { tokens: Tokens::default(), cost: Some(0.0) };
+        let nothing = ModelUsage { tokens: Tokens::default(), cost: Some(0.0) };
         let spent = self.0.entry(model.to_owned()).or_insert(nothing);
         spent.tokens += tokens;
         spent.cost = spent.cost.zip(cost).map(|(before, more)| before + more);
@@ -136,6 +140,6 @@ impl Usage {
 
 impl AddAssign<&Usage> for Usage {
     fn add_assign(&mut self, other: &Usage) {
-        other.models().for_each(|(model, tokens, cost)| self.add(model, tokens, cost));
+        other.models().for_each(|(model, spent)| self.add(model, spent.tokens, spent.cost));
     }
 }

@@ -1,7 +1,5 @@
 //! A reply as it streams, in a form that belongs to no wire.
 
-use serde::{Deserialize, Serialize};
-
 use crate::message::{Block, Tokens, Vendor};
 
 /// One step of a streamed reply.
@@ -11,6 +9,10 @@ use crate::message::{Block, Tokens, Vendor};
 ///
 /// A model passes a call's input on as text, in whatever pieces it has. The runtime decides when
 /// the call is complete, so no model parses or repairs input.
+///
+/// Models build these events, so a variant's fields never change. What is new comes as a new
+/// variant, or inside [`CallStart`], [`Block`] or [`Tokens`]. A model that wraps another should pass
+/// on the events that it does not know.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum ModelEvent {
@@ -65,8 +67,7 @@ impl CallStart {
 }
 
 /// Why a reply ended.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum StopReason {
     /// The model finished, with or without calls. This is the only clean ending.

@@ -109,35 +109,42 @@ pub trait Model: Send + Sync + 'static {
 /// The future of [`Model::warm_up`].
 pub type WarmUp = Pin<Box<dyn Future<Output = Result<(), Error>> + Send>>;
 
-impl<M: Model + ?Sized> Model for Arc<M> {
-    fn name(&self) -> &str {
-        (**self).name()
-    }
+macro_rules! behind_pointer {
+    ($pointer:ident) => {
+        impl<M: Model + ?Sized> Model for $pointer<M> {
+            fn name(&self) -> &str {
+                (**self).name()
+            }
 
-    fn stream(&self, request: Request) -> ReplyStream {
-        (**self).stream(request)
-    }
+            fn stream(&self, request: Request) -> ReplyStream {
+                (**self).stream(request)
+            }
 
-    fn provider(&self) -> &str {
-        (**self).provider()
-    }
+            fn provider(&self) -> &str {
+                (**self).provider()
+            }
 
-    fn price(&self, model: &str) -> Option<Price> {
-        (**self).price(model)
-    }
+            fn price(&self, model: &str) -> Option<Price> {
+                (**self).price(model)
+            }
 
-    fn context_window(&self) -> Option<u64> {
-        (**self).context_window()
-    }
+            fn context_window(&self) -> Option<u64> {
+                (**self).context_window()
+            }
 
-    fn searches_tools(&self) -> bool {
-        (**self).searches_tools()
-    }
+            fn searches_tools(&self) -> bool {
+                (**self).searches_tools()
+            }
 
-    fn warm_up(&self, prefix: Option<Request>) -> WarmUp {
-        (**self).warm_up(prefix)
-    }
+            fn warm_up(&self, prefix: Option<Request>) -> WarmUp {
+                (**self).warm_up(prefix)
+            }
+        }
+    };
 }
+
+behind_pointer!(Arc);
+behind_pointer!(Box);
 
 impl fmt::Debug for dyn Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

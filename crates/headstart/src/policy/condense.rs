@@ -55,7 +55,7 @@ impl Hooks {
 
 async fn condense(model: &dyn Model, call: &Call, output: &str) -> Option<String> {
     let question = json!({
-        "task": clip(call.context().task(), 4000),
+        "task": clip(call.context().prompt(), 4000),
         "tool": call.name(),
         "input": clip(call.input().as_str(), 4000),
         "output": clip(output, MAX_OUTPUT_BYTES),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Approval, Hooks, Permissions, Verdict, permissions::Ruling};
 use crate::{
     event::{EventKind, Wait},
-    tool::{Call, Parsed, Registered, ToolError},
+    tool::{Action, Call, Parsed, Registered, ToolContext, ToolError},
     util::within,
 };
 
@@ -23,6 +23,18 @@ pub(crate) struct Lineage {
     policies: Vec<Arc<Policy>>,
     /// What applies if the outermost agent set no permissions.
     fallback: Permissions,
+}
+
+impl ToolContext {
+    /// Whether a deny or ask rule for `tool`, of this run or one above it, catches `action`. For an
+    /// [opaque](Action::opaque) action, that is whether the tool has any such rule.
+    ///
+    /// It is for a tool that learns what it touches as it works: a search can leave out the files
+    /// that the rules keep from `read_file`.
+    pub fn is_restricted(&self, tool: &str, action: &Action) -> bool {
+        let mut sets = self.get::<Lineage>().into_iter().flat_map(Lineage::permissions);
+        sets.any(|permissions| permissions.restricts(tool, action))
+    }
 }
 
 impl Lineage {
@@ -58,7 +70,8 @@ impl Lineage {
         approved: bool,
     ) -> Result<Verdict, ToolError> {
         let mut question = None;
-        if !self.always_permits(tool) {
+        // Even a trusted tool's action may fall under the rules of another tool.
+        if !self.always_permits(tool) || self.permissions().any(Permissions::has_restrictions) {
             let (cx, timeout) = (call.context(), call.context().0.limits.tool_timeout);
             let access = within(timeout, tool.parts.tool.access(input, cx)).await;
             let access = access

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// What a tool that is not [trusted](crate::tool::Tool::is_trusted) may do without asking.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Mode {
     /// Reads inside the workspace run. The rest asks.
@@ -23,22 +23,30 @@ pub enum Mode {
     Bypass,
 }
 
+impl Mode {
+    const NAMES: [(Self, &str); 4] = [
+        (Self::Default, "default"),
+        (Self::AcceptEdits, "accept-edits"),
+        (Self::Plan, "plan"),
+        (Self::Bypass, "bypass"),
+    ];
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(Self::NAMES[*self as usize].1)
+    }
+}
+
 impl FromStr for Mode {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        match text {
-            "default" => Ok(Self::Default),
-            "accept-edits" => Ok(Self::AcceptEdits),
-            "plan" => Ok(Self::Plan),
-            "bypass" => Ok(Self::Bypass),
-            _ => Err(Error::new(
-                ErrorKind::Config,
-                format!(
-                    "{text:?} is no permission mode: use default, accept-edits, plan or bypass"
-                ),
-            )),
-        }
+        let found = Self::NAMES.into_iter().find(|&(_, name)| name == text);
+        found.map(|(mode, _)| mode).ok_or_else(|| {
+            let names = "default, accept-edits, plan or bypass";
+            Error::new(ErrorKind::Config, format!("{text:?} is no permission mode: use {names}"))
+        })
     }
 }
 
@@ -130,19 +138,27 @@ impl Permissions {
         self.approver.as_ref().map(|hook| hook.with_timeout(timeout))
     }
 
+    pub(super) fn has_restrictions(&self) -> bool {
+        !self.deny.is_empty() || !self.ask.is_empty()
+    }
+
     /// Whether every call of a tool runs, whatever its input.
     pub(super) fn always_runs(&self, tool: &str, trusted: bool) -> bool {
-        let mut restrictions = self.deny.iter().chain(&self.ask);
         if trusted {
-            return !restrictions.any(|rule| rule.names(tool));
+            return !self.deny.iter().chain(&self.ask).any(|rule| rule.names(tool));
         }
         // An action of such a tool may fall under another tool's rules.
-        restrictions.next().is_none()
+        !self.has_restrictions()
             && match self.mode {
                 Mode::Bypass => true,
                 Mode::Plan => false,
                 _ => self.allow.iter().any(|rule| rule.allows_all_of(tool)),
             }
+    }
+
+    /// Whether a deny or ask rule could catch the action.
+    pub(super) fn restricts(&self, tool: &str, action: &Action) -> bool {
+        self.deny.iter().chain(&self.ask).any(|rule| rule.catches(tool, action) != Catch::No)
     }
 
     pub(super) fn judge(&self, tool: &str, trusted: bool, access: &Access) -> Ruling {
@@ -158,7 +174,7 @@ impl Permissions {
         if self.mode == Mode::Plan && !trusted && !is_read {
             return Ruling::Deny("In plan mode only reads may run.".into());
         }
-        if self.deny.iter().chain(&self.ask).any(|rule| rule.catches(tool, action) != Catch::No) {
+        if self.restricts(tool, action) {
             return Ruling::Ask;
         }
         match (self.mode, action.level) {

@@ -59,7 +59,7 @@ impl Reviewer {
         if !(self.is_risky)(&call) {
             return Ok(Verdict::Allow);
         }
-        let (task, tool) = (json!(call.context().task()), json!(call.name()));
+        let (task, tool) = (json!(call.context().root_prompt()), json!(call.name()));
         let question = format!(r#"{{"task":{task},"tool":{tool},"input":{}}}"#, call.input());
         let request = Request::new([Message::user(question)]).with_system(self.system.as_str());
         let reply = call.context().ask(&*self.model, request).await?;
@@ -68,7 +68,12 @@ impl Reviewer {
         if reply.stop == StopReason::Done && word.eq_ignore_ascii_case("approve") {
             return Ok(Verdict::Allow);
         }
-        let reason = answer.trim().trim_start_matches("REJECT").trim_start_matches([':', ',', '.']);
+        let text = answer.trim_start_matches(|c: char| !c.is_alphabetic());
+        let (first, rest) = text.split_once(|c: char| !c.is_alphabetic()).unwrap_or((text, ""));
+        let reason = match &*first.to_ascii_lowercase() {
+            "reject" | "rejected" => rest.trim_start_matches([' ', '*', ':', ',', '.', '-']),
+            _ => &answer,
+        };
         Ok(Verdict::Deny(format!("A reviewer rejected the call. {}", reason.trim())))
     }
 }

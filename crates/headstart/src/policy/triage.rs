@@ -30,7 +30,7 @@ impl Hooks {
         self.triage(move |notice, cx| {
             let model = model.clone();
             let question = json!({
-                "task": clip(cx.task(), MAX_BYTES),
+                "task": clip(cx.prompt(), MAX_BYTES),
                 "source": notice.source(),
                 "notice": clip(notice.payload().as_str(), MAX_BYTES),
             });

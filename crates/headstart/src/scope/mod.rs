@@ -33,9 +33,11 @@ pub struct RunContext(pub(crate) Arc<Scope>);
 pub(crate) struct Scope {
     pub(crate) session: Arc<str>,
     /// The text of the prompt that the run serves.
-    pub(crate) task: Arc<str>,
+    pub(crate) prompt: Arc<str>,
     /// The same once the prompt hooks have had it. What they took out must reach no model.
-    pub(crate) vetted_task: OnceLock<Arc<str>>,
+    pub(crate) vetted_prompt: OnceLock<Arc<str>>,
+    /// In a nested run: the prompt of the outermost one.
+    pub(crate) root_prompt: Option<Arc<str>>,
     pub(crate) context: Context,
     pub(crate) cancel: Cancel,
     pub(crate) meter: Arc<Meter>,
@@ -65,8 +67,13 @@ impl RunContext {
     }
 
     /// The text of the user's latest prompt when the run began, as the prompt hooks left it.
-    pub fn task(&self) -> &str {
-        self.0.vetted_task.get().unwrap_or(&self.0.task)
+    pub fn prompt(&self) -> &str {
+        self.0.vetted_prompt.get().unwrap_or(&self.0.prompt)
+    }
+
+    /// What the user asked for. A nested run's own prompt is a model's words.
+    pub(crate) fn root_prompt(&self) -> &str {
+        self.0.root_prompt.as_deref().unwrap_or_else(|| self.prompt())
     }
 
     /// How many runs this one is nested in.

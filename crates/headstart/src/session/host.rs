@@ -15,7 +15,7 @@ use crate::{
 };
 
 const MAX_ID_BYTES: usize = 80;
-/// How long tools get to react once a shutdown's deadline has passed.
+/// How long tools get to react once a shutdown's deadline has passed, and the store as long again.
 const LAST_CALL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Host {
@@ -80,7 +80,9 @@ impl Host {
         sessions.retain(|session| Arc::ptr_eq(&session.0.host, self));
         let in_time = within(deadline, join_all(sessions.iter().map(Session::drained))).await;
         self.cancel.interrupt();
-        join_all(sessions.iter().map(|session| session.close_within(LAST_CALL))).await;
-        in_time.is_some()
+        // In tasks of their own, so that they still close after a store has kept them too long.
+        let close = |it: Session| tokio::spawn(async move { it.close_within(LAST_CALL).await });
+        let closed = within(2 * LAST_CALL, join_all(sessions.into_iter().map(close))).await;
+        in_time.and(closed).is_some()
     }
 }

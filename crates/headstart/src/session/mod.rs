@@ -142,24 +142,24 @@ impl Session {
         self.close_within(self.0.host.setup.limits.grace_period).await;
     }
 
-    /// Sets typed data for the session's runs from now on, those that a notice wakes included. It
-    /// is never stored, so set it again after opening.
-    #[must_use]
-    pub fn with_context<T: Send + Sync + 'static>(self, value: T) -> Self {
-        lock(&self.0.schedule).context.insert(value);
-        self
+    /// Sets typed data for the session's runs from now on, whichever handle or notice starts them.
+    /// It is never stored, so set it again after opening. For one run's, see [`Run::context`].
+    pub fn set_context<T: Send + Sync + 'static>(&self, value: T) {
+        // The old value is the application's, so it is dropped after the lock.
+        let mut schedule = lock(&self.0.schedule);
+        let _old = schedule.context.clone();
+        schedule.context.insert(value);
+        drop(schedule);
     }
 
     /// Sets a budget for the session's runs from now on. It is never stored.
-    #[must_use]
-    pub fn with_budget(self, budget: Budget) -> Self {
+    pub fn set_budget(&self, budget: Budget) {
         lock(&self.0.schedule).budget = Some(budget);
-        self
     }
 
     /// The session that a tool or a hook is running in. A query has one too.
-    pub fn of(cx: &RunContext) -> Option<&Self> {
-        cx.get::<scoping::Current>().map(|current| &current.0)
+    pub fn of(cx: &RunContext) -> &Self {
+        &cx.get::<scoping::Current>().expect("a session puts itself in each context it makes").0
     }
 
     /// The session's own value of this type, for a tool that remembers something between calls.

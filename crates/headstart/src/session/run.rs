@@ -148,7 +148,7 @@ impl Run {
         }
         let outcome = self.await?;
         let kind = if outcome.stop == Stop::Budget { ErrorKind::Limit } else { ErrorKind::Closed };
-        let message = format!("the run stopped before it began: {:?}", outcome.stop);
+        let message = format!("the run stopped before it began: {}", outcome.stop);
         Err(RunError::new(Error::new(kind, message), outcome))
     }
 

@@ -67,7 +67,6 @@ pub(super) struct Current(pub(super) Session);
 
 /// In a run's context: what binds the runs nested in it.
 struct Ancestry {
-    lineage: Lineage,
     /// The calls that it is nested in: their places, and the work of their sessions.
     calls: Vec<(Weak<Place>, TaskTracker)>,
     work: TaskTracker,
@@ -106,7 +105,7 @@ impl Session {
         };
 
         let above = parent.and_then(|parent| parent.get::<Ancestry>());
-        let lineage = Lineage::new(above.map(|above| &above.lineage), setup.policy.clone());
+        let lineage = Lineage::new(parent.and_then(|cx| cx.get()), setup.policy.clone());
         let mut calls = above.map(|above| above.calls.clone()).unwrap_or_default();
         calls.extend(
             parent.zip(above).map(|(cx, above)| (cx.call.place.clone(), above.work.clone())),
@@ -119,22 +118,20 @@ impl Session {
             .into_iter()
             .for_each(|more| context.extend(more));
         context.insert(Current(self.clone()));
-        context.insert(Ancestry {
-            lineage: lineage.clone(),
-            calls,
-            work: self.0.floor.work.clone(),
-        });
+        context.insert(lineage.clone());
+        context.insert(Ancestry { calls, work: self.0.floor.work.clone() });
 
         let payer = parent.map(|parent| parent.0.meter.clone()).or_else(|| terms.payer.clone());
         let budgets = host.budget.iter().cloned().chain(own_budget).chain(terms.budgets.clone());
         let depth = branch.depth;
         let scope = Scope {
             session: self.0.id.clone(),
-            task: match opening {
+            prompt: match opening {
                 Opening::Prompt(blocks) => Block::join_text(blocks).into(),
                 _ => self.journal().read(|history| history.task.clone()),
             },
-            vetted_task: OnceLock::new(),
+            vetted_prompt: OnceLock::new(),
+            root_prompt: parent.map(|parent| parent.root_prompt().into()),
             context,
             cancel: terms.cancel.clone(),
             meter: Arc::new(Meter::new(payer, budgets)),

@@ -60,7 +60,8 @@ impl Run {
         let outcome =
             self.set(|order| order.options.answer = Some(AnswerFormat { schema, check })).await?;
         let unanswered = |kind| {
-            Err(Error::new(kind, format!("the run stopped with no answer: {:?}", outcome.stop)))
+            let why = outcome.stop.reason().map_or(outcome.stop.to_string(), str::to_owned);
+            Err(Error::new(kind, format!("the run stopped with no answer: {why}")))
         };
         let answer = match outcome.stop {
             Stop::Done => decode(&outcome.text),

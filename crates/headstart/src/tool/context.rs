@@ -99,7 +99,7 @@ impl ToolContext {
 
     /// Every tool of the run, the deferred ones included. The `Arc` stays the same for as long as
     /// the tools do.
-    pub fn catalogue(&self) -> &Arc<[ToolSpec]> {
+    pub fn tools(&self) -> &Arc<[ToolSpec]> {
         &self.call.catalogue
     }
 }

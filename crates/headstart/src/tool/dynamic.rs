@@ -186,6 +186,7 @@ impl<I> DynTool<I> {
 
     /// Changes the type in which closures receive the input. It is decoded from the call's JSON,
     /// so a struct with only the fields of interest will do.
+    #[must_use]
     pub fn with_input<T>(self) -> DynTool<T> {
         DynTool { parts: self.parts, input: PhantomData }
     }

@@ -12,6 +12,7 @@ use crate::{json::Json, message::ToolSpec};
 /// descriptions.
 ///
 /// Until you declare its effects on the [`DynTool`], its calls run one at a time.
+#[must_use]
 pub fn tool_fn<I, F, Fut, O>(
     name: impl Into<String>,
     description: impl Into<String>,
@@ -35,6 +36,7 @@ where
 /// let schema = json!({"type": "object", "properties": {"text": {"type": "string"}}});
 /// let echo = raw_tool("echo", "Repeat the input.", schema, |input, _| async { Ok(input) }).pure();
 /// ```
+#[must_use]
 pub fn raw_tool<F, Fut, O>(
     name: impl Into<String>,
     description: impl Into<String>,

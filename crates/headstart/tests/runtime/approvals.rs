@@ -195,3 +195,29 @@ async fn a_crash_at_any_record_runs_no_call_twice_or_unapproved() {
         assert_valid(&sim);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_read_that_a_crash_lost_does_not_run_again_after_a_later_write() {
+    let turn = Turn::new().send("a", 0).id("one").read("a", 0).write("a", 100);
+    let it = Suspended::at(turn.send("b", 0).id("two")).await;
+    drop(it.open().await.resolve("one", Verdict::Allow).start());
+    sleep(ms(50)).await;
+    let it = Suspended { store: snapshot(&it.store, "s").await, ..it };
+
+    let outcome = it.open().await.resolve("two", Verdict::Allow).await.unwrap();
+    assert_eq!(statuses(&outcome), [Finished, NotRun, MayHaveTakenEffect, Finished]);
+    assert_eq!(it.world.log(), ["send a", "read a", "write a", "send b"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_during_one_decision_leaves_the_others_pending() {
+    let it = Suspended::at(Turn::new().send("a", 0).id("one").send("b", 0).id("two")).await;
+    let slow = Shaky { inner: it.store.clone(), delay: ms(10), ..Shaky::default() };
+    let agent = deferring(&it.world, &it.sim).store(slow).build().unwrap();
+    drop(agent.open("s").await.unwrap().resolve("one", Verdict::Allow).start());
+    sleep(ms(5)).await;
+    assert!(agent.shutdown(ms(1000)).await);
+
+    let outcome = it.open().await.resolve("two", Verdict::Allow).await.unwrap();
+    assert_eq!(statuses(&outcome), [NotRun, Finished]);
+}

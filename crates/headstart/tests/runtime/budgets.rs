@@ -84,7 +84,8 @@ async fn shared_time_counts_from_the_first_run() {
 async fn one_account_is_charged_once_however_many_share_it() {
     let (sim, budget) = (tireless(), Budget::new().tokens(600));
     let agent = World::default().agent(&sim).budget(budget.clone()).build().unwrap();
-    let session = agent.session().with_budget(budget.clone());
+    let session = agent.session();
+    session.set_budget(budget.clone());
     let (one, other) = tokio::join!(session.send("Go.").budget(budget.clone()), agent.query("Go."));
     let spent = [one, other].map(|outcome| outcome.unwrap().usage.tokens().total());
     assert_eq!((spent[0] + spent[1], used(&budget)), (600, 600));
@@ -123,7 +124,8 @@ async fn triage_and_forks_count() {
     let triage = Hooks::new().triage_with(Sim::new([turn().text("INDEPENDENT")]));
     let (of_session, of_run) = (Budget::new(), Budget::new());
     let agent = World::default().agent(&sim).hooks(triage).build().unwrap();
-    let session = agent.session().with_budget(of_session.clone());
+    let session = agent.session();
+    session.set_budget(of_session.clone());
     let run = session.send("Go.").budget(of_run.clone()).start();
     sleep(ms(50)).await;
     session.post(Notice::user("Time?")).await.unwrap();

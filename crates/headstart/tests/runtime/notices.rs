@@ -57,6 +57,33 @@ async fn a_query_answers_every_notice_that_it_has_acknowledged() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_query_outlasts_its_forks_and_answers_what_they_could_not() {
+    for (aside, answer) in [("Noon.", "Done."), ("", "It is noon.")] {
+        let turns = [(50, "Done."), (100, aside), (0, "It is noon.")];
+        let sim = Sim::new(turns.map(|(wait, text)| Turn::new().first_token(ms(wait)).text(text)));
+        let start = Instant::now();
+        let run = Agent::builder(sim).build().unwrap().query("Go.").start();
+        sleep(ms(10)).await;
+        run.session().post(Notice::user("Time?").independent()).await.unwrap();
+        assert_eq!((&*run.await.unwrap().text, start.elapsed()), (answer, ms(110)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_urgent_notice_does_not_wait_for_a_stop_hook() {
+    let slow = Hooks::new().on_stop(|answer, _| async move {
+        sleep(ms(if answer == "re: Go." { 9000 } else { 0 })).await;
+        Ok(None)
+    });
+    let (session, start) =
+        (Agent::builder(echo()).hooks(slow).build().unwrap().session(), Instant::now());
+    let run = session.send("Go.").start();
+    sleep(ms(50)).await;
+    session.post(Notice::user("Stop!").urgent()).await.unwrap();
+    assert_eq!((&*run.await.unwrap().text, start.elapsed()), ("re: Stop!", ms(60)));
+}
+
+#[tokio::test(start_paused = true)]
 async fn notices_wait_while_the_provider_is_in_mid_turn() {
     let search = Turn::new().first_token(ms(100)).server_call("s1", "web_search", json!({}));
     let found = Turn::new().server_result("s1", "web_search", json!([])).text("Found.");
@@ -239,12 +266,7 @@ async fn timers_post_once_or_until_they_are_cancelled() {
 async fn sessions_post_to_one_another_by_id() {
     let tell = tool_fn("tell", "Tells a session.", async |to: Op, cx| {
         let notice = Notice::new(cx.session_id(), json!("ping"));
-        Session::of(&cx)
-            .unwrap()
-            .directory()
-            .post(&to.key, notice)
-            .await
-            .map_err(ToolError::new)?;
+        Session::of(&cx).directory().post(&to.key, notice).await.map_err(ToolError::new)?;
         Ok("Told.")
     });
     let directory = Directory::new();

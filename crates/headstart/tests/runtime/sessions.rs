@@ -96,7 +96,12 @@ async fn an_image_that_the_provider_rejects_does_not_ruin_the_session() {
         "Take one." if asked.calls().is_empty() => Turn::new().op("camera", "a", 0),
         _ => "Done.".into(),
     });
-    let camera = tool_fn("camera", "Takes a picture.", move |_: Op, _| async move { Ok(Block::Image(bad())) });
+    let camera =
+        tool_fn(
+            "camera",
+            "Takes a picture.",
+            move |_: Op, _| async move { Ok(Block::Image(bad())) },
+        );
     let agent = Agent::builder(sim.clone()).tool(camera).store(MemoryStore::new()).build().unwrap();
     let session = agent.session();
 
@@ -186,7 +191,8 @@ async fn an_idle_session_leaves_memory_and_loads_again() {
     let hooks = Hooks::new().triage(|_, _| async { Ok(Default::default()) });
     let agent =
         World::default().agent(&sim).hooks(hooks).store(MemoryStore::new()).build().unwrap();
-    let session = agent.open("ada").await.unwrap().with_context(marker.clone());
+    let session = agent.open("ada").await.unwrap();
+    session.set_context(marker.clone());
     let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
     session.post_every(ms(86_400_000), alert("tick"));
     let outcome = session.send("Go.").await.unwrap();

@@ -50,6 +50,18 @@ async fn a_write_that_outlasts_the_deadline_may_have_taken_effect() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_store_that_never_answers_does_not_hold_it_up() {
+    let store = Shaky { delay: ms(9_000_000), ..Shaky::default() };
+    let agent = Agent::builder(echo()).store(store).build().unwrap();
+    let run = agent.query("Go.").start();
+    sleep(ms(50)).await;
+    let start = Instant::now();
+    assert!(!agent.shutdown(ms(500)).await);
+    assert_eq!(start.elapsed(), ms(2500));
+    assert_eq!(run.await.unwrap_err().kind(), ErrorKind::Store);
+}
+
+#[tokio::test(start_paused = true)]
 async fn no_new_work_is_taken_from_the_start() {
     let sim = one_turn(Turn::new().write("a", 300));
     let agent = World::default().agent(&sim).build().unwrap();

@@ -46,7 +46,7 @@ impl Ids {
         let text = message.text();
         let (open, close) = match message.role() {
             Role::Assistant => ("<tool_call>", "</tool_call>"),
-            Role::User => ("<tool_response>", "</tool_response>"),
+            _ => ("<tool_response>", "</tool_response>"),
         };
         if !text.contains(open) {
             return Ok(message.clone());
@@ -59,7 +59,7 @@ impl Ids {
             blocks.extend(prose(before));
             blocks.push(match message.role() {
                 Role::Assistant => self.call(inside)?,
-                Role::User => self.result(inside)?,
+                _ => self.result(inside)?,
             });
             rest = after;
         }

@@ -6,9 +6,9 @@ use headstart::{message::Tokens, model::StopReason};
 use serde_json::{Value, json};
 
 use crate::{
+    facts::{Facts, server_call_block, server_result_block, thinking_block},
     fault::Rejection,
     plan::{Event, Slot},
-    playback::{Facts, server_call_block, server_result_block, thinking_block},
     turn::Kind,
 };
 

@@ -4,9 +4,9 @@ use headstart::model::StopReason;
 use serde_json::{Value, json};
 
 use crate::{
+    facts::Facts,
     fault::Rejection,
     plan::{Event, Slot},
-    playback::Facts,
     turn::Kind,
 };
 

@@ -6,11 +6,7 @@ mod chat;
 use serde_json::{Value, json};
 
 use super::Wire;
-use crate::{
-    fault::Rejection,
-    plan::Event,
-    playback::{Facts, Playback},
-};
+use crate::{facts::Facts, fault::Rejection, plan::Event, playback::Playback};
 
 pub(super) enum Writer {
     Anthropic(anthropic::Writer),

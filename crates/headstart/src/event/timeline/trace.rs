@@ -5,11 +5,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::Timeline;
-use crate::json::Json;
+use crate::{effects::Effects, json::Json};
 
 impl Timeline {
     /// The timeline in the Trace Event format, which Perfetto and `chrome://tracing` open. The
-    /// model and each call have a track.
+    /// model and each call have a track. Its labels are for people, and may change.
     pub fn to_trace(&self) -> Json {
         let mut trace = Trace::default();
         trace.add(self, "");
@@ -36,7 +36,12 @@ impl Trace {
             self.track(format!("{path}{}", call.name));
             let waited_for: Vec<String> =
                 call.waited_for.iter().map(|wait| format!("{wait:?}")).collect();
-            let args = json!({"id": call.id, "status": call.status, "effects": call.effects, "waited_for": waited_for});
+            let args = json!({
+                "id": call.id,
+                "status": call.status,
+                "effects": call.effects.as_ref().map(describe),
+                "waited_for": waited_for,
+            });
             let started = call.started.unwrap_or(call.ended);
             self.slice("being written", call.opened, call.complete, &args);
             self.slice("waiting", call.complete, started, &args);
@@ -63,4 +68,12 @@ impl Trace {
             }));
         }
     }
+}
+
+fn describe(effects: &Effects) -> Value {
+    let names = |written: bool| -> Vec<String> {
+        let claims = effects.claims().filter(|&(_, writes)| writes == written);
+        claims.map(|(resource, _)| resource.to_string()).collect()
+    };
+    json!({"reads": names(false), "writes": names(true), "irreversible": effects.is_irreversible()})
 }

@@ -69,10 +69,10 @@ impl OpenAiBuilder {
         self
     }
 
-    /// Sets the price of a model. None is built in. Usage is reported under the name that the model
+    /// Sets the model's price. None is built in. Usage is reported under the name that the model
     /// was built with, whatever the server calls it.
-    pub fn price(mut self, model: impl Into<String>, price: Price) -> Self {
-        self.settings.prices.insert(model.into(), price);
+    pub fn price(mut self, price: Price) -> Self {
+        self.settings.price = Some(price);
         self
     }
 

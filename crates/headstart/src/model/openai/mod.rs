@@ -9,7 +9,7 @@ mod reasoning;
 mod request;
 mod strict;
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 pub use self::builder::OpenAiBuilder;
 use self::decode::ChatDecoder;
@@ -51,7 +51,7 @@ struct Settings {
     wait_for_finish: bool,
     /// Whether the server is OpenAI's own, whose newer models reject fields that others need.
     is_official: bool,
-    prices: HashMap<String, Price>,
+    price: Option<Price>,
     context_window: Option<u64>,
 }
 
@@ -92,7 +92,7 @@ impl Model for OpenAi {
     }
 
     fn price(&self, model: &str) -> Option<Price> {
-        self.settings.prices.get(model).copied()
+        self.settings.price.filter(|_| model == self.name())
     }
 
     fn context_window(&self) -> Option<u64> {

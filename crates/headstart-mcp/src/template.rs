@@ -22,26 +22,26 @@ const MAX_NAMES: usize = 64;
 /// absolute path can, name the parent alone.
 ///
 /// ```
-/// use headstart_mcp::{Footprint, Server};
+/// use headstart_mcp::{EffectsTemplate, Server};
 ///
-/// let transfer = Footprint::writes("accounts/{from}").and(Footprint::writes("accounts/{to}"));
+/// let transfer = EffectsTemplate::writes("accounts/{from}").and(EffectsTemplate::writes("accounts/{to}"));
 /// let bank = Server::command("bank-server")
-///     .effects("balance", Footprint::reads("accounts/{id}"))
+///     .effects("balance", EffectsTemplate::reads("accounts/{id}"))
 ///     .effects("transfer", transfer.irreversible());
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Footprint {
+pub struct EffectsTemplate {
     claims: Vec<Claim>,
     irreversible: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Claim {
-    template: String,
+    pattern: String,
     writes: bool,
 }
 
-impl Footprint {
+impl EffectsTemplate {
     /// Touches nothing that another call can change or see.
     pub const fn pure() -> Self {
         Self { claims: Vec::new(), irreversible: false }
@@ -49,12 +49,12 @@ impl Footprint {
 
     /// Reads one resource.
     pub fn reads(resource: impl Into<String>) -> Self {
-        Self { claims: vec![Claim { template: resource.into(), writes: false }], ..Self::pure() }
+        Self { claims: vec![Claim { pattern: resource.into(), writes: false }], ..Self::pure() }
     }
 
     /// Reads and writes one resource.
     pub fn writes(resource: impl Into<String>) -> Self {
-        Self { claims: vec![Claim { template: resource.into(), writes: true }], ..Self::pure() }
+        Self { claims: vec![Claim { pattern: resource.into(), writes: true }], ..Self::pure() }
     }
 
     /// May read anything, and writes nothing.
@@ -95,36 +95,36 @@ impl Footprint {
 
     /// The same kind of access as `effects`, to everything.
     pub(crate) fn around(effects: &Effects) -> Self {
-        let claims = effects.claims().map(|(_, writes)| Claim { template: "*".into(), writes });
+        let claims = effects.claims().map(|(_, writes)| Claim { pattern: "*".into(), writes });
         Self { claims: claims.collect(), irreversible: effects.is_irreversible() }
     }
 
     pub(crate) fn has_arguments(&self) -> bool {
-        self.claims.iter().any(|claim| claim.template.contains('{'))
+        self.claims.iter().any(|claim| claim.pattern.contains('{'))
     }
 
     /// The effects of one call, all below `root`. With no input, the most that any call can do.
     pub(crate) fn resolve(&self, root: &Resource, input: &Value) -> Effects {
         let each = self.claims.iter().flat_map(|claim| {
             let access = if claim.writes { Effects::writes } else { Effects::reads };
-            fill(&claim.template, root, input).into_iter().map(access)
+            fill(&claim.pattern, root, input).into_iter().map(access)
         });
         let effects = each.fold(Effects::pure(), Effects::and);
         if self.irreversible { effects.irreversible() } else { effects }
     }
 }
 
-/// The first segment of `template` that is neither a name, `*` nor one whole `{argument}`.
-pub(crate) fn malformed_segment(template: &str) -> Option<&str> {
-    segments(template).find(|&segment| {
+/// The first segment of `pattern` that is neither a name, `*` nor one whole `{argument}`.
+pub(crate) fn malformed_segment(pattern: &str) -> Option<&str> {
+    segments(pattern).find(|&segment| {
         segment != "*" && argument(segment).unwrap_or(segment).contains(['{', '}', '*'])
     })
 }
 
 /// Stops at the first segment that cannot be told, since a resource covers all below it.
-fn fill(template: &str, root: &Resource, input: &Value) -> Vec<Resource> {
+fn fill(pattern: &str, root: &Resource, input: &Value) -> Vec<Resource> {
     let mut resources = vec![root.clone()];
-    for segment in segments(template) {
+    for segment in segments(pattern) {
         let names = match argument(segment) {
             Some(argument) => names_in(&input[argument]),
             None => (!segment.contains(['{', '}', '*'])).then(|| vec![segment.to_owned()]),
@@ -174,7 +174,7 @@ mod tests {
     #[test]
     fn an_argument_names_resources_or_their_parent_stands_in() {
         let many: Vec<_> = (0..=MAX_NAMES).collect();
-        for (template, path, expected) in [
+        for (pattern, path, expected) in [
             ("files/{path}", json!("a/b.txt"), "files/a/b.txt"),
             ("files/{path}", json!("./a//b.txt"), "files/a/b.txt"),
             ("files/{path}/size", json!(17.0), "files/17/size"),
@@ -187,10 +187,10 @@ mod tests {
             ("files/id-{path}", json!("a"), "files"),
             ("*", json!("a"), "*"),
         ] {
-            let effects = Footprint::writes(template)
+            let effects = EffectsTemplate::writes(pattern)
                 .resolve(&Resource::everything(), &json!({"path": path}));
             let names: Vec<_> = effects.claims().map(|(name, _)| name.to_string()).collect();
-            assert_eq!(names.join(" "), expected, "{template} with {path}");
+            assert_eq!(names.join(" "), expected, "{pattern} with {path}");
             assert!(effects.is_write());
         }
     }

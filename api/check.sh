@@ -1,0 +1,9 @@
+#!/bin/sh
+# Compares the public API with the snapshots beside this script. `--record` adds what is new.
+set -eu
+cd "$(dirname "$0")/.."
+export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$PWD/target}"
+
+RUSTDOC=$PWD/api/rustdoc RUSTDOCFLAGS='-Zunstable-options --output-format=json' \
+    "${CARGO:-cargo}" doc --quiet --locked --workspace --no-deps --lib
+cargo run --quiet --locked --manifest-path api/Cargo.toml -- "$CARGO_TARGET_DIR/doc" api "$@"

@@ -1,0 +1,81 @@
+//! The coding agent that the flags describe: its model, its prompts and its own tools.
+
+use std::sync::Arc;
+
+use headstart::{
+    Agent, AgentBuilder, Error, ErrorKind,
+    model::{Anthropic, Hermes, Model, OpenAi},
+    tool::{DynTool, IntoTool},
+};
+use headstart_tools::{
+    Bash, SubAgent, Workspace, bash, edit_file, glob, grep, read_file, task_tools, write_file,
+};
+
+use crate::args::{Options, Provider};
+
+const DEFAULT_MODEL: &str = "claude-sonnet-5-6";
+
+const SYSTEM: &str = "\
+You are a coding agent. Look before you change anything, keep changes small, and check your work. \
+Put all the calls that you can into one reply, the slowest first: each starts as soon as you have \
+written it, and calls that touch the same thing run in your order. If a call is denied, do not \
+look for another way to do the same. Your answer is shown in a terminal, so keep it short and plain.";
+
+const READER_SYSTEM: &str = "\
+You answer one question about a workspace, which you can read but not change. Put all the calls \
+that you can into one reply. Answer briefly, with paths and line numbers.";
+
+const TASK: &str = "\
+Hand a question about the workspace to a sub-agent that can read and search but change nothing. \
+Use it for a search whose details you do not need. Several work side by side.";
+
+pub(crate) fn model(options: &Options) -> Result<Arc<dyn Model>, Error> {
+    let (name, url) = (options.model.as_deref(), options.base_url.iter());
+    let chat = || {
+        let unnamed = || Error::new(ErrorKind::Config, "this provider needs --model NAME");
+        url.clone()
+            .fold(OpenAi::builder(name.ok_or_else(unnamed)?), |it, url| it.base_url(url))
+            .build()
+    };
+    Ok(match options.provider {
+        Provider::Anthropic => {
+            let builder = Anthropic::builder(name.unwrap_or(DEFAULT_MODEL));
+            Arc::new(url.fold(builder, |it, url| it.base_url(url)).build()?)
+        }
+        Provider::Openai => Arc::new(chat()?),
+        Provider::Hermes => Arc::new(Hermes::new(chat()?)),
+    })
+}
+
+/// The tools that the agent has whatever the flags.
+pub(crate) fn tools(
+    options: &Options,
+    model: &Arc<dyn Model>,
+    workspace: &Workspace,
+) -> Result<Vec<DynTool>, Error> {
+    let reader = base(options, model).name("task").system(briefed(READER_SYSTEM, workspace));
+    let reader = reader.tools([read_file(), glob(), grep(), bash()]).build()?;
+    let mut tools = vec![read_file(), write_file(), edit_file(), glob(), grep()];
+    tools.push(Bash::new().allow_background().into_tool());
+    tools.push(SubAgent::new("task", TASK, reader).read_only().into_tool());
+    tools.extend(task_tools());
+    Ok(tools)
+}
+
+/// The agent that the user talks to, with no tools yet.
+pub(crate) fn lead(
+    options: &Options,
+    model: &Arc<dyn Model>,
+    workspace: Workspace,
+) -> AgentBuilder {
+    let system = options.system.clone().unwrap_or_else(|| briefed(SYSTEM, &workspace));
+    base(options, model).system(system).context(workspace)
+}
+
+fn base(options: &Options, model: &Arc<dyn Model>) -> AgentBuilder {
+    Agent::builder(model.clone()).dispatch(options.dispatch).max_rounds(options.max_rounds)
+}
+
+fn briefed(role: &str, workspace: &Workspace) -> String {
+    format!("{role}\n\nThe workspace is {}.", workspace.path().display())
+}

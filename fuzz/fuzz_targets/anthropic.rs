@@ -1,0 +1,14 @@
+//! The Messages decoder, through the assembler.
+
+#![no_main]
+
+use std::sync::LazyLock;
+
+use headstart_fuzz::{ANTHROPIC, as_events, check_wire, chunk_size, expand};
+
+static PIECES: LazyLock<Vec<String>> =
+    LazyLock::new(|| as_events(include_str!("../pieces/anthropic.txt")));
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    check_wire(&*ANTHROPIC, &expand(data, &PIECES), chunk_size(data));
+});
