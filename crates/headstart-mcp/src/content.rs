@@ -1,6 +1,6 @@
 //! A call's result, as blocks that every provider accepts.
 //!
-//! A block that a provider rejects would stay in the history and fail every later request, so
+//! A block that a provider rejects costs a request, and takes the round's other media with it. So
 //! media is passed on by what its bytes are, and anything else becomes a note.
 
 use std::collections::HashSet;
@@ -19,6 +19,7 @@ use crate::util::one_line;
 const MAX_IMAGE_BYTES: usize = 5 * 1024 * 1024 / 4 * 3;
 /// The longest side that it accepts, which a screenshot of a whole page can pass.
 const MAX_IMAGE_SIDE: usize = 8000;
+const MAX_PDF_BYTES: usize = 10_000_000;
 
 pub(crate) fn output(result: &Value) -> Result<ToolOutput, ToolError> {
     let mut blocks = match &result["content"] {
@@ -81,7 +82,8 @@ fn binary(label: &str, claimed_type: &str, base64: &str) -> Block {
             bytes.len(),
         ));
     }
-    if bytes.starts_with(b"%PDF-") {
+    let has_end = || bytes.windows(5).rev().any(|marker| marker == b"%%EOF");
+    if bytes.starts_with(b"%PDF-") && bytes.len() <= MAX_PDF_BYTES && has_end() {
         return Block::Document(Media::from_bytes("application/pdf", bytes));
     }
     let is_text = claimed_type.starts_with("text/")
@@ -129,6 +131,8 @@ mod tests {
 
     use super::*;
 
+    const PDF: &str = "%PDF-1\n%%EOF\n";
+
     fn base64(bytes: impl AsRef<[u8]>) -> String {
         BASE64_STANDARD.encode(bytes)
     }
@@ -167,7 +171,8 @@ mod tests {
                 Block::text("[resource x:1]\nhi"),
             ),
             (blob("text/plain", "hi"), Block::text("[resource x:1]\nhi")),
-            (blob("", "%PDF-1"), Block::Document(Media::from_bytes("application/pdf", "%PDF-1"))),
+            (blob("", PDF), Block::Document(Media::from_bytes("application/pdf", PDF))),
+            (blob("", "%PDF-1"), Block::text("[resource x:1: 6 bytes of \"\", not shown]")),
             (
                 json!({"type": "resource_link", "uri": "x:1", "name": "One"}),
                 Block::text("[link to resource x:1] One"),

@@ -44,7 +44,9 @@ pub fn text_editor() -> DynTool {
     )
 }
 
+// A misspelt `new_str` would otherwise delete the text.
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Input {
     command: Verb,
     /// The file or folder: absolute, or relative to the working folder.

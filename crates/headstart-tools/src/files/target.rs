@@ -90,7 +90,15 @@ impl Target {
     fn action(&self, of_kind: fn(String) -> Action) -> Action {
         // A folder also goes by `name/`, so that a rule on `name/*` covers it.
         let endings: &[&str] = if self.real.is_dir() { &["", "/"] } else { &[""] };
-        endings.iter().fold(of_kind(self.name()), |action, ending| {
+        let home = std::env::home_dir().unwrap_or_default();
+        let shorthands = [(".", self.workspace.path()), ("~", &home)];
+        endings.iter().fold(of_kind(self.name()), |mut action, ending| {
+            for (sign, folder) in shorthands.iter().filter(|(_, folder)| folder.is_absolute()) {
+                for rest in [&self.real, &self.spelled].map(|path| path.strip_prefix(folder)) {
+                    let Ok(rest) = rest else { continue };
+                    action = action.resembling(format!("{sign}/{}{ending}", rest.display()));
+                }
+            }
             action
                 .also_named(format!("{}{ending}", self.name()))
                 .also_named(format!("{}{ending}", self.real.display()))

@@ -19,6 +19,8 @@ use super::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Use {
     Reads,
+    /// `git grep` shows the files of the working tree.
+    Searches,
     /// `git diff` rewrites the index even when optional locks are off, so it is given a copy.
     RefreshesIndex,
 }
@@ -91,7 +93,12 @@ pub(super) fn reads(mut words: &[Word]) -> Option<Reads> {
     }?;
     let mut reads = Reads::operands(arguments);
     reads.paths.extend(enters.clone());
-    let git = Some(if command == "diff" { Use::RefreshesIndex } else { Use::Reads });
+    reads.paths.extend((command == "grep").then(|| Word::literal(".")));
+    let git = Some(match command {
+        "diff" => Use::RefreshesIndex,
+        "grep" => Use::Searches,
+        _ => Use::Reads,
+    });
     Some(Reads { enters, git, ..reads })
 }
 

@@ -59,6 +59,8 @@ pub(super) fn schema(bash: &Bash) -> Value {
             "command": {"type": "string", "description": "The command."},
             "timeout": {"type": "number", "exclusiveMinimum": 0, "description": timeout},
         },
+        // Ignoring a `cwd` would run the command in the wrong folder.
+        "additionalProperties": false,
     });
     if bash.background {
         let description = format!(

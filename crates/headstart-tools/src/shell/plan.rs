@@ -158,7 +158,8 @@ impl Plan {
         let mut is_inside = |reads: &Reads| {
             let in_repository = match &ground.repository {
                 Ok(Some(repository)) => workspace.contains(&repository.top),
-                _ => true,
+                // With no repository, `git diff` compares any two folders.
+                _ => reads.git != Some(git::Use::RefreshesIndex),
             };
             let needs_paths = !reads.paths.is_empty() || reads.git.is_some();
             // A step that writes could make a link before this one, but no link leads to `.`.

@@ -9,6 +9,7 @@ use headstart::tool::{Action, ToolContext};
 use ignore::WalkBuilder;
 
 use super::{
+    git,
     readers::Reads,
     word::{Kind, Word},
 };
@@ -87,7 +88,8 @@ impl<'a> Fence<'a> {
 
     fn check(&mut self, from: &Path, word: &Word, reads: &Reads) -> Option<()> {
         // Git shows what the repository holds, wherever that lies now.
-        let is_ruled = !reads.names_only && reads.git.is_none() && has_read_rules(self.cx);
+        let shows_files = reads.git.map_or(!reads.names_only, |git| git == git::Use::Searches);
+        let is_ruled = shows_files && has_read_rules(self.cx);
         for path in self.paths(from, word)? {
             let real = self.inside(&path)?;
             if reads.follows_links && real.is_dir() || is_ruled && !self.is_clear(&path)? {

@@ -86,7 +86,7 @@ pub(super) fn reads(words: &[Word]) -> Option<Reads> {
         | "dirname" | "uname" | "whoami" | "nproc" => Some(Reads::text(words)),
         "which" | "type" | "printenv" | "id" | "df" | "ps" => Some(Reads::unbounded()),
         "command" => (words.first()?.as_literal()? == "-v").then(Reads::unbounded),
-        "rg" => RG.parse(words).map(|found| search(found, "-L", &[]).or_here()),
+        "rg" => RG.parse(words).map(|found| search(found, "-L", true)),
         "diff" => {
             DIFF.parse(words).map(|found| Reads { follows_links: true, ..Reads::operands(found) })
         }
@@ -141,13 +141,17 @@ fn harmless(program: &str, words: &[Word]) -> Option<Reads> {
         "ls" => operands(&["-1AFRSUXacdghilnoprstuv --all --color? --group-directories-first"])
             .map(Reads::or_here),
         "du" => operands(&["-abchkmsx -d= --max-depth= --exclude="]).map(Reads::or_here),
-        "grep" | "egrep" | "fgrep" => {
-            parsed(GREP.0).map(|found| search(found, "-R", &["-r", "-R", "--recursive"]))
-        }
+        "grep" | "egrep" | "fgrep" => parsed(GREP.0).map(|found| {
+            let recurses = found.has(&["-r", "-R", "--recursive"]);
+            search(found, "-R", recurses)
+        }),
         _ => return None,
     };
     let names_only = matches!(program, "ls" | "du" | "stat" | "readlink" | "realpath");
-    Some(Reads { names_only, ..reads.unwrap_or_else(Reads::unbounded) })
+    // Any word may then be a path, which a rule for `read_file` must still see.
+    let named = || words.iter().filter(|word| !word.text.starts_with('-')).cloned();
+    let reads = reads.unwrap_or_else(|| Reads { unbounded: true, ..Reads::of(named()) });
+    Some(Reads { names_only, ..reads })
 }
 
 /// Its input can become any flag or path, so the program must be [`harmless`].
@@ -182,14 +186,16 @@ fn tree(words: &[Word]) -> Option<Reads> {
     Some(Reads::operands(arguments).or_here())
 }
 
-/// The reads of a search that follows links with one flag, and starts in `.` with some others.
-fn search(mut arguments: Arguments<'_>, follow: &str, recurse: &[&str]) -> Reads {
+/// The reads of a search that follows links with one flag. One that `recurses` starts in `.` unless
+/// it is given a path.
+fn search(mut arguments: Arguments<'_>, follow: &str, recurses: bool) -> Reads {
     let starts_with_pattern = !arguments.has(&["-e", "-f", "--regexp", "--file", "--files"]);
+    let searches_here = recurses && arguments.operands.len() <= usize::from(starts_with_pattern);
+    // A glob may expand to the pattern and some paths.
     if starts_with_pattern && arguments.operands.first().is_some_and(|word| word.is_literal()) {
         arguments.operands.remove(0);
     }
     let follows_links = arguments.has(&[follow]);
-    let searches_here = arguments.operands.is_empty() && (follows_links || arguments.has(recurse));
     let mut reads = Reads { follows_links, ..Reads::operands(arguments) };
     reads.paths.extend(searches_here.then(|| Word::literal(".")));
     reads

@@ -54,3 +54,11 @@ async fn it_inserts_whole_lines() {
         assert_eq!(folder.text("f"), after);
     }
 }
+
+#[tokio::test]
+async fn a_misspelt_replacement_deletes_nothing() {
+    let folder = Folder::new().file("f", "a");
+    let input = json!({"command": "str_replace", "path": "f", "old_str": "a", "new_text": "b"});
+    assert!(command(&folder, input).await.text().contains("new_text"));
+    assert_eq!(folder.text("f"), "a");
+}

@@ -15,6 +15,7 @@ mod shell_effects;
 mod skills;
 mod sub_agents;
 mod sub_agents_kept;
+mod sub_agents_sessions;
 mod sub_agents_tree;
 mod support;
 mod team;

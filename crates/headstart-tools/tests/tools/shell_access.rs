@@ -195,6 +195,7 @@ async fn a_rule_for_read_file_binds_the_commands_that_read() {
         cat conf/a.env
         cat plain
         cat conf/*
+        cat -u conf/a.env
         head -n 1 < conf/a.env
         cd conf && grep KEY a.env
         sed -n p src/../conf/a.env; touch x
@@ -202,7 +203,7 @@ async fn a_rule_for_read_file_binds_the_commands_that_read() {
         git diff -- conf/a.env
     ";
     check(&folder, &under(Mode::Bypass), Ruling::Denied, named).await;
-    let around = "grep -r KEY \n grep -r KEY conf \n rg KEY .";
+    let around = "grep -r KEY \n grep -r KEY conf \n rg KEY . \n grep -r KEY.* \n rg -f a.txt \n git grep KEY";
     check(&folder, &under(Mode::Default), Ruling::Asks, around).await;
     let clear = "cat a.txt \n grep -r fn src \n ls -l conf/a.env \n find . \n git diff -- .";
     check(&folder, &under(Mode::Default), Ruling::Runs, clear).await;
@@ -257,6 +258,7 @@ async fn only_reads_that_stay_inside_run_unasked() {
         echo ../secret | xargs cat
         ls /
         grep -R hidden .
+        grep -R hidden.*
         grep -f ../secret a.txt
         grep -e hidden ../secret
         wc --files0-from=a.txt
@@ -299,4 +301,17 @@ async fn a_new_link_to_the_outside_is_judged_by_where_it_leads() {
     assert_eq!(statuses[0], CallStatus::Finished);
     assert_eq!(statuses[1..], [CallStatus::Denied; 3]);
     assert!(!folder.path("../elsewhere/new.txt").exists());
+}
+
+#[tokio::test]
+async fn git_diff_outside_a_repository_asks() {
+    check(&Folder::new(), &Permissions::default(), Ruling::Asks, "git diff a b").await;
+}
+
+#[tokio::test]
+async fn an_input_with_an_unknown_key_does_not_run() {
+    let folder = Folder::new();
+    let call = ("bash", json!({"command": "touch x", "cwd": "web"}));
+    let results = results(&run(agent(&folder, Bash::new(), [call])).await);
+    assert!(results[0].text().contains("cwd") && !folder.path("x").exists());
 }

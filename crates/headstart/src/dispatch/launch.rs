@@ -106,7 +106,15 @@ impl Launcher {
                     (!is_late).then(|| journal.take_drafts().into_iter().chain([started]));
                 Ok(entries.into_iter().flatten().collect())
             };
-            env.floor.journal.record(plan).await.inspect_err(|_| _ = gate.close())?;
+            let recording = async {
+                // A sub-agent writes on behalf of sessions that may have been fenced off since.
+                for journal in &env.journals_above {
+                    journal.notice_rivals().await?;
+                    journal.check()?;
+                }
+                env.floor.journal.record(plan).await
+            };
+            recording.await.inspect_err(|_| _ = gate.close())?;
         }
         let mut state = lock(&self.state);
         let place =

@@ -121,6 +121,8 @@ pub(crate) struct Env {
     pub(crate) trace_content: bool,
     /// Tells the session that it has mail.
     pub(crate) wake: Box<dyn Fn() + Send + Sync>,
+    /// Those of the sessions that this run is nested in.
+    pub(crate) journals_above: Vec<Arc<Journal>>,
     /// The places of the calls that this run is nested in, and a share in the work of their
     /// sessions. Both are held until its last tool has ended.
     pub(crate) _inside: Vec<(Option<Arc<Place>>, TaskTrackerToken)>,

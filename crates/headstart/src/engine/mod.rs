@@ -136,7 +136,8 @@ impl<'a> Engine<'a> {
         } else if self.scope().cancel.wind_down.is_cancelled() {
             Some(Stop::Interrupted)
         } else {
-            (self.rounds >= self.setup.limits.max_rounds).then_some(Stop::MaxRounds)
+            let rounds = self.rounds.saturating_add(self.options.earlier_rounds);
+            (rounds >= self.setup.limits.max_rounds).then_some(Stop::MaxRounds)
         }
     }
 

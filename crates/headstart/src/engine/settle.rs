@@ -77,8 +77,10 @@ impl Engine<'_> {
     ) -> Option<Stop> {
         let done = calls.finish().await;
         let denied = calls.gate().stop_reason().map(Stop::Denied);
-        let may_suspend =
-            calls.gate().is_released() && denied.is_none() && !round.abort.is_cancelled();
+        // An interrupt does not take back an approval that has already been asked for.
+        let goes_on =
+            !round.abort.is_cancelled() || !self.journal().read(History::pending).is_empty();
+        let may_suspend = calls.gate().is_released() && denied.is_none() && goes_on;
         let (mut results, mut deferred) = (Vec::new(), Vec::new());
         for mut call in done {
             let (id, tool) = (call.timing.id.clone(), call.timing.name.clone());

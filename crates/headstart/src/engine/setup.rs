@@ -41,6 +41,22 @@ pub(crate) struct Options {
     pub(crate) last: bool,
     /// It answers an independent notice, and is not sent back to work by the stop hooks.
     pub(crate) aside: bool,
+    /// The rounds of the runs that it goes on from, which count towards its limit.
+    pub(crate) earlier_rounds: u32,
+}
+
+impl Options {
+    /// Those that are not about one prompt's answer.
+    pub(crate) fn lasting(&self) -> Self {
+        Self {
+            model: self.model.clone(),
+            tools: self.tools.clone(),
+            single_call: self.single_call,
+            max_tokens: self.max_tokens,
+            earlier_rounds: self.earlier_rounds,
+            ..Self::default()
+        }
+    }
 }
 
 /// The form that the final answer must have.

@@ -53,8 +53,9 @@ impl Engine<'_> {
     /// After a rejection, asks again without the media that may have caused it. The run's own
     /// prompt is spared, since its sender can read the error and do better.
     pub(super) async fn withhold_media(&self, error: Error) -> Result<Next, Error> {
-        let is_rejection =
-            matches!(error.kind(), ErrorKind::InvalidRequest | ErrorKind::Unsupported);
+        let is_rejection = matches!(error.kind(), ErrorKind::InvalidRequest | ErrorKind::Unsupported)
+                // A wrong address or model name is not the media's fault.
+                && !matches!(error.status(), Some(404 | 405 | 410));
         let ends_in_prompt = self.rounds == 0 && self.scope().vetted_prompt.get().is_some();
         let entry = self.journal().read(|history| history.withholding(ends_in_prompt.into()));
         let Some(entry) = entry.filter(|_| is_rejection) else { return Err(error) };

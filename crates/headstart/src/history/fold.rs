@@ -11,7 +11,7 @@ use crate::{
     message::{Block, CallStatus, Message, Role, ToolCall, ToolResult, VendorRole},
 };
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct History {
     /// How many entries have been applied.
     pub(crate) seq: u64,
@@ -39,7 +39,7 @@ pub(crate) struct History {
     summarised: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Round {
     pub(super) draft: BTreeMap<usize, Block>,
     pub(super) reply: Option<Vec<Block>>,

@@ -106,6 +106,20 @@ impl Journal {
         look(&lock(&self.history))
     }
 
+    /// The entry that starts a copy. It includes what the last process left open, or the copy's
+    /// model would ask again for a write that had started. Nothing is written here.
+    pub(crate) async fn fork(&self) -> Result<Entry, Error> {
+        let Some(backing) = &self.backing else { return Ok(self.read(History::fork)) };
+        let recovered = backing.recovered.lock().await;
+        if *recovered {
+            return Ok(self.read(History::fork));
+        }
+        let mut copy = self.read(History::clone);
+        let closed = copy.recovery().into_iter().try_for_each(|entry| copy.apply(entry));
+        closed.map_err(|why| Error::new(ErrorKind::Store, format!("a new record {why}")))?;
+        Ok(copy.fork())
+    }
+
     /// Waits until the history satisfies `done`.
     pub(crate) async fn until(&self, done: impl Fn(&History) -> bool) {
         loop {

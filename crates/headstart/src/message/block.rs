@@ -161,6 +161,21 @@ impl Media {
     pub fn from_url(media_type: impl Into<String>, url: impl Into<String>) -> Self {
         Self { media_type: media_type.into(), source: MediaSource::Url(url.into()) }
     }
+
+    /// The media type without its parameters.
+    pub(crate) fn essence(&self) -> String {
+        self.media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+    }
+
+    pub(crate) fn is_inline_pdf(&self) -> bool {
+        matches!(self.source, MediaSource::Base64(_)) && self.essence() == "application/pdf"
+    }
+
+    /// Its bytes, if they are at hand and are UTF-8.
+    pub(crate) fn plain_text(&self) -> Option<String> {
+        let MediaSource::Base64(data) = &self.source else { return None };
+        String::from_utf8(BASE64_STANDARD.decode(&**data).ok()?).ok()
+    }
 }
 
 /// A call, as the model wrote it.

@@ -5,14 +5,14 @@ use std::{collections::VecDeque, sync::Arc};
 use tokio::sync::oneshot;
 use tracing::{Instrument, Span};
 
-use super::{Session, scoping::Terms};
+use super::{Session, scoping::Terms, sequel::Sequel};
 use crate::{
     engine::{Engine, Opening, Options},
     error::{Error, ErrorKind},
     event::{Emitter, EventKind, Outcome, RunError, RunId, Stop, Timeline},
-    history::{Entry, History, MailKind},
+    history::{Entry, History, Mail, MailKind},
     message::Usage,
-    scope::{Budget, Cancel, Context, Meter},
+    scope::{Budget, Cancel, Context, Meter, Scope},
     util::{caught, lock},
 };
 
@@ -32,17 +32,19 @@ pub(super) struct Schedule {
     pub(super) context: Context,
     pub(super) budget: Option<Budget>,
     /// The meter of the run under way, which also pays for forks and triage.
-    pub(super) meter: Option<Arc<Meter>>,
+    meter: Option<Arc<Meter>>,
+    /// That of the run under way, or of the last one while its background work is outstanding.
+    sequel: Option<Sequel>,
     queue: VecDeque<Order>,
     current: Option<(RunId, Cancel)>,
     /// The runs that are answering independent notices.
-    pub(super) asides: Vec<(RunId, Cancel)>,
+    asides: Vec<(RunId, Cancel)>,
     driving: bool,
     /// Mail below this sequence number has had its chance to wake the session. Without this, a run
     /// that fails before it reads the inbox would be woken again for ever.
     woken_below: u64,
-    /// Set for a nested session, where a run woken later would escape its parent's limits.
-    never_wakes: bool,
+    /// Set for a sub-agent's session, where a woken run or a fork would escape its parent's limits.
+    pub(super) is_nested: bool,
     closed: bool,
 }
 
@@ -59,6 +61,13 @@ impl Schedule {
         self.current.as_ref().map(|(id, _)| *id).or_else(next)
     }
 
+    /// The terms and options of a fork or a triage: those of the run under way, which pays.
+    pub(super) fn beside(&self) -> (Terms, Options) {
+        let sequel = self.sequel.as_ref().filter(|_| self.meter.is_some());
+        let (terms, options) = sequel.map(Sequel::next).unwrap_or_default();
+        (Terms { payer: self.meter.clone(), ..terms }, Options { earlier_rounds: 0, ..options })
+    }
+
     pub(super) fn settings(&self) -> (Context, Option<Budget>) {
         (self.context.clone(), self.budget.clone())
     }
@@ -67,8 +76,21 @@ impl Schedule {
         (self.context, self.budget) = (context, budget);
     }
 
+    /// Makes a fork's run one that can be interrupted, and that ends with the session.
+    pub(super) fn add_aside(&mut self, run: RunId, cancel: Cancel) {
+        if self.closed {
+            cancel.interrupt();
+        }
+        self.asides.push((run, cancel));
+    }
+
+    pub(super) fn remove_aside(&mut self, run: RunId) {
+        self.asides.retain(|(other, _)| *other != run);
+    }
+
     pub(super) fn close(&mut self) {
         self.closed = true;
+        self.asides.iter().for_each(|(_, cancel)| cancel.interrupt());
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -88,7 +110,7 @@ impl Session {
             let message = format!("{capacity} runs are already waiting their turn");
             return self.refuse(order, Error::new(ErrorKind::Full, message));
         }
-        schedule.never_wakes |= order.terms.parent.is_some();
+        schedule.is_nested |= order.terms.parent.is_some();
         schedule.queue.push_back(order);
         drop(schedule);
         self.wake();
@@ -160,13 +182,16 @@ impl Session {
 
     fn turn_for_mail(&self, history: &History, schedule: &mut Schedule) -> Option<Turn> {
         let mut new_mail = history.inbox.range(schedule.woken_below..);
-        let is_due = !schedule.never_wakes && history.pending().is_empty();
+        let is_due = !schedule.is_nested && history.pending().is_empty();
         if is_due && new_mail.any(|(_, mail)| mail.kind == MailKind::Waking) {
             schedule.woken_below = history.seq;
+            let mut waking = history.inbox.values().filter(|mail| mail.kind == MailKind::Waking);
+            let sequel = schedule.sequel.as_ref().filter(|_| waking.all(Mail::is_task_result));
+            let (terms, options) = sequel.map(Sequel::next).unwrap_or_default();
             return Some(Turn::Run(Box::new(Order {
                 opening: Opening::Resume,
-                options: Options::default(),
-                terms: Terms { cancel: self.0.cancel.child(), ..Terms::new() },
+                options,
+                terms: Terms { cancel: self.0.cancel.child(), ..terms },
                 span: Span::none(),
                 reply_to: None,
             })));
@@ -186,7 +211,7 @@ impl Session {
         let _nested = terms.parent.as_ref().map(|parent| parent.0.offshoots.begin_run());
         let ended = match self.env(&terms, &opening, emitter.clone()) {
             Ok(env) => {
-                lock(&self.0.schedule).meter = Some(env.run.0.meter.clone());
+                self.begin(&env.run.0, &terms, &options);
                 let engine = Engine::new(&self.0.host.setup, options, env, &self.0.round);
                 let ended = tokio::select! {
                     biased;
@@ -203,10 +228,29 @@ impl Session {
             }
             Err(error) => Err(self.failure(terms.id, error)),
         };
+        self.end(&ended);
+        self.finish(is_last, &emitter, terms, reply_to, ended);
+    }
+
+    fn begin(&self, scope: &Scope, terms: &Terms, options: &Options) {
+        let sequel = Sequel::of(terms, options, scope.branch.clone());
+        let mut schedule = lock(&self.0.schedule);
+        schedule.meter = Some(scope.meter.clone());
+        // It holds the application's values, so it is dropped after the lock.
+        let _old = schedule.sequel.replace(sequel);
+        drop(schedule);
+    }
+
+    fn end(&self, ended: &Ended) {
+        // In this order, since a task leaves the list only once its result is in the inbox.
+        let goes_on = !self.tasks().is_empty() || self.journal().read(History::has_mail_to_answer);
         let mut schedule = lock(&self.0.schedule);
         (schedule.current, schedule.meter) = (None, None);
+        let _old = schedule.sequel.take_if(|_| !goes_on);
+        if let Some(sequel) = &mut schedule.sequel {
+            sequel.count(&ended.as_ref().unwrap_or_else(|failure| failure.outcome()).timeline);
+        }
         drop(schedule);
-        self.finish(is_last, &emitter, terms, reply_to, ended);
     }
 
     /// Reports a run's end. A query's session ends with it, unless a call waits for approval.
@@ -219,7 +263,9 @@ impl Session {
         ended: Ended,
     ) {
         let closes = is_last && self.pending().is_empty();
-        lock(&self.0.schedule).closed |= closes;
+        if closes {
+            lock(&self.0.schedule).close();
+        }
         report(emitter, &terms, reply_to, ended);
         if closes {
             self.dismiss();

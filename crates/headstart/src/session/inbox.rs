@@ -5,7 +5,7 @@ use tokio::sync::oneshot;
 
 use super::{Host, Run, Session, driver::Ended, scoping::Terms};
 use crate::{
-    engine::Opening,
+    engine::{Opening, Options},
     error::{Error, ErrorKind},
     event::{Outcome, RunError, Stop},
     history::{Entry, History, Journal, Mail, MailKind},
@@ -61,8 +61,7 @@ impl Session {
         if triage.is_none() && !notice.is_from_user() {
             return Ok((notice, blocks, urgency));
         }
-        let payer = lock(&self.0.schedule).meter.clone();
-        let terms = Terms { payer, ..Terms::new() };
+        let (terms, _) = lock(&self.0.schedule).beside();
         let cx = self.env(&terms, &Opening::Resume, self.emitter(&terms))?.run;
         if notice.is_from_user() {
             blocks = hooks.vet_prompt(blocks, &cx).await?;
@@ -83,6 +82,10 @@ impl Session {
         urgency: Urgency,
     ) -> Result<Receipt, Error> {
         self.check_open()?;
+        let urgency = match urgency {
+            Urgency::Independent if lock(&self.0.schedule).is_nested => Urgency::Regular,
+            urgency => urgency,
+        };
         let kind = if urgency == Urgency::Independent { MailKind::Held } else { MailKind::Waking };
         let mail = Mail { kind, source: Some(notice.source().to_owned()), blocks };
         let (capacity, queued) =
@@ -109,10 +112,9 @@ impl Session {
             let round = lock(&self.0.round).clone();
             // Under the history's lock, or it might cancel the very reply that answers it.
             self.journal().read(|history| {
-                round
-                    .iter()
-                    .filter(|_| history.inbox.contains_key(&seq))
-                    .for_each(Cancel::interrupt);
+                // While a call waits for approval the notice must wait too, so nothing is gained.
+                let is_due = history.inbox.contains_key(&seq) && history.pending().is_empty();
+                round.iter().filter(|_| is_due).for_each(Cancel::interrupt);
             });
         }
         self.wake();
@@ -125,19 +127,19 @@ impl Session {
         let journal = Journal::new(id.clone(), None, host.setup.limits.store_timeout);
         let fork = Self::new(host, id, journal, Some(self));
         let question = mail.blocks.iter().cloned().chain([Block::text(ON_THE_SIDE)]).collect();
-        let payer = lock(&self.0.schedule).meter.clone();
-        let run =
-            Run::new(fork.clone(), Opening::Aside(notice, question)).into_query().set(|order| {
-                (order.terms.payer, order.terms.read_only, order.options.aside) =
-                    (payer, true, true);
-            });
+        let (terms, options) = lock(&self.0.schedule).beside();
+        let run = Run::new(fork.clone(), Opening::Aside(notice, question)).set(|order| {
+            order.terms = Terms { id: order.terms.id, read_only: true, ..terms };
+            order.options = Options { aside: true, ..options };
+        });
+        let run = run.into_query();
         let id = run.id();
-        lock(&self.0.schedule).asides.push((id, fork.0.cancel.clone()));
+        lock(&self.0.schedule).add_aside(id, fork.0.cancel.clone());
         let ended = match fork.inherit(self).await {
             Ok(()) => run.await,
             Err(error) => Err(self.failure(id, error)),
         };
-        lock(&self.0.schedule).asides.retain(|(other, _)| *other != id);
+        lock(&self.0.schedule).remove_aside(id);
         mail.kind = MailKind::Waking;
         if let Ok(Outcome { stop: Stop::Done, text, .. }) = &ended
             && !text.trim().is_empty()

@@ -6,6 +6,7 @@ mod host;
 mod inbox;
 mod run;
 mod scoping;
+mod sequel;
 mod timer;
 mod typed;
 
@@ -242,7 +243,7 @@ impl Session {
     async fn inherit(&self, from: &Self) -> Result<(), Error> {
         let (context, budget) = lock(&from.0.schedule).settings();
         lock(&self.0.schedule).adopt(context, budget);
-        let forked = from.journal().read(History::fork);
+        let forked = from.journal().fork().await?;
         self.journal().record(|_| Ok(vec![forked])).await.map(drop)
     }
 

@@ -64,7 +64,7 @@ pub struct Run {
 
 impl Run {
     pub(super) fn new(session: Session, opening: Opening) -> Self {
-        let ((reply_to, outcome), terms) = (oneshot::channel(), Terms::new());
+        let ((reply_to, outcome), terms) = (oneshot::channel(), Terms::default());
         let (id, options, span) = (terms.id, Options::default(), Span::none());
         let order =
             Some(Box::new(Order { opening, options, terms, span, reply_to: Some(reply_to) }));

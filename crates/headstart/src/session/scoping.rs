@@ -1,6 +1,6 @@
 //! Works out what a run inherits: from its agent, its session and the call that it is nested in.
 
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
@@ -12,7 +12,7 @@ use crate::{
     engine::Opening,
     error::Error,
     event::{Emitter, Feed, Outcome, RunId, Stop},
-    history::{History, Mail, MailKind},
+    history::Journal,
     line::Place,
     message::Block,
     policy::Lineage,
@@ -32,11 +32,13 @@ pub(super) struct Terms {
     pub(super) parent: Option<ToolContext>,
     /// The run that pays for it, if it is not nested.
     pub(super) payer: Option<Arc<Meter>>,
+    /// The tree of nested runs that it goes on with, if it is not nested and starts none afresh.
+    pub(super) tree: Option<Branch>,
     pub(super) read_only: bool,
 }
 
-impl Terms {
-    pub(super) fn new() -> Self {
+impl Default for Terms {
+    fn default() -> Self {
         Self {
             id: RunId::new(),
             cancel: Cancel::default(),
@@ -45,10 +47,13 @@ impl Terms {
             watcher: Weak::new(),
             parent: None,
             payer: None,
+            tree: None,
             read_only: false,
         }
     }
+}
 
+impl Terms {
     /// Hands a nested run's timeline up, and with it any order to stop.
     pub(super) fn tell_parent(&self, outcome: &Outcome) {
         let Some(ToolContext { call, .. }) = &self.parent else { return };
@@ -70,11 +75,9 @@ struct Ancestry {
     /// The calls that it is nested in: their places, and the work of their sessions.
     calls: Vec<(Weak<Place>, TaskTracker)>,
     work: TaskTracker,
+    /// Its own session's, and those of the sessions above it.
+    journals: Vec<Arc<Journal>>,
 }
-
-/// In a session's state: the tree of its latest run.
-#[derive(Default)]
-struct LastTree(Mutex<Option<Branch>>);
 
 impl Session {
     pub(super) fn emitter(&self, terms: &Terms) -> Arc<Emitter> {
@@ -101,7 +104,7 @@ impl Session {
         let setup = &host.setup;
         let branch = match parent {
             Some(parent) => parent.0.branch.grow(&setup.limits)?,
-            None => self.tree(opening),
+            None => terms.tree.clone().unwrap_or_else(|| Branch::root(&setup.limits)),
         };
 
         let above = parent.and_then(|parent| parent.get::<Ancestry>());
@@ -111,6 +114,8 @@ impl Session {
             parent.zip(above).map(|(cx, above)| (cx.call.place.clone(), above.work.clone())),
         );
         let inside = calls.iter().map(|(place, work)| (place.upgrade(), work.token())).collect();
+        let journals_above = above.map(|above| above.journals.clone()).unwrap_or_default();
+        let journals = journals_above.iter().chain([self.journal()]).cloned().collect();
 
         let (own_context, own_budget) = lock(&self.0.schedule).settings();
         let mut context = parent.map(|parent| parent.0.context.clone()).unwrap_or_default();
@@ -119,7 +124,7 @@ impl Session {
             .for_each(|more| context.extend(more));
         context.insert(Current(self.clone()));
         context.insert(lineage.clone());
-        context.insert(Ancestry { calls, work: self.0.floor.work.clone() });
+        context.insert(Ancestry { calls, work: self.0.floor.work.clone(), journals });
 
         let payer = parent.map(|parent| parent.0.meter.clone()).or_else(|| terms.payer.clone());
         let budgets = host.budget.iter().cloned().chain(own_budget).chain(terms.budgets.clone());
@@ -154,21 +159,8 @@ impl Session {
             stack: setup.stacks.at(depth),
             trace_content: setup.trace_content,
             wake: Box::new(move || session.wake()),
+            journals_above,
             _inside: inside,
         })
-    }
-
-    /// The root of a tree. A run that only background results have woken goes on with the last one,
-    /// or sub-agents in the background could beget runs, and runs sub-agents, without end.
-    fn tree(&self, opening: &Opening) -> Branch {
-        let only_results = |history: &History| {
-            let mut waking = history.inbox.values().filter(|mail| mail.kind == MailKind::Waking);
-            history.has_mail_to_answer() && waking.all(Mail::is_task_result)
-        };
-        let goes_on = matches!(opening, Opening::Resume) && self.journal().read(only_results);
-        let last = self.state::<LastTree>();
-        let mut last = lock(&last.0);
-        let tree = last.take().filter(|_| goes_on);
-        last.insert(tree.unwrap_or_else(|| Branch::root(&self.0.host.setup.limits))).clone()
     }
 }

@@ -221,3 +221,22 @@ async fn a_shutdown_during_one_decision_leaves_the_others_pending() {
     let outcome = it.open().await.resolve("two", Verdict::Allow).await.unwrap();
     assert_eq!(statuses(&outcome), [NotRun, Finished]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn stopping_one_decision_leaves_the_other_approvals_waiting() {
+    for (is_urgent, status) in [(true, Finished), (false, MayHaveTakenEffect)] {
+        let it = Suspended::at(Turn::new().send("a", 50).id("one").send("b", 0).id("two")).await;
+        let session = it.open().await;
+        let run = session.resolve("one", Verdict::Allow).start();
+        sleep(ms(10)).await;
+        if is_urgent {
+            session.post(alert("red").urgent()).await.unwrap();
+        } else {
+            session.interrupt();
+        }
+        assert_eq!(run.await.unwrap().stop, Stop::Suspended);
+        let outcome = session.resolve("two", Verdict::Allow).await.unwrap();
+        assert_eq!(statuses(&outcome), [status, Finished]);
+        assert_eq!(it.world.log(), ["send a", "send b"]);
+    }
+}

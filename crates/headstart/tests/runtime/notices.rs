@@ -281,3 +281,26 @@ async fn sessions_post_to_one_another_by_id() {
     assert_has(next_end(&mut events).await.1, "<notice source=\"ada\">");
     assert_eq!(one.open("bob").await.unwrap_err().kind(), ErrorKind::Conflict);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_fork_has_the_context_and_tools_of_its_run_and_ends_with_its_query() {
+    let slow = || Turn::new().first_token(ms(1000));
+    let sim =
+        Sim::new([slow().text("Main."), Turn::new().op("whose", "a", 0), slow().text("Late.")]);
+    let whose =
+        tool_fn(
+            "whose",
+            "Names the tenant.",
+            |_: Op, cx| async move { Ok(*cx.get::<&str>().unwrap()) },
+        );
+    let agent = World::default().agent(&sim).tool(whose.pure()).build().unwrap();
+    let run = agent.query("Go.").context("acme").tools(["whose"]).start();
+    sleep(ms(10)).await;
+    let receipt = run.session().post(Notice::user("Whose?").independent()).await.unwrap();
+    sleep(ms(10)).await;
+    drop(run);
+
+    let aside = receipt.answer().await.unwrap().unwrap();
+    assert_eq!((texts(&aside), aside.stop), (vec!["acme".to_owned()], Stop::Interrupted));
+    assert_eq!(sim.requests()[1].tools().len(), 1);
+}

@@ -247,3 +247,18 @@ mod over_http {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_fork_of_a_crashed_session_knows_of_its_started_write() {
+    let (sim, store) = (one_turn(Turn::new().write("a", 1000)), MemoryStore::new());
+    let agent = World::default().agent(&sim).store(store.clone()).build().unwrap();
+    drop(agent.open("s").await.unwrap().send("Go.").start());
+    sleep(ms(50)).await;
+
+    let left = snapshot(&store, "s").await;
+    let before = left.load("s").await.unwrap();
+    let agent = World::default().agent(&sim).store(left.clone()).build().unwrap();
+    let fork = agent.open("s").await.unwrap().fork().await.unwrap();
+    assert_eq!(statuses_in(&fork), [MayHaveTakenEffect]);
+    assert_eq!(left.load("s").await.unwrap(), before);
+}

@@ -269,3 +269,12 @@ async fn nothing_is_lost_when_everything_happens_at_once() {
     }
     assert_eq!(agent.open(session.id()).await.unwrap().messages(), session.messages());
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_unknown_model_costs_the_history_no_image() {
+    let sim = Sim::from_fn(|_| Turn::status(404));
+    let session = Agent::builder(sim.clone()).build().unwrap().session();
+    session.send("Look.").image(Media::from_bytes("image/png", b"png")).await.unwrap_err();
+    session.send("Again.").await.unwrap_err();
+    assert_eq!((times_heard(&session.messages(), "left out"), sim.request_count()), (0, 2));
+}

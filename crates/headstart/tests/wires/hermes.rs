@@ -279,3 +279,9 @@ async fn text_that_is_left_out_counts_towards_the_limit() {
     writer.events.push(ModelEvent::Text(0, "x".repeat(64 << 20)));
     assert_eq!(read(writer, Request::default()).await.unwrap_err().kind(), ErrorKind::Limit);
 }
+
+#[tokio::test]
+async fn a_misshapen_call_is_over_when_the_next_begins() {
+    let text = tag(r#"{"name": "a", "arguments": [1]}"#) + &tag(B);
+    check_ending(&text, StopReason::MaxTokens, &["invalid a", "b {}"]).await;
+}

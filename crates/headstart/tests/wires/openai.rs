@@ -119,6 +119,14 @@ async fn two_calls_with_one_id_both_count() {
 }
 
 #[tokio::test]
+async fn another_name_begins_another_call_whatever_its_id() {
+    for (at, id) in [(Some(0), "1"), (Some(0), ""), (None, "1"), (None, "")] {
+        check(&[(at, "1", "a", ""), (at, id, "b", X1)], &["a {}", r#"b {"x":1}"#]).await;
+        check(&[(at, "1", "a", X1), (at, id, "b", r#"{"x":2}"#)], BOTH).await;
+    }
+}
+
+#[tokio::test]
 async fn a_second_object_is_a_fault_unless_calls_wait_for_the_finish() {
     for (id, name) in [("", ""), ("1", "a")] {
         let revised = fragments(&[(Some(0), "1", "a", "{}"), (Some(0), id, name, X1)]);

@@ -262,3 +262,15 @@ async fn the_variants_of_a_strict_enum_are_closed() {
     let closed = json!({ "properties": {}, "required": [], "additionalProperties": false });
     assert_eq!(body["response_format"]["json_schema"]["schema"], json!({ "anyOf": [closed] }));
 }
+
+#[tokio::test]
+async fn a_strict_object_with_no_properties_is_closed_unless_it_is_a_map() {
+    let mut request = Request::default();
+    request.output_schema = Some(json!({ "type": "object" }).into());
+    let body = sent(request.clone()).await.unwrap().json();
+    let closed = json!({ "type": "object", "properties": {}, "required": [], "additionalProperties": false });
+    assert_eq!(body["response_format"]["json_schema"]["schema"], closed);
+
+    request.output_schema = Some(json!({ "type": "object", "additionalProperties": true }).into());
+    assert_eq!(sent(request).await.unwrap_err().kind(), ErrorKind::Unsupported);
+}

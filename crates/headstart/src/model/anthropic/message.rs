@@ -9,7 +9,7 @@ use crate::{
     error::{Error, ErrorKind},
     json::Json,
     message::{Block, Media, MediaSource, Message, Role, ToolResult, Vendor},
-    model::http::{Fields, Object, essence, left_out, legal_name, plain_text, push_json},
+    model::http::{Fields, Object, left_out, legal_name, push_json},
 };
 
 const IMAGE_TYPES: [&str; 4] = ["image/jpeg", "image/png", "image/gif", "image/webp"];
@@ -145,7 +145,7 @@ fn tool_result(result: &ToolResult) -> Result<Vec<u8>, Error> {
 }
 
 fn image(media: &Media) -> Result<Source<'_>, Error> {
-    let essence = essence(media);
+    let essence = media.essence();
     match (&media.source, IMAGE_TYPES.iter().find(|known| **known == essence)) {
         (MediaSource::Url(url), _) => Ok(Source::Url { url }),
         (MediaSource::Base64(data), Some(media_type)) => Ok(Source::Base64 { media_type, data }),
@@ -156,10 +156,11 @@ fn image(media: &Media) -> Result<Source<'_>, Error> {
 fn document(media: &Media) -> Result<Source<'_>, Error> {
     match &media.source {
         MediaSource::Url(url) => Ok(Source::Url { url }),
-        MediaSource::Base64(data) if essence(media) == "application/pdf" => {
+        MediaSource::Base64(data) if media.is_inline_pdf() => {
             Ok(Source::Base64 { media_type: "application/pdf", data })
         }
-        MediaSource::Base64(_) => plain_text(media)
+        MediaSource::Base64(_) => media
+            .plain_text()
             .map(|data| Source::Text { media_type: "text/plain", data })
             .ok_or_else(|| unsupported(media, "PDF and UTF-8 text documents")),
     }

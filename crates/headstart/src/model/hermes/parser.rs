@@ -367,7 +367,9 @@ impl Parser {
     }
 
     fn end_call(&mut self, slot: Slot, input: String, then: State) {
-        self.events.extend(slot.map(|at| ModelEvent::CallInput(at, input)));
+        // Input that is no object is not complete until its end, and would hold up later calls.
+        let events = slot.map(|at| [ModelEvent::CallInput(at, input), ModelEvent::CallEnd(at)]);
+        self.events.extend(events.into_iter().flatten());
         self.state = then;
     }
 }

@@ -196,11 +196,22 @@ fn tagged(call: &ToolCall) -> Block {
 }
 
 fn response(result: &ToolResult) -> impl Iterator<Item = Block> {
+    let (mut texts, mut media) = (vec![result.text()], Vec::new());
+    for block in result.content.iter().filter(|block| block.as_text().is_none()) {
+        match block {
+            Block::Document(document) if !document.is_inline_pdf() => {
+                let left_out =
+                    || format!("[left out: a document of type `{}`]", document.essence());
+                texts.push(document.plain_text().unwrap_or_else(left_out));
+            }
+            block => media.push(block.clone()),
+        }
+    }
     // Joined first, so that no tag can be made of two blocks.
-    let text = result.text();
+    texts.retain(|text| !text.is_empty());
+    let text = texts.join("\n");
     let mark = if result.is_error() { "Error: " } else { "" };
     let open = Block::text(format!("<tool_response>\n{mark}{}", disarm(&text, "&lt;")));
-    let media = result.content.iter().filter(|block| block.as_text().is_none()).cloned();
     [open].into_iter().chain(media).chain([Block::text("</tool_response>")])
 }
 

@@ -2,12 +2,7 @@
 
 use std::borrow::Cow;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-
-use crate::{
-    error::Error,
-    message::{Media, MediaSource, ToolCall},
-};
+use crate::{error::Error, message::ToolCall};
 
 const MAX_NAME_CHARS: usize = 64;
 
@@ -25,15 +20,4 @@ pub(crate) fn legal_name(call: &ToolCall) -> Cow<'_, str> {
 /// request too, since the result stays in the history.
 pub(crate) fn left_out(cause: &Error) -> String {
     format!("[left out: {cause}]")
-}
-
-/// The media type without its parameters.
-pub(crate) fn essence(media: &Media) -> String {
-    media.media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
-}
-
-/// A document's bytes, if they are at hand and are UTF-8.
-pub(crate) fn plain_text(media: &Media) -> Option<String> {
-    let MediaSource::Base64(data) = &media.source else { return None };
-    String::from_utf8(BASE64_STANDARD.decode(&**data).ok()?).ok()
 }

@@ -13,7 +13,7 @@ mod stream;
 #[cfg(fuzzing)]
 pub(crate) use self::decode::replay;
 pub(crate) use self::{
-    content::{essence, left_out, legal_name, plain_text},
+    content::{left_out, legal_name},
     decode::{Decoder, Events},
     endpoint::{Auth, Endpoint},
     failure::{malformed, reported},

@@ -151,8 +151,11 @@ impl Calls {
         let index = piece.index;
         let at_index =
             |call: &Call| index.is_none() || call.index.is_none_or(|_| call.index == index);
+        let is_renamed = |call: &Call| {
+            !piece.name.is_empty() && !call.name.is_empty() && piece.name != call.name
+        };
         if !piece.id.is_empty() {
-            let same = |call: &Call| call.id == piece.id && at_index(call);
+            let same = |call: &Call| call.id == piece.id && at_index(call) && !is_renamed(call);
             if let Some(number) = self.calls.iter().rposition(same) {
                 return Some(number);
             }
@@ -160,11 +163,11 @@ impl Calls {
         let number = self.calls.iter().rposition(at_index)?;
         let call = &self.calls[number];
         if !call.id.is_empty() {
-            return piece.id.is_empty().then_some(number);
+            return (piece.id.is_empty() && !is_renamed(call)).then_some(number);
         }
         let is_named = !piece.name.is_empty() && !call.name.is_empty();
         let begins = match call.input {
-            _ if is_named && piece.name != call.name => true,
+            _ if is_renamed(call) => true,
             _ if call.name.is_empty() => false,
             Input::Empty | Input::Open => false,
             _ if !piece.id.is_empty() => true,

@@ -7,7 +7,7 @@ use crate::{
     error::{Error, ErrorKind},
     json::Json,
     message::{Block, Media, MediaSource, Message, Role, ToolCall, ToolResult},
-    model::http::{Fields, Object, essence, left_out, legal_name, plain_text, push_json},
+    model::http::{Fields, Object, left_out, legal_name, push_json},
 };
 
 /// Any number of JSON objects, with commas between them.
@@ -104,12 +104,12 @@ fn part(block: &Block) -> Result<Option<Part<'_>>, Error> {
         Block::Document(Media { source: MediaSource::Url(_), .. }) => {
             return Err(unsupported("a document given by URL"));
         }
-        Block::Document(pdf) if essence(pdf) == "application/pdf" => {
+        Block::Document(pdf) if pdf.is_inline_pdf() => {
             Part::File { file: File { filename: "document.pdf", file_data: url(pdf) } }
         }
         Block::Document(other) => {
             let binary = || unsupported(&format!("a document of type `{}`", other.media_type));
-            Part::Text { text: plain_text(other).ok_or_else(binary)? }
+            Part::Text { text: other.plain_text().ok_or_else(binary)? }
         }
         Block::Vendor(vendor) if vendor.wire == WIRE => Part::Vendor(&vendor.json),
         Block::Vendor(_) | Block::Thinking(_) => return Ok(None),
@@ -120,7 +120,7 @@ fn part(block: &Block) -> Result<Option<Part<'_>>, Error> {
 
 fn url(media: &Media) -> String {
     match &media.source {
-        MediaSource::Base64(data) => format!("data:{};base64,{data}", essence(media)),
+        MediaSource::Base64(data) => format!("data:{};base64,{data}", media.essence()),
         MediaSource::Url(url) => url.clone(),
     }
 }

@@ -27,12 +27,16 @@ fn rewrite(schema: &RawValue, depth: usize) -> Result<Box<RawValue>, Error> {
     let Ok(members) = serde_json::from_str::<Fields<'_>>(schema.get()) else {
         return Ok(schema.to_owned());
     };
-    let properties = members.get::<Fields<'_>>("properties");
+    let is_object = members.get::<&str>("type") == Some("object");
+    let listed = members.get::<Fields<'_>>("properties");
+    let is_open = listed.is_none() && members.get::<bool>("additionalProperties") == Some(true);
+    let is_bare = is_object && listed.is_none();
+    let properties = listed.or_else(|| is_bare.then(|| Fields(Vec::new())));
     let mut out = Vec::new();
     let mut object = Object::new(&mut out);
     for (name, value) in &members.0 {
         match name.as_str() {
-            "additionalProperties" if value.get().starts_with('{') => {
+            "additionalProperties" if is_open || value.get().starts_with('{') => {
                 return Err(unsupported("with a map, whose keys are not known"));
             }
             "required" | "additionalProperties" if properties.is_some() => {}
@@ -55,6 +59,9 @@ fn rewrite(schema: &RawValue, depth: usize) -> Result<Box<RawValue>, Error> {
                 object.field(name, value);
             }
         }
+    }
+    if is_bare {
+        Object::new(object.key("properties")).end();
     }
     if let Some(properties) = properties {
         let names: Vec<_> = properties.0.iter().map(|(name, _)| name).collect();

@@ -1,0 +1,42 @@
+//! What a run hands on to the work that follows from it and that nobody has asked for.
+
+use super::scoping::Terms;
+use crate::{
+    engine::Options,
+    event::Timeline,
+    scope::{Branch, Budget, Context},
+};
+
+/// The terms of a run, kept for its forks and for the runs that its background results wake.
+/// Without them those would escape its limits: tasks could beget runs, and runs tasks, without end.
+pub(super) struct Sequel {
+    context: Context,
+    budgets: Vec<Budget>,
+    tree: Branch,
+    options: Options,
+}
+
+impl Sequel {
+    pub(super) fn of(terms: &Terms, options: &Options, tree: Branch) -> Self {
+        let (context, budgets) = (terms.context.clone(), terms.budgets.clone());
+        Self { context, budgets, tree, options: options.lasting() }
+    }
+
+    /// Counts the rounds of a run that has ended.
+    pub(super) fn count(&mut self, timeline: &Timeline) {
+        let rounds = timeline.requests.iter().filter(|request| !request.void).count();
+        let rounds = u32::try_from(rounds).unwrap_or(u32::MAX);
+        self.options.earlier_rounds = self.options.earlier_rounds.saturating_add(rounds);
+    }
+
+    /// The terms and options of a run that goes on from this one.
+    pub(super) fn next(&self) -> (Terms, Options) {
+        let terms = Terms {
+            context: self.context.clone(),
+            budgets: self.budgets.clone(),
+            tree: Some(self.tree.clone()),
+            ..Terms::default()
+        };
+        (terms, self.options.lasting())
+    }
+}
