@@ -17,7 +17,7 @@ use crate::{
 };
 
 pub(crate) fn stream(playback: Playback) -> ReplyStream {
-    Box::pin(stream::unfold(Some((playback, StopReason::Done)), |state| async {
+    Box::pin(stream::unfold(Some((Box::new(playback), StopReason::Done)), |state| async {
         let (mut playback, mut stop) = state?;
         loop {
             let event = playback.next().await?;

@@ -5,7 +5,7 @@ use std::{
     borrow::Cow,
     fmt,
     panic::AssertUnwindSafe,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard, OnceLock, PoisonError},
     time::Duration,
 };
 
@@ -57,20 +57,33 @@ pub(crate) async fn caught<T>(work: impl Future<Output = T>) -> Result<T, String
 ///
 /// A clone starts empty, because its owner is about to differ.
 #[derive(Default)]
-pub(crate) struct Memo(Mutex<Vec<Arc<dyn Any + Send + Sync>>>);
+pub(crate) struct Memo(OnceLock<Box<(Box<dyn Any + Send + Sync>, Self)>>);
 
 impl Memo {
+    /// Takes no lock, since each request reads the memo of every message.
     pub(crate) fn get_or_try<T: Any + Send + Sync, E>(
         &self,
         derive: impl FnOnce() -> Result<T, E>,
-    ) -> Result<Arc<T>, E> {
-        let known = lock(&self.0).iter().find(|value| value.is::<T>()).cloned();
-        if let Some(Ok(value)) = known.map(Arc::downcast) {
-            return Ok(value);
+    ) -> Result<&T, E> {
+        let mut chain = std::iter::successors(self.0.get(), |link| link.1.0.get());
+        match chain.find_map(|link| link.0.downcast_ref()) {
+            Some(value) => Ok(value),
+            None => derive().map(|value| self.add(value)),
         }
-        let value = Arc::new(derive()?);
-        lock(&self.0).push(value.clone());
-        Ok(value)
+    }
+
+    fn add<T: Any + Send + Sync>(&self, value: T) -> &T {
+        let (mut memo, mut link) = (self, Some(Box::new((Box::new(value) as _, Self::default()))));
+        loop {
+            if let Some(fresh) = link.take() {
+                link = memo.0.set(fresh).err();
+            }
+            let (value, next) = &**memo.0.wait();
+            match value.downcast_ref() {
+                Some(value) => return value,
+                None => memo = next,
+            }
+        }
     }
 }
 

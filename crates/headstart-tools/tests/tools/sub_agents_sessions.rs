@@ -42,7 +42,7 @@ async fn a_woken_run_keeps_the_tools_and_the_budget() {
     let used = budget.usage().tokens().total();
     sleep(secs(60)).await;
 
-    assert_eq!(model.requests()[2].tools().len(), 1);
+    assert_eq!(model.requests()[2].tool_names().len(), 1);
     assert!(budget.usage().tokens().total() > used);
 }
 

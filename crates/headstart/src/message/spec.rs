@@ -141,7 +141,7 @@ impl ToolSpec {
     pub(crate) fn loaded(&self) -> Self {
         let derive = || Ok::<_, Infallible>(self.clone().with_deferred(false));
         let Ok(loaded) = self.memo().get_or_try(derive);
-        Self::clone(&loaded)
+        loaded.clone()
     }
 
     fn with_line(self, label: &str, text: &str) -> Self {

@@ -22,7 +22,7 @@ impl Wire for Anthropic {
     }
 
     fn encode(&self, request: &Request) -> Result<Vec<u8>, Error> {
-        self.body(request)
+        Ok(self.body(request)?.to_vec())
     }
 }
 
@@ -32,7 +32,7 @@ impl Wire for OpenAi {
     }
 
     fn encode(&self, request: &Request) -> Result<Vec<u8>, Error> {
-        self.body(request)
+        Ok(self.body(request)?.to_vec())
     }
 }
 

@@ -2,8 +2,9 @@
 //!
 //! `eventsource-stream` reads the fields. Fed raw chunks it takes quadratic time, panics on a byte
 //! order mark, stalls on invalid UTF-8 and has no size limit, so it sees only whole, checked events.
+//! Even so it takes a third of a reply's processor time, so the usual event is read in place.
 
-use std::convert::Infallible;
+use std::{borrow::Cow, convert::Infallible};
 
 use eventsource_stream::EventStream;
 use futures_util::{FutureExt, StreamExt, stream};
@@ -18,10 +19,10 @@ const RUN_BYTES: usize = 512;
 
 /// An event that has data.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Event {
+pub(crate) struct Event<'a> {
     /// The `event` field, or `message` if there was none.
-    pub(crate) name: String,
-    pub(crate) data: String,
+    pub(crate) name: Cow<'a, str>,
+    pub(crate) data: Cow<'a, str>,
 }
 
 /// Gathers bytes into events, in linear time and bounded memory.
@@ -36,7 +37,13 @@ pub(crate) struct Parser {
 impl Parser {
     /// Reads `bytes` up to the end of the next event and advances past it. `None` means that they
     /// are used up.
-    pub(crate) fn next(&mut self, bytes: &mut &[u8]) -> Result<Option<Event>, Error> {
+    pub(crate) fn next<'a>(&mut self, bytes: &mut &'a [u8]) -> Result<Option<Event<'a>>, Error> {
+        if self.event.is_empty()
+            && let Some((event, rest)) = usual(bytes)
+        {
+            (*bytes, self.after_cr) = (rest, false);
+            return Ok(Some(event));
+        }
         while let Some((&first, rest)) = bytes.split_first() {
             if std::mem::take(&mut self.after_cr) && first == b'\n' {
                 *bytes = rest;
@@ -63,19 +70,35 @@ impl Parser {
     }
 
     /// The event that the body ended in, with no blank line after it. It may have been cut.
-    pub(crate) fn finish(&mut self) -> Option<Event> {
+    pub(crate) fn finish(&mut self) -> Option<Event<'static>> {
         self.event.extend_from_slice(b"\n\n");
         self.take().ok()?
     }
 
-    fn take(&mut self) -> Result<Option<Event>, Error> {
+    fn take(&mut self) -> Result<Option<Event<'static>>, Error> {
         let event = fields(&self.event);
         self.event.clear();
         event
     }
 }
 
-fn fields(event: &[u8]) -> Result<Option<Event>, Error> {
+/// A whole event of at most an `event` line and then one `data` line, and what follows it.
+fn usual(bytes: &[u8]) -> Option<(Event<'_>, &[u8])> {
+    let (name, rest) = value_of(b"event: ", bytes).unwrap_or(("message", bytes));
+    let (data, rest) = value_of(b"data: ", rest)?;
+    let rest =
+        rest.strip_prefix(b"\n").filter(|rest| bytes.len() - rest.len() <= MAX_EVENT_BYTES)?;
+    Some((Event { name: name.into(), data: data.into() }, rest))
+}
+
+/// The rest of a line that begins with `start` and ends in LF, unless it is empty.
+fn value_of<'a>(start: &[u8], bytes: &'a [u8]) -> Option<(&'a str, &'a [u8])> {
+    let line = bytes.strip_prefix(start)?;
+    let (value, rest) = line.split_at(memchr::memchr2(b'\n', b'\r', line).filter(|&end| end > 0)?);
+    Some((str::from_utf8(value).ok()?, rest.strip_prefix(b"\n")?))
+}
+
+fn fields(event: &[u8]) -> Result<Option<Event<'static>>, Error> {
     let fault = |message: String| Error::new(ErrorKind::Protocol, message);
     let text = str::from_utf8(event)
         .map_err(|error| fault(format!("an event is not valid UTF-8: {error}")))?;
@@ -86,7 +109,7 @@ fn fields(event: &[u8]) -> Result<Option<Event>, Error> {
         (!run.is_empty()).then_some(Ok::<_, Infallible>(run))
     });
     match EventStream::new(stream::iter(runs)).next().now_or_never().flatten() {
-        Some(Ok(event)) => Ok(Some(Event { name: event.event, data: event.data })),
+        Some(Ok(event)) => Ok(Some(Event { name: event.event.into(), data: event.data.into() })),
         Some(Err(_)) => Err(fault("an event is malformed".to_owned())),
         None => Ok(None),
     }
@@ -102,7 +125,7 @@ pub(super) fn read_all(body: &[u8], size: usize) -> Result<Vec<(String, String)>
         }
     }
     events.extend(parser.finish());
-    Ok(events.into_iter().map(|event| (event.name, event.data)).collect())
+    Ok(events.into_iter().map(|event| (event.name.into(), event.data.into())).collect())
 }
 
 #[cfg(test)]

@@ -302,5 +302,5 @@ async fn a_fork_has_the_context_and_tools_of_its_run_and_ends_with_its_query() {
 
     let aside = receipt.answer().await.unwrap().unwrap();
     assert_eq!((texts(&aside), aside.stop), (vec!["acme".to_owned()], Stop::Interrupted));
-    assert_eq!(sim.requests()[1].tools().len(), 1);
+    assert_eq!(sim.requests()[1].tool_names().len(), 1);
 }

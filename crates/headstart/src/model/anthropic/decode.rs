@@ -61,7 +61,7 @@ pub(super) struct MessageDecoder {
 }
 
 impl Decoder for MessageDecoder {
-    fn event(&mut self, event: &sse::Event, out: &mut Events) -> Result<(), Error> {
+    fn event(&mut self, event: &sse::Event<'_>, out: &mut Events) -> Result<(), Error> {
         let frame: Frame = match serde_json::from_str(&event.data) {
             Ok(frame) => frame,
             Err(error) => return unreadable(event, error),
@@ -243,7 +243,7 @@ impl MessageDecoder {
 }
 
 /// Judges an event that is no [`Frame`]: one of an unknown kind may have any form.
-fn unreadable(event: &sse::Event, error: serde_json::Error) -> Result<(), Error> {
+fn unreadable(event: &sse::Event<'_>, error: serde_json::Error) -> Result<(), Error> {
     let kind = serde_json::from_str::<Fields>(&event.data).ok().and_then(|data| data.get("type"));
     let kind: Option<String> = kind;
     match kind.as_deref().unwrap_or(&event.name) {

@@ -1,7 +1,8 @@
 //! Encodes a message, once.
 
-use std::{borrow::Cow, sync::Arc};
+use std::borrow::Cow;
 
+use bytes::Bytes;
 use serde::Serialize;
 
 use super::{CONTAINER, WIRE};
@@ -19,14 +20,14 @@ const IMAGE_TYPES: [&str; 4] = ["image/jpeg", "image/png", "image/gif", "image/w
 #[derive(Debug)]
 pub(super) struct Encoded {
     /// Empty if the message has nothing for this wire.
-    pub(super) json: Vec<u8>,
+    pub(super) json: Bytes,
     /// The code execution container that the reply used.
     pub(super) container: Option<String>,
     /// Whether it is from the user and answers no call.
     pub(super) opens_turn: bool,
 }
 
-pub(super) fn encoded(message: &Message) -> Result<Arc<Encoded>, Error> {
+pub(super) fn encoded(message: &Message) -> Result<&Encoded, Error> {
     message.memo().get_or_try(|| {
         let is_user = message.role() == Role::User;
         let mut blocks: Vec<&Block> = message.blocks().iter().filter(|b| is_sent(b)).collect();
@@ -41,7 +42,8 @@ pub(super) fn encoded(message: &Message) -> Result<Arc<Encoded>, Error> {
             Object::new(&mut json).field("role", role).array("content", content).end();
         }
         let container = message.blocks().iter().rev().find_map(container);
-        Ok(Encoded { json, container, opens_turn: is_user && message.results().next().is_none() })
+        let opens_turn = is_user && message.results().next().is_none();
+        Ok(Encoded { json: json.into(), container, opens_turn })
     })
 }
 

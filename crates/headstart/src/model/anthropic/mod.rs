@@ -19,7 +19,7 @@ pub use self::{
 use self::{decode::MessageDecoder, options::Settings};
 use super::{
     Model, ReplyStream, Request, WarmUp,
-    http::{Decoder, Endpoint},
+    http::{Body, Decoder, Endpoint},
 };
 use crate::{error::Error, message::Price};
 
@@ -66,7 +66,7 @@ impl Anthropic {
         AnthropicBuilder::new(model.into())
     }
 
-    pub(super) fn body(&self, request: &Request) -> Result<Vec<u8>, Error> {
+    pub(super) fn body(&self, request: &Request) -> Result<Body, Error> {
         request::streamed(&self.settings, self.endpoint.fields(), request)
     }
 

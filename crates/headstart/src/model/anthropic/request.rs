@@ -17,7 +17,7 @@ use crate::{
     message::{Message, ToolSpec},
     model::{
         Request, ToolChoice,
-        http::{Object, push_json},
+        http::{Body, Object, push_json},
     },
 };
 
@@ -37,7 +37,7 @@ pub(super) fn streamed(
     settings: &Settings,
     extras: &Extras,
     request: &Request,
-) -> Result<Vec<u8>, Error> {
+) -> Result<Body, Error> {
     body(settings, extras, request, Purpose::Reply)
 }
 
@@ -46,7 +46,7 @@ pub(super) fn warm(
     settings: &Settings,
     extras: &Extras,
     mut prefix: Request,
-) -> Option<Result<Vec<u8>, Error>> {
+) -> Option<Result<Body, Error>> {
     let is_empty = prefix.system.is_none() && prefix.tools.is_empty() && prefix.messages.is_empty();
     if is_empty || settings.cache == PromptCache::Off {
         return None;
@@ -69,7 +69,7 @@ fn body(
     extras: &Extras,
     request: &Request,
     purpose: Purpose,
-) -> Result<Vec<u8>, Error> {
+) -> Result<Body, Error> {
     let messages: Vec<_> = request.messages.iter().map(encoded).collect::<Result<_, _>>()?;
     if messages.iter().all(|message| message.json.is_empty()) {
         return Err(invalid("the request has no message with any content"));
@@ -81,9 +81,8 @@ fn body(
     let turn = messages.iter().rev().take_while(|message| !message.opens_turn);
     let container = turn.filter_map(|message| message.container.as_ref()).next();
 
-    let sizes =
-        messages.iter().map(|m| m.json.len() + 1).chain(tools.iter().map(|t| t.0.len() + 64));
-    let mut out = Vec::with_capacity(sizes.sum::<usize>() + system.map_or(0, str::len) + 1024);
+    let size = tools.iter().map(|tool| tool.0.len() + 64).sum::<usize>();
+    let mut out = Vec::with_capacity(size + system.map_or(0, str::len) + 1024);
     let mut body = Object::with_extras(&mut out, extras);
     body.field("model", &settings.model);
     let max_tokens = if purpose == Purpose::Reply {
@@ -109,8 +108,9 @@ fn body(
         return Err(invalid("`tool_choice` demands a call, but the request has no tools"));
     }
     let system = system.map(|text| [System { text, cache_control: cache.as_ref() }]);
-    body.optional("system", system).array("messages", messages.iter().map(|m| &m.json)).end();
-    Ok(out)
+    let at = body.optional("system", system).key("messages").len();
+    body.end();
+    Ok(Body::splice(out, at, messages.iter().map(|message| &message.json)))
 }
 
 #[derive(Serialize)]
@@ -181,7 +181,7 @@ fn tool_choice(request: &Request) -> Option<Value> {
 /// it, since one spec can serve several models.
 struct Declared(Vec<u8>);
 
-fn declared(tool: &ToolSpec) -> Result<Arc<Declared>, Error> {
+fn declared(tool: &ToolSpec) -> Result<&Declared, Error> {
     tool.memo().get_or_try(|| {
         let mut json = Vec::new();
         let mut object = Object::new(&mut json);
@@ -209,7 +209,7 @@ fn write_tools(
     out: &mut Vec<u8>,
     settings: &Settings,
     specs: &[ToolSpec],
-    declared: &[Arc<Declared>],
+    declared: &[&Declared],
     mark: Option<&Value>,
 ) {
     let search = settings.tool_search.map(|search| match search {

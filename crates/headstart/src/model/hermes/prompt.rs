@@ -124,7 +124,7 @@ fn history<'a>(messages: impl Iterator<Item = &'a Message>) -> Vec<Message> {
     let mut asked = None;
     let mut turns = Vec::new();
     for message in messages {
-        let turn = once(message.memo(), || Turn::of(message, asked));
+        let turn = once(message.memo(), || Arc::new(Turn::of(message, asked)));
         if message.role() == Role::Assistant {
             asked = Some(message);
         }
@@ -135,12 +135,12 @@ fn history<'a>(messages: impl Iterator<Item = &'a Message>) -> Vec<Message> {
     turns.chunk_by(|(a, _), (b, _)| a.role() == b.role()).filter_map(join).collect()
 }
 
-fn join(run: &[(&Message, Arc<Turn>)]) -> Option<Message> {
+fn join(run: &[(&Message, &Arc<Turn>)]) -> Option<Message> {
     let (last, turn) = run.last()?;
     if run.len() == 1 {
         return Some(turn.0.clone());
     }
-    let turns = || run.iter().map(|(_, turn)| turn);
+    let turns = || run.iter().map(|(_, turn)| *turn);
     let build = || {
         let mut blocks = Vec::new();
         for turn in turns() {
@@ -229,7 +229,7 @@ fn append(blocks: &mut Vec<Block>, block: Block, gap: &str) {
     }
 }
 
-fn once<T: Send + Sync + 'static>(memo: &Memo, derive: impl FnOnce() -> T) -> Arc<T> {
+fn once<T: Send + Sync + 'static>(memo: &Memo, derive: impl FnOnce() -> T) -> &T {
     let Ok(value) = memo.get_or_try(|| Ok::<_, Infallible>(derive()));
     value
 }

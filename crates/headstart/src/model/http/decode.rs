@@ -19,7 +19,7 @@ pub(crate) type Events = VecDeque<ModelEvent>;
 /// error or a [`ModelEvent::End`], and need not push [`ModelEvent::Alive`].
 pub(crate) trait Decoder: Send + 'static {
     /// Takes the next event. `out` is empty.
-    fn event(&mut self, event: &sse::Event, out: &mut Events) -> Result<(), Error>;
+    fn event(&mut self, event: &sse::Event<'_>, out: &mut Events) -> Result<(), Error>;
 
     /// The body is over and the reply has not ended. Either ends it or says what is missing.
     fn finish(&mut self, out: &mut Events) -> Result<(), Error>;
@@ -101,10 +101,12 @@ impl<D: Decoder> Pump<D> {
     fn decode_one(&mut self) -> Result<(), Error> {
         let mut rest = &self.chunk[..];
         let event = self.parser.next(&mut rest)?;
+        if let Some(event) = event {
+            self.head = None;
+            self.decoder.event(&event, &mut self.events)?;
+        }
         self.chunk.advance(self.chunk.len() - rest.len());
-        let Some(event) = event else { return Ok(()) };
-        self.head = None;
-        self.decoder.event(&event, &mut self.events)
+        Ok(())
     }
 }
 

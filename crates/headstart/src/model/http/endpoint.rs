@@ -4,12 +4,15 @@ use std::{fmt, net::IpAddr, sync::Arc, time::Duration};
 
 use reqwest::{
     Client, Method, Response, Url,
-    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, USER_AGENT},
+    header::{
+        ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue,
+        USER_AGENT,
+    },
 };
 use tokio::sync::OnceCell;
 
 use super::{
-    Options, Secret,
+    Body, Options, Secret,
     failure::{self, MAX_ERROR_BYTES},
     stream::Leftovers,
 };
@@ -112,11 +115,11 @@ impl Endpoint {
 
     /// Leaves an open connection in the pool. With a body it posts that, and the status must be
     /// good. Without one it sends `OPTIONS`, and any answer will do.
-    pub(crate) async fn warm_up(&self, body: Option<Vec<u8>>) -> Result<(), Error> {
+    pub(crate) async fn warm_up(&self, body: Option<Body>) -> Result<(), Error> {
         let exchange = async {
             let response = match body {
                 Some(body) => self.post(body).await?,
-                None => self.send(Method::OPTIONS, Vec::new()).await?,
+                None => self.send(Method::OPTIONS, Body::default()).await?,
             };
             self.leftovers().drain(response);
             Ok(())
@@ -128,7 +131,7 @@ impl Endpoint {
     }
 
     /// Posts a body once, and returns the response if its status is good.
-    pub(super) async fn post(&self, body: Vec<u8>) -> Result<Response, Error> {
+    pub(super) async fn post(&self, body: Body) -> Result<Response, Error> {
         let mut response = self.send(Method::POST, body).await?;
         if response.status().is_success() {
             return Ok(response);
@@ -163,11 +166,13 @@ impl Endpoint {
         error.retry_after().into_iter().fold(clean, Error::with_retry_after)
     }
 
-    async fn send(&self, method: Method, body: Vec<u8>) -> Result<Response, Error> {
+    async fn send(&self, method: Method, body: Body) -> Result<Response, Error> {
         let client = self.0.client.get_or_try_init(|| self.connect()).await?;
         self.leftovers().settle().await;
         tracing::debug!(endpoint = %self, %method, bytes = body.len(), "sending a request");
         let request = client.request(method, self.0.url.clone()).headers(self.0.headers.clone());
+        // Without a length, a body in pieces would go in chunks, which some gateways refuse.
+        let request = request.header(CONTENT_LENGTH, body.len());
         request.body(body).send().await.map_err(|error| {
             let step = if error.is_connect() { "cannot connect to" } else { "no answer from" };
             failure::transport(&format!("{step} {self}"), error)

@@ -1,7 +1,8 @@
 //! What every wire over HTTP shares: the endpoint, request bodies, failures and the reply's stream.
 //!
-//! A wire encodes a body with [`Object`], and hands it to [`Endpoint::stream`] with a [`Decoder`].
+//! A wire encodes a [`Body`] with [`Object`], and hands it to [`Endpoint::stream`] with a [`Decoder`].
 
+mod body;
 mod content;
 mod decode;
 mod endpoint;
@@ -13,6 +14,7 @@ mod stream;
 #[cfg(fuzzing)]
 pub(crate) use self::decode::replay;
 pub(crate) use self::{
+    body::Body,
     content::{left_out, legal_name},
     decode::{Decoder, Events},
     endpoint::{Auth, Endpoint},

@@ -15,7 +15,7 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 
-use super::{Decoder, Endpoint, decode::Pump, failure};
+use super::{Body, Decoder, Endpoint, decode::Pump, failure};
 use crate::{
     error::Error,
     model::{ModelEvent, ReplyStream},
@@ -32,11 +32,7 @@ const SETTLE_TIMEOUT: Duration = Duration::from_millis(10);
 impl Endpoint {
     /// Posts `body` once, when the stream is first polled, and decodes the reply. A body that could
     /// not be encoded is the stream's only item.
-    pub(crate) fn stream(
-        &self,
-        body: Result<Vec<u8>, Error>,
-        decoder: impl Decoder,
-    ) -> ReplyStream {
+    pub(crate) fn stream(&self, body: Result<Body, Error>, decoder: impl Decoder) -> ReplyStream {
         let endpoint = self.clone();
         let opened = async move {
             let response = Some(endpoint.post(body?).await?);

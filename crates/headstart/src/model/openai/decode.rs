@@ -118,8 +118,8 @@ impl ChatDecoder {
 }
 
 impl Decoder for ChatDecoder {
-    fn event(&mut self, event: &sse::Event, out: &mut Events) -> Result<(), Error> {
-        match (event.name.as_str(), event.data.trim()) {
+    fn event(&mut self, event: &sse::Event<'_>, out: &mut Events) -> Result<(), Error> {
+        match (&*event.name, event.data.trim()) {
             ("error", data) => return Err(reported(data)),
             (_, "[DONE]") => return self.finish(out),
             (_, "") | ("ping", _) => return Ok(()),

@@ -1,5 +1,6 @@
 //! One message of the history, as the Chat Completions messages that stand for it.
 
+use bytes::Bytes;
 use serde::Serialize;
 
 use super::{WIRE, reasoning::Reasoning};
@@ -11,7 +12,7 @@ use crate::{
 };
 
 /// Any number of JSON objects, with commas between them.
-pub(super) struct Encoded(pub(super) Vec<u8>);
+pub(super) struct Encoded(pub(super) Bytes);
 
 pub(super) fn encode(message: &Message) -> Result<Encoded, Error> {
     let mut out = Vec::new();
@@ -19,7 +20,7 @@ pub(super) fn encode(message: &Message) -> Result<Encoded, Error> {
         Role::User => user(message, &mut out)?,
         Role::Assistant => assistant(message, &mut out)?,
     }
-    Ok(Encoded(out))
+    Ok(Encoded(out.into()))
 }
 
 #[derive(Serialize)]

@@ -15,7 +15,7 @@ pub use self::builder::OpenAiBuilder;
 use self::decode::ChatDecoder;
 use super::{
     Model, ReplyStream, Request, WarmUp,
-    http::{Decoder, Endpoint},
+    http::{Body, Decoder, Endpoint},
 };
 use crate::{error::Error, message::Price};
 
@@ -69,7 +69,7 @@ impl OpenAi {
         OpenAiBuilder::new(model.into())
     }
 
-    pub(super) fn body(&self, request: &Request) -> Result<Vec<u8>, Error> {
+    pub(super) fn body(&self, request: &Request) -> Result<Body, Error> {
         request::encode(&self.settings, self.endpoint.fields(), request)
     }
 

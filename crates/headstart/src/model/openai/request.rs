@@ -1,4 +1,4 @@
-//! The body of a request. Each message and tool is encoded once, and copied from then on.
+//! The body of a request. Each message and tool is encoded once.
 
 use serde_json::json;
 
@@ -9,7 +9,7 @@ use crate::{
     message::ToolSpec,
     model::{
         Request, ToolChoice,
-        http::{Fields, Object},
+        http::{Body, Fields, Object},
     },
 };
 
@@ -19,7 +19,7 @@ pub(super) fn encode(
     settings: &Settings,
     extras: &[(String, Json)],
     request: &Request,
-) -> Result<Vec<u8>, Error> {
+) -> Result<Body, Error> {
     let tools = request.tools.iter().map(|spec| spec.memo().get_or_try(|| tool(spec)));
     let tools = tools.collect::<Result<Vec<_>, _>>()?;
     let messages =
@@ -30,10 +30,10 @@ pub(super) fn encode(
         message::begin(&mut system, "system").field("content", text).end();
     }
     let tools = tools.iter().map(|tool| &tool.0);
+    let system = system.into();
     let messages = [&system].into_iter().chain(messages.iter().map(|message| &message.0));
-    let bytes: usize = tools.clone().chain(messages.clone()).map(|item| item.len() + 1).sum();
 
-    let mut out = Vec::with_capacity(bytes + 512);
+    let mut out = Vec::with_capacity(tools.clone().map(|tool| tool.len() + 1).sum::<usize>() + 512);
     let mut body = Object::with_extras(&mut out, extras);
     let limit = if settings.is_official { "max_completion_tokens" } else { "max_tokens" };
     body.field("model", &settings.model)
@@ -49,8 +49,9 @@ pub(super) fn encode(
             .optional("tool_choice", choice)
             .array("tools", tools);
     }
-    body.array("messages", messages).end();
-    Ok(out)
+    let at = body.key("messages").len();
+    body.end();
+    Ok(Body::splice(out, at, messages))
 }
 
 fn tool_choice(request: &Request) -> Result<Option<serde_json::Value>, Error> {
