@@ -36,7 +36,7 @@ pub fn bash() -> DynTool {
     Bash::new().into_tool()
 }
 
-/// A tool that runs each command in a fresh `bash`, in the [`Workspace`].
+/// A tool that runs each command in a fresh `bash`, in the [`Workspace`](crate::Workspace).
 ///
 /// A command that provably only reads starts early and in parallel. Any other writes everything
 /// and is irreversible, unless its effects are [declared](Self::declare). This is no sandbox: a
