@@ -38,7 +38,7 @@ pub(crate) enum Event {
     Ping,
     Error,
     Disconnect,
-    Reject(Rejection),
+    Reject(Box<Rejection>),
 }
 
 #[derive(Debug)]
@@ -85,6 +85,7 @@ pub(crate) fn cues(turn: &Turn) -> Vec<Cue> {
         let due = plan.cues[..at].last().map_or(Duration::ZERO, |cue| cue.due);
         plan.cues.insert(at, Cue { due, act: Act::Hold(gate.clone()) });
     }
+    plan.cues.shrink_to_fit();
     plan.cues
 }
 
@@ -185,7 +186,7 @@ impl Plan<'_> {
 
     fn finish(&mut self, stop: StopReason) {
         if let Some(rejection) = &self.turn.rejection {
-            return self.send(Event::Reject(rejection.clone()));
+            return self.send(Event::Reject(rejection.clone().into()));
         }
         if self.is_replay() {
             return self.push(Act::Eof);

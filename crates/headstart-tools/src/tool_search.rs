@@ -130,7 +130,7 @@ impl Tool for Search {
         ToolSpec::of::<Input>("tool_search", DESCRIPTION)
     }
 
-    fn effects(&self) -> Effects {
+    fn max_effects(&self) -> Effects {
         Effects::pure()
     }
 

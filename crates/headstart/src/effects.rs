@@ -36,7 +36,7 @@ impl Resource {
     /// which only calls that name it can see or change.
     ///
     /// [Everything](Self::everything) does not cover it, so writing it holds up no other tool. A
-    /// sub-agent has its own, so it is no part of an [agent's effects](crate::Agent::effects).
+    /// sub-agent has its own, so it is no part of an [agent's effects](crate::Agent::max_effects).
     pub fn local(name: impl fmt::Display) -> Self {
         Self(LOCAL.into()).child(name)
     }

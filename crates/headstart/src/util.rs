@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use tokio::time::Instant;
 
 /// Locks a mutex. No user code runs under our locks, so poison carries no meaning.
@@ -44,8 +44,10 @@ pub(crate) fn clip(text: &str, max: usize) -> Cow<'_, str> {
 }
 
 /// Runs the application's code, and turns a panic into its text.
-pub(crate) async fn caught<T>(work: impl Future<Output = T>) -> Result<T, String> {
-    AssertUnwindSafe(work).catch_unwind().await.map_err(|panic| {
+///
+/// No `async fn`, which would hold `work` twice.
+pub(crate) fn caught<T>(work: impl Future<Output = T>) -> impl Future<Output = Result<T, String>> {
+    AssertUnwindSafe(work).catch_unwind().map_err(|panic| {
         let literal = panic.downcast_ref::<&str>().copied();
         let formatted = panic.downcast_ref::<String>().map(String::as_str);
         literal.or(formatted).unwrap_or("no message").to_owned()

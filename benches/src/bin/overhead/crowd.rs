@@ -2,7 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use headstart::{Agent, BoxError, message::Tokens, tool};
+use headstart::{
+    Agent, BoxError,
+    message::{Message, Tokens},
+    model::{Model, Reply, Request},
+    tool,
+};
 use headstart_benches::Samples;
 use headstart_sim::{Sim, Turn};
 use serde_json::json;
@@ -31,21 +36,44 @@ pub async fn measure() -> Result<(), BoxError> {
         .call("lookup", query);
     let answer = turn().text("word ".repeat(32));
     let last_call = calls.schedule().calls().last().copied().unwrap_or_default();
-    let bound = (last_call + TOOL_TIME).max(calls.schedule().end()) + answer.schedule().end();
+    let after_reply = (last_call + TOOL_TIME).saturating_sub(calls.schedule().end());
+    let bound = calls.schedule().end() + after_reply + answer.schedule().end();
 
     let script =
         Sim::from_fn(move |asked| if asked.turns() == 0 { calls.clone() } else { answer.clone() });
-    let agent =
-        Agent::builder(script.with_checks(false).with_log_size(0)).tool(lookup()).build()?;
-    let mut sessions = JoinSet::new();
+    let script = script.with_checks(false).with_log_size(0);
+    let agent = Agent::builder(script.clone()).tool(lookup()).build()?;
+    let session = || {
+        let agent = agent.clone();
+        async move { Ok(agent.session().send("Go.").await.map(drop)?) }
+    };
+    // The control reads the same two replies, and sleeps for as long as the last call runs on.
+    let control = || {
+        let script = script.clone();
+        async move {
+            let mut messages = vec![Message::user("Go.")];
+            let reply = Reply::read(script.stream(Request::new(messages.clone()))).await?;
+            tokio::time::sleep(after_reply).await;
+            messages.push(reply.message);
+            Ok(Reply::read(script.stream(Request::new(messages))).await.map(drop)?)
+        }
+    };
+    wave("sessions at once, in a new process", bound, session).await?;
+    wave("sessions at once, again", bound, session).await?;
+    wave("bare readers of the same replies", bound, control).await
+}
+
+async fn wave<F>(what: &str, bound: Duration, work: impl Fn() -> F) -> Result<(), BoxError>
+where
+    F: Future<Output = Result<(), BoxError>> + Send + 'static,
+{
+    let mut tasks = JoinSet::new();
     for _ in 0..SESSIONS {
-        let (agent, start) = (agent.clone(), Instant::now());
-        sessions.spawn(async move { agent.session().send("Go.").await.map(|_| start.elapsed()) });
+        let (work, start) = (work(), Instant::now());
+        tasks.spawn(async move { work.await.map(|()| start.elapsed()) });
     }
-    let times: Samples = sessions.join_all().await.into_iter().collect::<Result<_, _>>()?;
+    let times: Samples = tasks.join_all().await.into_iter().collect::<Result<_, _>>()?;
     let [p50, p99] = [0.5, 0.99].map(|q| times.quantile(q).div_duration_f64(bound));
-    println!(
-        "{SESSIONS} sessions at once: bound {bound:.2?}; median {p50:.3} and p99 {p99:.3} times that"
-    );
+    println!("{SESSIONS} {what}: bound {bound:.2?}; median {p50:.3} and p99 {p99:.3} times that");
     Ok(())
 }

@@ -7,11 +7,12 @@ use std::{
 
 use futures_util::{StreamExt, stream};
 use headstart::{
-    Agent, BoxError, Effects, Resource,
+    Agent, BoxError, Effects, Json, Resource,
     model::{CallStart, Model, ModelEvent, ReplyStream, Request, StopReason},
     tool::tool_fn,
 };
 use headstart_benches::Samples;
+use jsonschema::Validator;
 use tokio::sync::Notify;
 
 const RUNS: usize = 2000;
@@ -62,10 +63,9 @@ impl Model for Writer {
         if request.messages.len() > 1 {
             return Box::pin(stream::iter([Ok(ModelEvent::End(StopReason::Done))]));
         }
-        let head = format!(r#"{{"key":"a","note":"{}""#, "x".repeat(79));
         let head = [
             ModelEvent::CallStart(0, CallStart::new("id", "lookup")),
-            ModelEvent::CallInput(0, head),
+            ModelEvent::CallInput(0, head()),
         ];
         let (closing, ending, gap) = (self.stopwatch.clone(), self.stopwatch.clone(), self.gap);
         let close = stream::once(async move {
@@ -82,8 +82,35 @@ impl Model for Writer {
     }
 }
 
+/// The input, less its closing byte.
+fn head() -> String {
+    format!(r#"{{"key":"a","note":"{}""#, "x".repeat(79))
+}
+
 async fn pause(gap: Duration) {
     if gap.is_zero() { tokio::task::yield_now().await } else { tokio::time::sleep(gap).await }
+}
+
+/// The floor: only the checks of the input, a task for the call and a task for its tool.
+async fn check_and_spawn(
+    stopwatch: Arc<Stopwatch>,
+    schema: Arc<Validator>,
+) -> Result<(), BoxError> {
+    let (text, in_task) = (head() + "}", stopwatch.clone());
+    stopwatch.start();
+    let input: Json = text.parse()?;
+    let call = tokio::spawn(async move {
+        let is_valid = schema.is_valid(&input.decode()?);
+        let input: Lookup = input.decode()?;
+        tokio::spawn(async move {
+            in_task.stop();
+            std::hint::black_box((is_valid, input));
+        });
+        Ok::<_, BoxError>(())
+    });
+    call.await??;
+    stopwatch.polled.notified().await;
+    Ok(())
 }
 
 pub async fn measure() -> Result<(), BoxError> {
@@ -98,6 +125,8 @@ pub async fn measure() -> Result<(), BoxError> {
         });
         let lookup = lookup.effects(|input| Effects::reads(Resource::new(&input.key)));
         let agent = Agent::builder(Writer { stopwatch: ours.clone(), gap }).tool(lookup).build()?;
+        let (floor, schema) = (Arc::new(Stopwatch::default()), schemars::schema_for!(Lookup));
+        let schema = Arc::new(jsonschema::validator_for(schema.as_value())?);
         for _ in 0..RUNS {
             agent.query("Go.").await?;
             pause(gap).await;
@@ -105,11 +134,13 @@ pub async fn measure() -> Result<(), BoxError> {
             bare.start();
             tokio::spawn(async move { in_task.stop() });
             bare.polled.notified().await;
+            pause(gap).await;
+            check_and_spawn(floor.clone(), schema.clone()).await?;
         }
         let (ours, bare) = (ours.laps().median(), bare.laps().median());
-        let ratio = ours.div_duration_f64(bare);
+        let [ratio, floor] = [ours, floor.laps().median()].map(|time| time.div_duration_f64(bare));
         println!(
-            "closing byte to first poll, {case}: {ours:.2?}; bare spawn {bare:.2?}; ratio {ratio:.1}"
+            "closing byte to first poll, {case}: {ours:.2?}; bare spawn {bare:.2?}; ratio {ratio:.1}; floor {floor:.1}"
         );
     }
     Ok(())

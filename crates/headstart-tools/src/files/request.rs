@@ -57,7 +57,7 @@ impl<R: Request + DeserializeOwned> Tool for PathTool<R> {
         self.spec.clone()
     }
 
-    fn effects(&self) -> Effects {
+    fn max_effects(&self) -> Effects {
         self.most.clone().and(Effects::reads(links()))
     }
 

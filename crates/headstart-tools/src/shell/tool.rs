@@ -97,7 +97,7 @@ impl Tool for BashTool {
         spec
     }
 
-    fn effects(&self) -> Effects {
+    fn max_effects(&self) -> Effects {
         Effects::everything().irreversible()
     }
 
@@ -128,7 +128,7 @@ impl Tool for BashTool {
             let ground = plan.ground(&workspace).await?;
             Ok(blocking(move || plan.effects(&workspace, &ground)).await?)
         };
-        Ok(bounded().await.ok().flatten().unwrap_or_else(|| self.effects()))
+        Ok(bounded().await.ok().flatten().unwrap_or_else(|| self.max_effects()))
     }
 
     async fn access(&self, input: &Input, cx: &ToolContext) -> Result<Access, ToolError> {

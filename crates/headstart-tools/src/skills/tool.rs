@@ -44,7 +44,7 @@ impl Tool for SkillTool {
     }
 
     /// A skill's folder may lie where an earlier call is writing.
-    fn effects(&self) -> Effects {
+    fn max_effects(&self) -> Effects {
         Effects::read_only()
     }
 

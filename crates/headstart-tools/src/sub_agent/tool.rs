@@ -25,7 +25,7 @@ impl SubAgentTool {
     }
 
     fn effects_of(&self, agent: Option<&Agent>) -> Effects {
-        self.0.bound.clone().or_else(|| agent.map(Agent::effects)).unwrap_or(Effects::pure())
+        self.0.bound.clone().or_else(|| agent.map(Agent::max_effects)).unwrap_or(Effects::pure())
     }
 
     fn kept_name<'a>(&self, input: &'a Input) -> Option<&'a str> {
@@ -88,7 +88,7 @@ impl Tool for SubAgentTool {
 
     /// A recursive tool, and one that toolsets have tied into a ring, adds nothing to what the
     /// agent's other tools can do.
-    fn effects(&self) -> Effects {
+    fn max_effects(&self) -> Effects {
         thread_local!(static ASKED: RefCell<Vec<*const SubAgentTool>> = RefCell::default());
         struct Asked;
         impl Drop for Asked {

@@ -85,10 +85,10 @@ impl Toolset for Changing {
 async fn effects_follow_a_toolset_that_changes_two_levels_down() {
     let (counters, tools) = (Counters::default(), Changing::default());
     let agent = lead(child(lead(child(counters.reader().toolset(tools.clone()))))).build().unwrap();
-    assert!(!agent.effects().is_write());
+    assert!(!agent.max_effects().is_write());
 
     tools.set(counters.adder());
-    assert!(agent.effects().is_write());
+    assert!(agent.max_effects().is_write());
     let calls = [delegate("child", [delegate("child", [add("a", 0)])])];
     assert_eq!(agent.query(plan(calls)).await.unwrap().text, "1");
 }
@@ -100,7 +100,7 @@ async fn agents_may_be_each_others_sub_agents() {
     let second = counters.writer().tool(SubAgent::new("child", "The first.", first.clone()));
     tools.set(child(second));
 
-    assert!(first.effects().is_write());
+    assert!(first.max_effects().is_write());
     let calls = [delegate("child", [add("a", 0), delegate("child", [get("a", 0)])])];
     assert_eq!(first.query(plan(calls)).await.unwrap().text, "1,1");
 }
@@ -109,7 +109,7 @@ async fn agents_may_be_each_others_sub_agents() {
 async fn an_agent_that_calls_itself_has_its_own_effects_and_the_tools_of_its_run() {
     let (counters, myself) = (Counters::default(), SubAgent::recursive("child", "Yourself."));
     let reader = counters.reader().tool(myself.clone()).tools(task_tools()).tool(report_finding());
-    assert_eq!(reader.build().unwrap().effects(), Effects::reads(Resource::new("counters")));
+    assert_eq!(reader.build().unwrap().max_effects(), Effects::reads(Resource::new("counters")));
 
     let agent = counters.writer().tool(myself).build().unwrap();
     let prompt = plan([delegate("child", [delegate("child", [add("a", 0)])])]);
@@ -303,7 +303,7 @@ async fn the_file_tools_work_under_a_child_as_in_serial_order() {
     let folder = Folder::new().file("real/a", "one").link("link", "real");
     let tools = [read_file(), write_file(), edit_file(), grep()];
     let reader = Agent::builder(obedient()).tools([read_file(), grep()]).build().unwrap();
-    assert!(!reader.effects().is_write());
+    assert!(!reader.max_effects().is_write());
     let agent = folder
         .agent_of(obedient())
         .tool(child(Agent::builder(obedient()).tools(tools)))

@@ -39,6 +39,7 @@ async fn a_woken_run_keeps_the_tools_and_the_budget() {
     let session = agent.build().unwrap().session();
     let run = session.send(plan([delegate("child", [])]));
     run.tools(["child"]).budget(budget.clone()).await.unwrap();
+    session.send("Refused.").tools(["typo"]).await.unwrap_err();
     let used = budget.usage().tokens().total();
     sleep(secs(60)).await;
 
@@ -71,4 +72,20 @@ async fn a_childs_session_does_not_fork() {
     let agent = Agent::builder(obedient()).tool(child(Agent::builder(model.clone()).tool(post)));
     perform(agent, [delegate("child", [("post", json!({}))])]).await;
     assert_eq!(model.requests()[1].last_results()[0].text(), "true");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kept_child_with_work_outstanding_does_not_keep_its_parent_in_memory() {
+    let counters = Counters::default();
+    let agent = counters.reader().tool(child(counters.writer()).keep(1)).build().unwrap();
+    let session = agent.session();
+    let task = delegate("child", [in_background(add("a", 50))]);
+    let run = session.send(plan([with(task, "name", "ann")])).start();
+    sleep(secs(1)).await;
+    session.interrupt();
+    run.await.unwrap();
+    let id = session.id().to_owned();
+    drop(session);
+    sleep(secs(60)).await;
+    assert!(agent.directory().get(&id).is_none());
 }

@@ -54,7 +54,7 @@ impl Agent {
 
     /// The most that the agent's tools can do, all together. These are the effects of a call that
     /// runs the agent as a sub-agent.
-    pub fn effects(&self) -> Effects {
+    pub fn max_effects(&self) -> Effects {
         let tools = self.0.setup.tools.registry();
         tools.iter().map(|tool| tool.max_effects()).fold(Effects::pure(), Effects::and).outward()
     }

@@ -67,7 +67,8 @@ impl Engine<'_> {
     async fn compact(&self, compaction: &Compaction, dropped: usize) -> Result<(), Error> {
         let messages = self.journal().read(|history| history.messages.clone());
         let summary = compaction.summarise(&messages, dropped, &**self.model(), &self.env.run);
-        let Some(summary) = self.unless_cancelled(summary).await else { return Ok(()) };
+        // Boxed, or this rare step would triple the size of every run.
+        let Some(summary) = self.unless_cancelled(Box::pin(summary)).await else { return Ok(()) };
         let entry = summary?;
         self.journal().record(|_| Ok(vec![entry])).await?;
         self.emit(|| EventKind::Compacted { messages: dropped });

@@ -223,3 +223,6 @@ fn stop_and_reason<S: Serializer>(stop: &Stop, serializer: S) -> Result<S::Ok, S
 fn millis<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_f64(duration.as_micros() as f64 / 1e3)
 }
+
+#[cfg(test)]
+mod tests;

@@ -34,7 +34,7 @@ pub(super) struct Schedule {
     /// The meter of the run under way, which also pays for forks and triage.
     meter: Option<Arc<Meter>>,
     /// That of the run under way, or of the last one while its background work is outstanding.
-    sequel: Option<Sequel>,
+    pub(super) sequel: Option<Sequel>,
     queue: VecDeque<Order>,
     current: Option<(RunId, Cancel)>,
     /// The runs that are answering independent notices.
@@ -209,6 +209,7 @@ impl Session {
         let Order { opening, options, terms, reply_to, .. } = order;
         let (emitter, is_last) = (self.emitter(&terms), options.last);
         let _nested = terms.parent.as_ref().map(|parent| parent.0.offshoots.begin_run());
+        let earlier = lock(&self.0.schedule).sequel.take();
         let ended = match self.env(&terms, &opening, emitter.clone()) {
             Ok(env) => {
                 self.begin(&env.run.0, &terms, &options);
@@ -228,27 +229,28 @@ impl Session {
             }
             Err(error) => Err(self.failure(terms.id, error)),
         };
-        self.end(&ended);
+        self.end(&ended, earlier);
         self.finish(is_last, &emitter, terms, reply_to, ended);
     }
 
     fn begin(&self, scope: &Scope, terms: &Terms, options: &Options) {
         let sequel = Sequel::of(terms, options, scope.branch.clone());
         let mut schedule = lock(&self.0.schedule);
-        schedule.meter = Some(scope.meter.clone());
-        // It holds the application's values, so it is dropped after the lock.
-        let _old = schedule.sequel.replace(sequel);
-        drop(schedule);
+        (schedule.meter, schedule.sequel) = (Some(scope.meter.clone()), Some(sequel));
     }
 
-    fn end(&self, ended: &Ended) {
+    /// Keeps the run's sequel if anything is to come. A run that was refused leaves the `earlier` one.
+    fn end(&self, ended: &Ended, earlier: Option<Sequel>) {
+        let timeline = &ended.as_ref().unwrap_or_else(|failure| failure.outcome()).timeline;
         // In this order, since a task leaves the list only once its result is in the inbox.
         let goes_on = !self.tasks().is_empty() || self.journal().read(History::has_mail_to_answer);
         let mut schedule = lock(&self.0.schedule);
         (schedule.current, schedule.meter) = (None, None);
-        let _old = schedule.sequel.take_if(|_| !goes_on);
-        if let Some(sequel) = &mut schedule.sequel {
-            sequel.count(&ended.as_ref().unwrap_or_else(|failure| failure.outcome()).timeline);
+        // They hold the application's values, so they are dropped after the lock.
+        let mut sequels = [earlier, schedule.sequel.take()];
+        if goes_on && !schedule.is_nested && !self.0.cancel.wind_down.is_cancelled() {
+            let did_work = !timeline.requests.is_empty() || !timeline.calls.is_empty();
+            schedule.sequel = sequels[usize::from(did_work)].take().map(|it| it.after(timeline));
         }
         drop(schedule);
     }

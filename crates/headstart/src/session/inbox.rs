@@ -147,7 +147,7 @@ impl Session {
             mail.kind = MailKind::Answered;
             mail.blocks.extend([
                 Block::text(ANSWERED),
-                Notice::new("side_answer", json!(text)).to_block(),
+                Notice::new("aside_answer", json!(text)).to_block(),
             ]);
         }
         self.journal().note(move |_| vec![Entry::Released { seq, mail }]).await;

@@ -108,6 +108,9 @@ impl Session {
     ///
     /// A call is decided once: a second try fails, here or in another process. An approved call
     /// passes the rules and guards again, and then runs with exactly the input that was listed.
+    ///
+    /// The run has none of the suspended run's options: set its tools, model, context and budget
+    /// again.
     pub fn resolve(&self, call: impl Into<String>, verdict: Verdict) -> Run {
         Run::new(self.clone(), Opening::Resolve(call.into(), verdict))
     }
@@ -287,7 +290,8 @@ impl Session {
         self.journal().close().await;
         self.0.leave();
         self.dismiss();
-        // Dropped after the lock, since it is the application's.
+        // Dropped after the locks, since they are the application's.
+        let _sequel = lock(&self.0.schedule).sequel.take();
         let _state = std::mem::take(&mut *lock(&self.0.state));
     }
 }

@@ -23,10 +23,11 @@ impl Sequel {
     }
 
     /// Counts the rounds of a run that has ended.
-    pub(super) fn count(&mut self, timeline: &Timeline) {
+    pub(super) fn after(mut self, timeline: &Timeline) -> Self {
         let rounds = timeline.requests.iter().filter(|request| !request.void).count();
         let rounds = u32::try_from(rounds).unwrap_or(u32::MAX);
         self.options.earlier_rounds = self.options.earlier_rounds.saturating_add(rounds);
+        self
     }
 
     /// The terms and options of a run that goes on from this one.

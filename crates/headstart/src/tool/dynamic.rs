@@ -243,7 +243,7 @@ impl Parts {
     pub(crate) fn max_effects(&self) -> Effects {
         self.flagged(match (&self.classifier, &self.ceiling) {
             (Classifier::Fixed(effects), _) | (_, Some(effects)) => effects.clone(),
-            (Classifier::Own, None) => self.tool.effects(),
+            (Classifier::Own, None) => self.tool.max_effects(),
             (_, None) => Effects::everything().irreversible(),
         })
     }

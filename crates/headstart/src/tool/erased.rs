@@ -14,7 +14,7 @@ pub(super) type Answer<'a, T> = BoxFuture<'a, Result<T, ToolError>>;
 
 pub(crate) trait Erased: Send + Sync {
     fn parse(&self, input: &Json) -> Result<Parsed, Error>;
-    fn effects(&self) -> Effects;
+    fn max_effects(&self) -> Effects;
     fn classify<'a>(&'a self, input: &'a Parsed, cx: &'a ToolContext) -> Answer<'a, Effects>;
     fn access<'a>(&'a self, input: &'a Parsed, cx: &'a ToolContext) -> Answer<'a, Access>;
     fn in_background(&self, input: &Parsed) -> bool;
@@ -28,8 +28,8 @@ impl<T: Tool> Erased for T {
         Ok(Box::new(input.decode::<T::Input>()?))
     }
 
-    fn effects(&self) -> Effects {
-        Tool::effects(self)
+    fn max_effects(&self) -> Effects {
+        Tool::max_effects(self)
     }
 
     fn classify<'a>(&'a self, input: &'a Parsed, cx: &'a ToolContext) -> Answer<'a, Effects> {

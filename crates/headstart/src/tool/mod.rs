@@ -65,7 +65,7 @@ use crate::{effects::Effects, message::ToolSpec};
 ///         ToolSpec::of::<Add>("add", "Add to the counter, and get its old value.")
 ///     }
 ///
-///     fn effects(&self) -> Effects {
+///     fn max_effects(&self) -> Effects {
 ///         Effects::writes(Resource::new("counter"))
 ///     }
 ///
@@ -92,11 +92,11 @@ pub trait Tool: Send + Sync + 'static {
     ) -> impl Future<Output = Result<ToolOutput, ToolError>> + Send;
 
     /// The most that any call can do, as things stand.
-    fn effects(&self) -> Effects {
+    fn max_effects(&self) -> Effects {
         Effects::everything()
     }
 
-    /// What this call does, which should lie within [`effects`](Self::effects).
+    /// What this call does, which should lie within [`max_effects`](Self::max_effects).
     ///
     /// It runs before the earlier calls have ended. To look at something that they could change,
     /// first await [`ToolContext::settled`]. After an error the call conflicts with everything.
@@ -105,7 +105,7 @@ pub trait Tool: Send + Sync + 'static {
         _input: &Self::Input,
         _cx: &ToolContext,
     ) -> impl Future<Output = Result<Effects, ToolError>> + Send {
-        async { Ok(self.effects()) }
+        async { Ok(self.max_effects()) }
     }
 
     /// Whether the tool runs without asking unless a rule says otherwise, as the application's own

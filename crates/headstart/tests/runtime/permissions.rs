@@ -34,7 +34,7 @@ impl Tool for Shell {
         ToolSpec::of::<Script>("sh", "Acts.")
     }
 
-    fn effects(&self) -> Effects {
+    fn max_effects(&self) -> Effects {
         Effects::pure()
     }
 

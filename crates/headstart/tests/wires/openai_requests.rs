@@ -271,6 +271,17 @@ async fn a_strict_object_with_no_properties_is_closed_unless_it_is_a_map() {
     let closed = json!({ "type": "object", "properties": {}, "required": [], "additionalProperties": false });
     assert_eq!(body["response_format"]["json_schema"]["schema"], closed);
 
-    request.output_schema = Some(json!({ "type": "object", "additionalProperties": true }).into());
-    assert_eq!(sent(request).await.unwrap_err().kind(), ErrorKind::Unsupported);
+    let union = json!({ "type": "object", "anyOf": [closed] });
+    request.output_schema = Some(union.clone().into());
+    let body = sent(request.clone()).await.unwrap().json();
+    assert_eq!(body["response_format"]["json_schema"]["schema"], union);
+
+    for map in [
+        json!({ "type": "object", "additionalProperties": true }),
+        json!({ "type": "object", "patternProperties": {} }),
+        json!({ "properties": { "any": { "type": "object" } } }),
+    ] {
+        request.output_schema = Some(map.into());
+        assert_eq!(sent(request.clone()).await.unwrap_err().kind(), ErrorKind::Unsupported);
+    }
 }

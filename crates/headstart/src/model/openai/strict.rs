@@ -27,18 +27,25 @@ fn rewrite(schema: &RawValue, depth: usize) -> Result<Box<RawValue>, Error> {
     let Ok(members) = serde_json::from_str::<Fields<'_>>(schema.get()) else {
         return Ok(schema.to_owned());
     };
-    let is_object = members.get::<&str>("type") == Some("object");
+    let has = |name| members.get::<&RawValue>(name).is_some();
     let listed = members.get::<Fields<'_>>("properties");
-    let is_open = listed.is_none() && members.get::<bool>("additionalProperties") == Some(true);
-    let is_bare = is_object && listed.is_none();
+    let is_bare = members.get::<&str>("type") == Some("object")
+        && !["properties", "anyOf", "oneOf", "allOf", "$ref"].into_iter().any(has);
+    // With nothing listed, the top is an input with no fields, and anything below it is a map.
+    let is_map = match members.get::<&RawValue>("additionalProperties").map(RawValue::get) {
+        Some("false") => false,
+        Some("true") => listed.is_none(),
+        Some(_) => true,
+        None => is_bare && depth > 0,
+    };
+    if is_map || has("patternProperties") {
+        return Err(unsupported("with a map, whose keys are not known"));
+    }
     let properties = listed.or_else(|| is_bare.then(|| Fields(Vec::new())));
     let mut out = Vec::new();
     let mut object = Object::new(&mut out);
     for (name, value) in &members.0 {
         match name.as_str() {
-            "additionalProperties" if is_open || value.get().starts_with('{') => {
-                return Err(unsupported("with a map, whose keys are not known"));
-            }
             "required" | "additionalProperties" if properties.is_some() => {}
             "items" | "prefixItems" | "anyOf" => {
                 object.field(name, &child(value)?);
