@@ -110,7 +110,7 @@ fn body(
     let system = system.map(|text| [System { text, cache_control: cache.as_ref() }]);
     let at = body.optional("system", system).key("messages").len();
     body.end();
-    Ok(Body::splice(out, at, messages.iter().map(|message| &message.json)))
+    Ok(Body::splice(&out, at, messages.iter().map(|message| &message.json)))
 }
 
 #[derive(Serialize)]

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use bytes::Bytes;
+use bytes::{BufMut, Bytes, BytesMut};
 use futures_util::stream;
 
 /// A shorter message is cheaper to copy than to write as a buffer of its own.
@@ -16,24 +16,29 @@ impl Body {
     /// `envelope`, with an array of `items` put in at the offset `at`. Empty items are left out, and
     /// an item may be several values with commas between them.
     pub(crate) fn splice<'a>(
-        mut envelope: Vec<u8>,
+        envelope: &[u8],
         at: usize,
-        items: impl IntoIterator<Item = &'a Bytes>,
+        items: impl Iterator<Item = &'a Bytes> + Clone,
     ) -> Self {
-        let (tail, mut pieces) = (envelope.split_off(at), Vec::new());
-        let mut copied = envelope;
-        copied.push(b'[');
-        for (number, item) in items.into_iter().filter(|item| !item.is_empty()).enumerate() {
-            copied.extend((number > 0).then_some(b','));
-            if item.len() < MIN_SHARED_BYTES {
-                copied.extend_from_slice(item);
+        let is_shared = |item: &Bytes| item.len() >= MIN_SHARED_BYTES;
+        let sizes = items.clone().map(|item| if is_shared(item) { 1 } else { item.len() + 1 });
+        let mut copied = BytesMut::with_capacity(envelope.len() + sizes.sum::<usize>() + 2);
+        let ((head, tail), mut pieces) = (envelope.split_at(at), Vec::new());
+        copied.put_slice(head);
+        copied.put_u8(b'[');
+        for (number, item) in items.filter(|item| !item.is_empty()).enumerate() {
+            if number > 0 {
+                copied.put_u8(b',');
+            }
+            if is_shared(item) {
+                pieces.extend([copied.split().freeze(), item.clone()]);
             } else {
-                pieces.extend([std::mem::take(&mut copied).into(), item.clone()]);
+                copied.put_slice(item);
             }
         }
-        copied.push(b']');
-        copied.extend(tail);
-        pieces.push(copied.into());
+        copied.put_u8(b']');
+        copied.put_slice(tail);
+        pieces.push(copied.freeze());
         Self(pieces)
     }
 
@@ -64,7 +69,7 @@ mod tests {
     fn large_items_are_shared_and_the_text_is_the_same() {
         let large = "7".repeat(MIN_SHARED_BYTES);
         let items = ["", &large, "1,2", "", &large].map(|item| Bytes::from(item.to_owned()));
-        let body = Body::splice(br#"{"a":,"b":0}"#.to_vec(), 5, &items);
+        let body = Body::splice(br#"{"a":,"b":0}"#, 5, items.iter());
         assert_eq!(body.to_vec(), format!(r#"{{"a":[{large},1,2,{large}],"b":0}}"#).as_bytes());
         assert!(body.0.iter().any(|piece| piece.as_ptr() == items[1].as_ptr()));
     }

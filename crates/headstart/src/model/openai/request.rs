@@ -51,7 +51,7 @@ pub(super) fn encode(
     }
     let at = body.key("messages").len();
     body.end();
-    Ok(Body::splice(out, at, messages))
+    Ok(Body::splice(&out, at, messages))
 }
 
 fn tool_choice(request: &Request) -> Result<Option<serde_json::Value>, Error> {
