@@ -42,6 +42,12 @@ bench-overhead:
     cargo run --release -p headstart-benches --bin overhead
     cargo run --release -p headstart-benches --bin memory
 
+# Hold 5,000 conversations at once in the support service, and watch its memory. Linux only.
+[positional-arguments]
+load *sizes:
+    cargo build --release --features jemalloc --example support_service --example support_load
+    ulimit -n 16384 && target/release/examples/support_load "$@"
+
 # Judge the runtime from outside. Try `just referee --wire hermes`.
 [positional-arguments]
 referee *flags:

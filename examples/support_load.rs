@@ -1,9 +1,7 @@
 //! Holds thousands of conversations at once in `support_service`, and reports its memory. Linux only.
 //!
 //! ```sh
-//! ulimit -n 16384
-//! cargo build --release --example support_service --example support_load
-//! target/release/examples/support_load [CONVERSATIONS [WAVES]]
+//! just load [CONVERSATIONS [WAVES]]
 //! ```
 //!
 //! It starts the service that lies beside it, on loopback with the scripted model and a temporary

@@ -26,6 +26,11 @@ use tokio::{net::TcpListener, time::timeout};
 
 use crate::shop::Shop;
 
+/// glibc's allocator keeps the pages of a burst. This one gives them back within seconds.
+#[cfg(feature = "jemalloc")]
+#[global_allocator]
+static HEAP: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
 const SHUTDOWN: Duration = Duration::from_secs(25);
 
 #[tokio::main]

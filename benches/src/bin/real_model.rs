@@ -96,8 +96,8 @@ async fn run(args: &Args, mode: Dispatch) -> Result<Outcome, BoxError> {
     {
         3 => Ok(outcome),
         calls => {
-            Err(format!("the first reply ran {calls} calls, not three: {:#?}", outcome.messages)
-                .into())
+            let reply = outcome.messages.get(1);
+            Err(format!("the first reply ran {calls} calls, not three: {reply:?}").into())
         }
     }
 }

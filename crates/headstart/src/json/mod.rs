@@ -1,5 +1,6 @@
 //! JSON that keeps its bytes.
 
+mod members;
 mod scanner;
 mod schema;
 
@@ -9,6 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 pub(crate) use self::{
+    members::Members,
     scanner::{Scan, Scanner},
     schema::Schema,
 };

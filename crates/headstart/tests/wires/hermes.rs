@@ -183,8 +183,13 @@ async fn what_only_looks_like_a_tag_is_text() {
 }
 
 #[tokio::test]
-async fn a_result_that_the_model_made_up_is_dropped() {
-    check(&(tag(B) + "<tool_response>sunny</tool_response>"), &["b {}"]).await;
+async fn a_result_that_the_model_makes_up_ends_the_reply() {
+    let text = format!("{}<tool_response>sunny</tool_response>It is sunny.{}", tag(B), tag(A));
+    check_ending(&text, StopReason::MaxTokens, &["b {}"]).await;
+
+    let endless = Hermes::new(Writer::new(&text, 3, None));
+    let reply = Reply::read(endless.stream(Request::default())).await.unwrap();
+    assert_eq!(reply.stop, StopReason::Done);
 }
 
 #[tokio::test]
@@ -275,7 +280,7 @@ async fn arguments_before_the_name_are_progress() {
 
 #[tokio::test]
 async fn text_that_is_left_out_counts_towards_the_limit() {
-    let mut writer = Writer::new(&(tag(A) + "<tool_response>"), 99, None);
+    let mut writer = Writer::new(&(tag(A) + "<tool_call>{bad} debris"), 99, None);
     writer.events.push(ModelEvent::Text(0, "x".repeat(64 << 20)));
     assert_eq!(read(writer, Request::default()).await.unwrap_err().kind(), ErrorKind::Limit);
 }

@@ -1,8 +1,8 @@
 //! What a text model is sent in place of tools, calls and results.
 
 use headstart::{
-    Error, ErrorKind,
-    message::{Block, CallStatus, Media, Message, Role, Thinking, ToolResult},
+    Error, ErrorKind, Json,
+    message::{Block, CallStatus, Media, Message, Role, Thinking, ToolResult, ToolSpec},
     model::{Hermes, Model, Reply, Request, StopReason, ToolChoice},
 };
 use serde_json::json;
@@ -41,6 +41,20 @@ async fn tools_go_into_the_system_prompt_and_an_example_before_the_history() {
 
     let plain = sent_by(Hermes::new, Request::new([Message::user("Hi")])).await.unwrap();
     assert_eq!((plain.system, plain.messages.len()), (None, 1));
+}
+
+#[tokio::test]
+async fn each_subschema_starts_with_its_type_and_nothing_else_moves() {
+    let given = r#"{"properties":{"z":{"anyOf":[{"minimum":1.50,"type":"number"}]},
+        "type":{"properties":{},"type":["object","null"]}},"required":["z"],"type":"object"}"#;
+    let shown = concat!(
+        r#"{"type":"object","properties":{"z":{"anyOf":[{"type":"number","minimum":1.50}]},"#,
+        r#""type":{"type":["object","null"],"properties":{}}},"required":["z"]}"#
+    );
+    let mut request = Request::new([Message::user("Hi")]);
+    request.tools = [ToolSpec::new("a", "Does a.", given.parse::<Json>().unwrap())].into();
+    let system = sent(request).await.unwrap().system.unwrap();
+    assert!(system.contains(shown), "{system}");
 }
 
 #[tokio::test]

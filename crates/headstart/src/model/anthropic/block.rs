@@ -8,11 +8,11 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::WIRE;
 use crate::{
     error::Error,
-    json::Json,
+    json::{Json, Members},
     message::{Block, Text, Thinking, Vendor, VendorRole},
     model::{
         CallStart, ModelEvent,
-        http::{Events, Fields, malformed},
+        http::{Events, malformed},
     },
 };
 
@@ -242,14 +242,14 @@ impl Open {
 }
 
 /// Goes by the ending of the type, so that future server tools are paired too.
-fn role(block: &Fields<'_>) -> Option<VendorRole> {
+fn role(block: &Members<'_>) -> Option<VendorRole> {
     match block.get::<String>("type")? {
         kind if kind.ends_with("_tool_use") => block.get("id").map(VendorRole::ServerCall),
         _ => block.get("tool_use_id").map(VendorRole::ServerResult),
     }
 }
 
-pub(super) fn read(object: &RawValue) -> Result<Fields<'_>, Error> {
+pub(super) fn read(object: &RawValue) -> Result<Members<'_>, Error> {
     serde_json::from_str(object.get()).map_err(malformed)
 }
 

@@ -8,9 +8,9 @@ use super::{
 };
 use crate::{
     error::{Error, ErrorKind},
-    json::Json,
+    json::{Json, Members},
     message::Price,
-    model::http::{Auth, Endpoint, Fields, Options, Secret, env},
+    model::http::{Auth, Endpoint, Options, Secret, env},
 };
 
 const DEFAULT_URL: &str = "https://api.anthropic.com";
@@ -191,7 +191,7 @@ fn check(settings: &Settings) -> Result<(), Error> {
         )));
     }
     for tool in &settings.server_tools {
-        if tool.decode::<Fields>().ok().and_then(|tool| tool.get::<String>("type")).is_none() {
+        if tool.decode::<Members>().ok().and_then(|tool| tool.get::<String>("type")).is_none() {
             return Err(config("a server tool must be an object with a `type`"));
         }
     }

@@ -15,11 +15,12 @@ use super::{
 };
 use crate::{
     error::{Error, ErrorKind},
+    json::Members,
     message::{Block, VendorRole},
     model::{
         ModelEvent, StopReason,
         assembler::{check_block_count, check_reply_size},
-        http::{Decoder, Events, Fields, malformed, reported},
+        http::{Decoder, Events, malformed, reported},
         sse,
     },
 };
@@ -147,7 +148,7 @@ impl MessageDecoder {
         self.hold(block.get().len())?;
         let fields = read(block)?;
         if fields.get::<String>("type").as_deref() == Some("fallback") {
-            if let Some(model) = fields.get::<Fields>("to").and_then(|to| to.get("model")) {
+            if let Some(model) = fields.get::<Members>("to").and_then(|to| to.get("model")) {
                 self.meter.fall_back_to(model);
             }
             self.open.clear();
@@ -244,7 +245,7 @@ impl MessageDecoder {
 
 /// Judges an event that is no [`Frame`]: one of an unknown kind may have any form.
 fn unreadable(event: &sse::Event<'_>, error: serde_json::Error) -> Result<(), Error> {
-    let kind = serde_json::from_str::<Fields>(&event.data).ok().and_then(|data| data.get("type"));
+    let kind = serde_json::from_str::<Members>(&event.data).ok().and_then(|data| data.get("type"));
     let kind: Option<String> = kind;
     match kind.as_deref().unwrap_or(&event.name) {
         "error" => Err(reported(&event.data)),

@@ -8,9 +8,9 @@ use serde::Serialize;
 use super::{CONTAINER, WIRE};
 use crate::{
     error::{Error, ErrorKind},
-    json::Json,
+    json::{Json, Members},
     message::{Block, Media, MediaSource, Message, Role, ToolResult, Vendor},
-    model::http::{Fields, Object, left_out, legal_name, push_json},
+    model::http::{Object, left_out, legal_name, push_json},
 };
 
 const IMAGE_TYPES: [&str; 4] = ["image/jpeg", "image/png", "image/gif", "image/webp"];
@@ -53,8 +53,8 @@ pub(super) fn ours(vendor: Option<&Vendor>) -> Option<&Json> {
 }
 
 /// The members of this wire's data, less those named in `own`.
-pub(super) fn attached<'a>(vendor: Option<&'a Vendor>, own: &[&str]) -> Result<Fields<'a>, Error> {
-    let mut fields: Fields = ours(vendor).map(Json::decode).transpose()?.unwrap_or_default();
+pub(super) fn attached<'a>(vendor: Option<&'a Vendor>, own: &[&str]) -> Result<Members<'a>, Error> {
+    let mut fields: Members = ours(vendor).map(Json::decode).transpose()?.unwrap_or_default();
     fields.remove(own);
     Ok(fields)
 }
@@ -79,7 +79,7 @@ enum Typed<'a> {
     Text {
         text: &'a str,
         #[serde(flatten)]
-        rest: Fields<'a>,
+        rest: Members<'a>,
     },
     Image {
         source: Source<'a>,
@@ -92,7 +92,7 @@ enum Typed<'a> {
         name: Cow<'a, str>,
         input: &'a Json,
         #[serde(flatten)]
-        rest: Fields<'a>,
+        rest: Members<'a>,
     },
 }
 

@@ -8,8 +8,7 @@ use serde_json::{Value, value::RawValue};
 
 use crate::{
     error::{Error, ErrorKind},
-    json::Json,
-    model::http::Fields,
+    json::{Json, Members},
 };
 
 const MAX_DEPTH: usize = 64;
@@ -29,16 +28,16 @@ fn node(schema: &RawValue, depth: usize) -> Result<Json, Error> {
     if depth > MAX_DEPTH {
         return Err(unfit(format!("it nests deeper than {MAX_DEPTH} levels")));
     }
-    let fields: Fields = parse(schema).map_err(|_| unfit("a part of it has no type"))?;
+    let fields: Members = parse(schema).map_err(|_| unfit("a part of it has no type"))?;
     let child = |schema| node(schema, depth + 1);
-    let (mut kept, mut notes) = (Members::default(), Vec::new());
+    let (mut kept, mut notes) = (Adapted::default(), Vec::new());
     for (name, value) in &fields.0 {
         let mut name = name.as_str();
         let adapted = match name {
             "properties" | "$defs" | "definitions" => {
-                let members = parse::<Fields>(value)?.0.into_iter();
+                let members = parse::<Members>(value)?.0.into_iter();
                 let members = members.map(|(name, schema)| Ok((name, child(schema)?)));
-                Json::encode(&Members(members.collect::<Result<_, Error>>()?))?
+                Json::encode(&Adapted(members.collect::<Result<_, Error>>()?))?
             }
             "anyOf" | "allOf" | "oneOf" if name != "oneOf" || !has(&fields, "anyOf") => {
                 name = if name == "oneOf" { "anyOf" } else { name };
@@ -86,15 +85,15 @@ fn is_supported(name: &str, value: &RawValue) -> bool {
 
 /// An object whose members keep their order: the model writes fields in the order of the schema.
 #[derive(Default)]
-struct Members(Vec<(String, Json)>);
+struct Adapted(Vec<(String, Json)>);
 
-impl Serialize for Members {
+impl Serialize for Adapted {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.0.iter().map(|(name, value)| (name, value)))
     }
 }
 
-fn has(fields: &Fields<'_>, name: &str) -> bool {
+fn has(fields: &Members<'_>, name: &str) -> bool {
     fields.get::<&RawValue>(name).is_some()
 }
 

@@ -159,9 +159,9 @@ impl Stream for Parsed {
             };
             let item = ready!(inner.as_mut().poll_next(cx));
             match item.map(|event| self.parser.push(event?)) {
-                Some(Ok(())) => {}
+                Some(Ok(())) if !self.parser.is_over() => {}
                 Some(Err(error)) => (self.inner, self.error) = (None, Some(error)),
-                None => self.inner = None,
+                Some(Ok(())) | None => self.inner = None,
             }
         }
     }

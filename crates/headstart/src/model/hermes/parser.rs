@@ -31,8 +31,11 @@ enum State {
     /// In a call tag, in something that is no object. It is a malformed call if the tag closes, and
     /// otherwise prose that mentioned the tag.
     Unsure(String),
-    /// In the rest of a malformed call, or in a result that the model made up.
+    /// In the rest of a malformed call.
     Skip,
+    /// The model has begun to make up a result. Whatever follows would rest on that, so the reply
+    /// ends here, as it would at a stop sequence.
+    Over,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +85,11 @@ impl Parser {
         self.events.pop_front()
     }
 
+    /// Whether the reply has ended early, so that no more events may be pushed.
+    pub(super) fn is_over(&self) -> bool {
+        matches!(self.state, State::Over)
+    }
+
     /// Takes one event, and yields at least one, so that the deadlines see the model at work.
     pub(super) fn push(&mut self, event: ModelEvent) -> Result<(), Error> {
         if let ModelEvent::Text(_, text) | ModelEvent::CallInput(_, text) = &event {
@@ -119,12 +127,15 @@ impl Parser {
             ModelEvent::End(stop) => {
                 self.finish(stop == StopReason::Done)?;
                 self.events.push_back(ModelEvent::End(stop));
+                return Ok(());
             }
             ModelEvent::Usage(..) | ModelEvent::Working | ModelEvent::Alive => {
                 self.events.push_back(event);
             }
         }
-        if self.events.is_empty() {
+        if self.is_over() {
+            self.events.push_back(ModelEvent::End(StopReason::Done));
+        } else if self.events.is_empty() {
             self.events.push_back(ModelEvent::Working);
         }
         Ok(())
@@ -168,7 +179,7 @@ impl Parser {
         while !text.is_empty() {
             match &mut self.state {
                 State::Text | State::Think => self.write(mem::take(&mut text)),
-                State::Skip => break,
+                State::Skip | State::Over => break,
                 State::Unsure(so_far) => {
                     check_size(so_far.len() + text.len())?;
                     so_far.push_str(mem::take(&mut text));
@@ -221,6 +232,7 @@ impl Parser {
             tracing::warn!("a `</think>` closes nothing: see `Hermes::with_open_think`");
         }
         match (&mut self.state, tag) {
+            (State::Over, _) => {}
             (State::Think, Tag::ThinkEnd) => self.enter(State::Text),
             (State::Think, Tag::Think) if self.prose.is_none() => {}
             (State::Think, _) => self.write(tag.as_str()),
@@ -244,7 +256,7 @@ impl Parser {
                 self.enter(State::Tag(Expect::Call));
             }
             (_, Tag::Think) => self.enter(State::Think),
-            (_, Tag::Response) if self.calls > 0 => self.enter(State::Skip),
+            (_, Tag::Response) if self.calls > 0 => self.enter(State::Over),
             _ => self.state = State::Text,
         }
         Ok(())

@@ -2,11 +2,12 @@
 
 use std::{convert::Infallible, sync::Arc};
 
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 use super::tags::disarm;
 use crate::{
     error::{Error, ErrorKind},
+    json::Members,
     message::{Block, CallStatus, Message, Role, ToolCall, ToolResult, ToolSpec},
     model::{Request, ToolChoice},
     util::Memo,
@@ -28,6 +29,8 @@ const RESULTS: &str = " The results come back in <tool_response> tags, in the sa
 const IN_TEXT: &str = "in plain text.";
 const IN_JSON: &str = "with one JSON value and nothing else. It must match this schema:\n";
 const NO_CALLS: &str = "Do not call a tool in this reply.";
+/// How many levels of a schema [`types_first`] rewrites.
+const SORTED_DEPTH: usize = 16;
 
 /// The default example. Its two calls share a reply, which a model is slow to do unshown.
 pub(super) fn example() -> [Message; 4] {
@@ -103,10 +106,29 @@ impl Definition {
         let (name, description) = (Value::from(tool.name()), Value::from(tool.description()));
         let function = format!(
             r#"{{"name": {name}, "description": {description}, "parameters": {}}}"#,
-            tool.schema()
+            types_first(tool.schema().as_str(), SORTED_DEPTH)
         );
         let function = disarm(&function, "\\u003c").replace("</tools>", "\\u003c/tools>");
         Self(format!("{{\"type\": \"function\", \"function\": {function}}}\n"))
+    }
+}
+
+/// The schema with `type` at the start of each subschema. Sorted keys put `properties` there, and a
+/// small model then writes `{"properties": {…}}` as its arguments.
+fn types_first(schema: &str, depth: usize) -> String {
+    let Some(depth) = depth.checked_sub(1) else { return schema.to_owned() };
+    if let Ok(Members(mut members)) = serde_json::from_str(schema) {
+        // With an object for its value, `type` is the name of a parameter, which keeps its place.
+        members.sort_by_key(|(name, value)| name != "type" || value.get().starts_with('{'));
+        let members = members.into_iter().map(|(name, value)| {
+            format!("{}:{}", Value::from(name), types_first(value.get(), depth))
+        });
+        format!("{{{}}}", members.collect::<Vec<_>>().join(","))
+    } else if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(schema) {
+        let items = items.iter().map(|item| types_first(item.get(), depth));
+        format!("[{}]", items.collect::<Vec<_>>().join(","))
+    } else {
+        schema.to_owned()
     }
 }
 

@@ -19,6 +19,6 @@ pub(crate) use self::{
     decode::{Decoder, Events},
     endpoint::{Auth, Endpoint},
     failure::{malformed, reported},
-    object::{Fields, Object, push_json},
+    object::{Object, push_json},
     options::{Options, Secret, env},
 };

@@ -1,14 +1,8 @@
-//! Reads and writes JSON objects a member at a time, keeping their order and their bytes.
+//! Writes JSON objects a member at a time, keeping their order and their bytes.
 
-use std::fmt;
+use serde::Serialize;
 
-use serde::{
-    Deserialize, Deserializer, Serialize,
-    de::{MapAccess, Visitor},
-};
-use serde_json::value::RawValue;
-
-use crate::json::Json;
+use crate::json::{Json, Members};
 
 /// Appends a value whose serialization cannot fail: text, numbers, raw JSON and structs of them.
 pub(crate) fn push_json(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
@@ -45,8 +39,8 @@ impl<'a> Object<'a> {
             return self;
         };
         let own = Json::encode(value).ok();
-        let own = own.as_ref().and_then(|own| own.decode::<Fields>().ok());
-        match (own, extra.decode::<Fields>()) {
+        let own = own.as_ref().and_then(|own| own.decode::<Members>().ok());
+        match (own, extra.decode::<Members>()) {
             (Some(mut own), Ok(extra)) => {
                 extra.0.into_iter().for_each(|(name, value)| own.set(&name, value));
                 push_json(self.key(name), &own);
@@ -112,56 +106,5 @@ impl<'a> Object<'a> {
         if value.as_str() != "null" {
             push_json(self.key(name), value);
         }
-    }
-}
-
-/// The members of an object, in order and unparsed.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Fields<'a>(pub(crate) Vec<(String, &'a RawValue)>);
-
-impl<'a> Fields<'a> {
-    /// A member's value, if it is there and is a `T`.
-    pub(crate) fn get<T: Deserialize<'a>>(&self, name: &str) -> Option<T> {
-        let (_, value) = self.0.iter().find(|(known, _)| known == name)?;
-        serde_json::from_str(value.get()).ok()
-    }
-
-    /// Replaces a member where it stands, or adds it at the end.
-    pub(crate) fn set(&mut self, name: &str, value: &'a RawValue) {
-        match self.0.iter_mut().find(|(known, _)| known == name) {
-            Some((_, old)) => *old = value,
-            None => self.0.push((name.to_owned(), value)),
-        }
-    }
-
-    pub(crate) fn remove(&mut self, names: &[&str]) {
-        self.0.retain(|(name, _)| !names.contains(&name.as_str()));
-    }
-}
-
-impl Serialize for Fields<'_> {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(name, value)| (name, value)))
-    }
-}
-
-impl<'de: 'a, 'a> Deserialize<'de> for Fields<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Members;
-
-        impl<'de> Visitor<'de> for Members {
-            type Value = Fields<'de>;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("an object")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-                let members = std::iter::from_fn(|| map.next_entry().transpose());
-                members.collect::<Result<_, _>>().map(Fields)
-            }
-        }
-
-        deserializer.deserialize_map(Members)
     }
 }

@@ -6,9 +6,9 @@ use serde::Serialize;
 use super::{WIRE, reasoning::Reasoning};
 use crate::{
     error::{Error, ErrorKind},
-    json::Json,
+    json::{Json, Members},
     message::{Block, Media, MediaSource, Message, Role, ToolCall, ToolResult},
-    model::http::{Fields, Object, left_out, legal_name, push_json},
+    model::http::{Object, left_out, legal_name, push_json},
 };
 
 /// Any number of JSON objects, with commas between them.
@@ -164,7 +164,7 @@ fn call(call: &ToolCall) -> Result<Vec<u8>, Error> {
     let function = Function { name: &legal_name(call), arguments: call.input.as_str() };
     object.field("id", &call.id).field("type", "function").field("function", &function);
     if let Some(vendor) = call.vendor.as_ref().filter(|vendor| vendor.wire == WIRE) {
-        for (name, value) in vendor.json.decode::<Fields<'_>>()?.0 {
+        for (name, value) in vendor.json.decode::<Members<'_>>()?.0 {
             push_json(object.key(&name), value);
         }
     }

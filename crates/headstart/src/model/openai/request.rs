@@ -5,11 +5,11 @@ use serde_json::json;
 use super::{Settings, WIRE, message, strict};
 use crate::{
     error::{Error, ErrorKind},
-    json::Json,
+    json::{Json, Members},
     message::ToolSpec,
     model::{
         Request, ToolChoice,
-        http::{Body, Fields, Object},
+        http::{Body, Object},
     },
 };
 
@@ -80,7 +80,7 @@ fn tool(spec: &ToolSpec) -> Result<EncodedTool, Error> {
     let mut out = Vec::new();
     let mut tool = Object::new(&mut out);
     if let Some(vendor) = spec.vendor().filter(|vendor| vendor.wire == WIRE) {
-        for (name, value) in vendor.json.decode::<Fields<'_>>()?.0 {
+        for (name, value) in vendor.json.decode::<Members<'_>>()?.0 {
             tool.optional(&name, (name != "name").then_some(value));
         }
         tool.field("name", spec.name());

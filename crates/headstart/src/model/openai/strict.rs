@@ -4,8 +4,8 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use crate::{
     error::{Error, ErrorKind},
-    json::Json,
-    model::http::{Fields, Object},
+    json::{Json, Members},
+    model::http::Object,
 };
 
 const MAX_DEPTH: usize = 64;
@@ -24,11 +24,11 @@ fn rewrite(schema: &RawValue, depth: usize) -> Result<Box<RawValue>, Error> {
         let list = list.into_iter().map(child).collect::<Result<Vec<_>, _>>()?;
         return to_raw_value(&list).map_err(invalid);
     }
-    let Ok(members) = serde_json::from_str::<Fields<'_>>(schema.get()) else {
+    let Ok(members) = serde_json::from_str::<Members<'_>>(schema.get()) else {
         return Ok(schema.to_owned());
     };
     let has = |name| members.get::<&RawValue>(name).is_some();
-    let listed = members.get::<Fields<'_>>("properties");
+    let listed = members.get::<Members<'_>>("properties");
     let is_bare = members.get::<&str>("type") == Some("object")
         && !["properties", "anyOf", "oneOf", "allOf", "$ref"].into_iter().any(has);
     // With nothing listed, the top is an input with no fields, and anything below it is a map.
@@ -41,7 +41,7 @@ fn rewrite(schema: &RawValue, depth: usize) -> Result<Box<RawValue>, Error> {
     if is_map || has("patternProperties") {
         return Err(unsupported("with a map, whose keys are not known"));
     }
-    let properties = listed.or_else(|| is_bare.then(|| Fields(Vec::new())));
+    let properties = listed.or_else(|| is_bare.then(|| Members(Vec::new())));
     let mut out = Vec::new();
     let mut object = Object::new(&mut out);
     for (name, value) in &members.0 {
@@ -56,7 +56,7 @@ fn rewrite(schema: &RawValue, depth: usize) -> Result<Box<RawValue>, Error> {
             }
             "properties" | "$defs" | "definitions" => {
                 let mut named = Object::new(object.key(name));
-                let schemas = serde_json::from_str::<Fields<'_>>(value.get()).map_err(invalid)?;
+                let schemas = serde_json::from_str::<Members<'_>>(value.get()).map_err(invalid)?;
                 for (name, value) in schemas.0 {
                     named.field(&name, &child(value)?);
                 }
