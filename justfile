@@ -46,7 +46,7 @@ bench-overhead:
 [positional-arguments]
 load *sizes:
     cargo build --release --features jemalloc --example support_service --example support_load
-    ulimit -n 16384 && target/release/examples/support_load "$@"
+    ulimit -n "$(ulimit -H -n)" && target/release/examples/support_load "$@"
 
 # Judge the runtime from outside. Try `just referee --wire hermes`.
 [positional-arguments]

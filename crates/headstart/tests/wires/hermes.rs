@@ -6,7 +6,9 @@ use futures_util::{StreamExt, stream};
 use headstart::{
     Error, ErrorKind,
     message::{Block, Thinking},
-    model::{Hermes, Model, ModelEvent, Reply, ReplyStream, Request, StopReason, ToolChoice},
+    model::{
+        CallStart, Hermes, Model, ModelEvent, Reply, ReplyStream, Request, StopReason, ToolChoice,
+    },
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 
@@ -190,6 +192,21 @@ async fn a_result_that_the_model_makes_up_ends_the_reply() {
     let endless = Hermes::new(Writer::new(&text, 3, None));
     let reply = Reply::read(endless.stream(Request::default())).await.unwrap();
     assert_eq!(reply.stop, StopReason::Done);
+}
+
+#[tokio::test]
+async fn a_made_up_result_does_not_end_a_reply_that_has_more_to_give() {
+    let mut late_input = Writer::new("<tool_response>sunny", 3, None);
+    late_input.events.insert(0, ModelEvent::CallStart(1, CallStart::new("id", "a")));
+    let input = ModelEvent::CallInput(1, r#"{"x":1}"#.into());
+    late_input.events.extend([input, ModelEvent::End(StopReason::Done)]);
+    assert_eq!(read(late_input, Request::default()).await.unwrap(), [r#"a {"x":1}"#]);
+
+    let text = tag(B) + "<tool_response>sunny</tool_response>Hi";
+    let mut no_calls = Request::default();
+    no_calls.tool_choice = ToolChoice::None;
+    let found = read(Writer::new(&text, 3, Some(StopReason::Done)), no_calls).await;
+    assert_eq!(found.unwrap(), ["text Hi"]);
 }
 
 #[tokio::test]

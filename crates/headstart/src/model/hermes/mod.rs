@@ -26,7 +26,8 @@ use crate::{
 /// The tools are listed in the system prompt. The model writes each call as a JSON object in
 /// `<tool_call>` tags, and the call is complete the instant that object closes. Results go back in
 /// `<tool_response>` tags, in the order of the calls. Text in `<think>` tags is reasoning: calls
-/// in it are ignored, and it is not sent back.
+/// in it are ignored, and it is not sent back. If the model begins to write a call's result itself,
+/// the reply ends there, without any usage that the server would have reported later.
 ///
 /// | option | handling |
 /// |---|---|

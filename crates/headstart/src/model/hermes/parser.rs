@@ -31,7 +31,7 @@ enum State {
     /// In a call tag, in something that is no object. It is a malformed call if the tag closes, and
     /// otherwise prose that mentioned the tag.
     Unsure(String),
-    /// In the rest of a malformed call.
+    /// In the rest of a malformed call, or in a made-up result that cannot end the reply.
     Skip,
     /// The model has begun to make up a result. Whatever follows would rest on that, so the reply
     /// ends here, as it would at a stop sequence.
@@ -63,6 +63,8 @@ pub(super) struct Parser {
     has_tags: bool,
     calls: usize,
     max_calls: usize,
+    /// Whether the server has parsed a call itself. Its input may come as late as the reply's end.
+    has_server_calls: bool,
     /// Whether a reply begins inside `<think>`.
     open_think: bool,
     /// How much has been read. The runtime cannot count what is left out.
@@ -116,6 +118,7 @@ impl Parser {
             ModelEvent::CallStart(at, start) => {
                 let slot = self.start_call(start);
                 self.moved.insert(at, slot);
+                self.has_server_calls = true;
             }
             ModelEvent::CallInput(at, text) => self.pass(at, |at| ModelEvent::CallInput(at, text)),
             ModelEvent::CallEnd(at) => self.pass(at, ModelEvent::CallEnd),
@@ -256,7 +259,10 @@ impl Parser {
                 self.enter(State::Tag(Expect::Call));
             }
             (_, Tag::Think) => self.enter(State::Think),
-            (_, Tag::Response) if self.calls > 0 => self.enter(State::Over),
+            (_, Tag::Response) if self.calls > 0 => {
+                let can_end = self.max_calls > 0 && !self.has_server_calls;
+                self.enter(if can_end { State::Over } else { State::Skip });
+            }
             _ => self.state = State::Text,
         }
         Ok(())
