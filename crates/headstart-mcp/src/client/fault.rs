@@ -40,8 +40,15 @@ pub(super) fn of_request(error: &ServiceError) -> Error {
 /// Whether the server is known to have turned the request down, or not to have got it.
 pub(super) fn is_refusal(error: &ServiceError) -> bool {
     match error {
-        // An internal error can come part-way, and is how rmcp reports an answer that was lost.
-        ServiceError::McpError(error) => error.code != ErrorCode::INTERNAL_ERROR,
+        // Any other code can come part-way, or from a gateway that has given up waiting. rmcp
+        // drops the HTTP status that would tell.
+        ServiceError::McpError(error) => [
+            ErrorCode::PARSE_ERROR,
+            ErrorCode::INVALID_REQUEST,
+            ErrorCode::METHOD_NOT_FOUND,
+            ErrorCode::INVALID_PARAMS,
+        ]
+        .contains(&error.code),
         _ => match http_error(error) {
             Some(HttpError::SessionExpired | HttpError::ReinitializationFailed(_)) => true,
             Some(HttpError::AuthRequired(_) | HttpError::InsufficientScope(_)) => true,

@@ -17,6 +17,7 @@ use super::{http_client::HttpClient, tap::Signals};
 use crate::server::Endpoint;
 
 const MAX_REDIRECTS: usize = 5;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) fn transport(
     endpoint: &Endpoint,
@@ -27,7 +28,10 @@ pub(super) fn transport(
     let headers = headers.collect::<Result<HashMap<_, _>, _>>().map_err(misconfigured)?;
 
     // With no idle connections, a call is never sent on one that the server has just closed.
-    let mut client = Client::builder().redirect(Policy::custom(redirect)).pool_max_idle_per_host(0);
+    let mut client = Client::builder()
+        .redirect(Policy::custom(redirect))
+        .connect_timeout(CONNECT_TIMEOUT)
+        .pool_max_idle_per_host(0);
     if is_loopback(&url) {
         client = client.no_proxy();
     }

@@ -90,6 +90,14 @@ async fn answer(
     if message["method"] == "tools/call" {
         site.calls += 1;
         if let Some(status) = site.refusal {
+            if status.is_server_error() {
+                let error = json!({"code": -32001, "message": "Request timed out"});
+                return (
+                    status,
+                    Json(json!({"jsonrpc": "2.0", "id": message["id"], "error": error})),
+                )
+                    .into_response();
+            }
             return status.into_response();
         }
     }
@@ -219,6 +227,17 @@ async fn a_write_that_was_turned_away_or_never_sent_has_plainly_failed() {
         task.await.unwrap_err();
         assert_eq!(call(&mcp, "put").await.status, CallStatus::Failed);
         assert_eq!(mcp.failures()[0].cause().kind(), ErrorKind::Connection);
+    }
+}
+
+#[tokio::test]
+async fn a_write_whose_gateway_gave_up_may_have_taken_effect() {
+    for modern in [false, true] {
+        let (url, site) = serve(StatusCode::NOT_FOUND).await;
+        deploy(&site, modern, &["put"]);
+        let mcp = start(authorized(format!("{url}/mcp"))).await;
+        site.lock().unwrap().refusal = Some(StatusCode::GATEWAY_TIMEOUT);
+        assert_eq!(call(&mcp, "put").await.status, CallStatus::MayHaveTakenEffect);
     }
 }
 

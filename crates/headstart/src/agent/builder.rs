@@ -98,10 +98,12 @@ impl AgentBuilder {
 
     /// Wraps every tool in a tower layer. The first layer added is the outermost.
     ///
-    /// Layers are readied after a call's conflicts, guards and approval, so a timeout counts running
-    /// time only and a concurrency limit cannot deadlock. They are applied once and shared by all
-    /// sessions, and once more for each depth at which the agent runs as a sub-agent. Put a service
-    /// that is not `Clone`, such as a rate limit, behind a `Buffer`.
+    /// Layers are readied after a call's conflicts, guards and approval, so a timeout that is added
+    /// last counts running time only, and a concurrency limit cannot deadlock.
+    ///
+    /// They are applied once and shared by all sessions, and once more for each depth at which the
+    /// agent runs as a sub-agent. Put a service that is not `Clone`, such as a rate limit,
+    /// behind a `Buffer`.
     pub fn layer<L>(mut self, layer: L) -> Self
     where
         L: Layer<ToolService> + Send + Sync + 'static,
