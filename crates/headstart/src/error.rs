@@ -39,6 +39,9 @@ pub enum ErrorKind {
     InvalidRequest,
     /// The prompt does not fit the model's context window.
     ContextTooLong,
+    /// The provider rejected reasoning in the history, as it may once the tools or the system prompt
+    /// have changed. An agent drops the reasoning and asks again.
+    StaleThinking,
     /// The provider asked for fewer requests.
     RateLimited,
     /// The provider failed or is overloaded.

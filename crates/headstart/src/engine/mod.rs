@@ -122,7 +122,7 @@ impl<'a> Engine<'a> {
 
     async fn back_off(&mut self, error: Error) -> Result<Next, Error> {
         let Some(delay) = self.allowance.retry(&error, &self.setup.limits) else {
-            return self.withhold_media(error).await;
+            return self.drop_rejected(error).await;
         };
         tracing::debug!(kind = ?error.kind(), ?delay, "retrying");
         self.emit(|| EventKind::Retrying { reason: error.to_string(), delay });

@@ -9,7 +9,7 @@ use crate::{
     dispatch::{Answer, Dispatcher, not_run},
     event::{CallTiming, EventKind, Stop},
     history::{Deferred, Entry, History, Mail, tidy},
-    message::{Block, ToolResult},
+    message::{Block, ToolResult, VendorRole},
     model::{Allowance, Assembler, StopReason},
     scope::Cancel,
 };
@@ -55,7 +55,10 @@ impl Engine<'_> {
         self.text = blocks.iter().filter_map(Block::as_text).collect();
         let paused = *keep == Keep::Turn && !has_calls;
         let got_nowhere = blocks.is_empty() && *keep != Keep::Blocks;
-        let reported = reply.usage().last().map(|(_, tokens)| tokens.total());
+        // The provider reads the context again after each call that it runs, and reports the sum.
+        let is_sum =
+            blocks.iter().any(|it| matches!(it.vendor_role(), Some(VendorRole::ServerResult(_))));
+        let reported = reply.usage().last().filter(|_| !is_sum).map(|(_, tokens)| tokens.total());
         let journal = self.journal().clone();
         let plan = move |history: &History| {
             journal.take_drafts();

@@ -51,6 +51,8 @@ pub(crate) enum Entry {
     Compacted { dropped: usize, summary: Vec<Block> },
     /// The note replaces each image and document in these messages, which the provider rejected.
     Withheld { from: usize, to: usize, note: String },
+    /// The messages lose their reasoning, which the provider rejected.
+    ThinkingDropped {},
 }
 
 /// Something on its way to the model.

@@ -5,7 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use super::{Deferred, Entry, Mail, MailKind, media::withhold};
+use super::{
+    Deferred, Entry, Mail, MailKind,
+    media::withhold,
+    thinking::{drop_thinking, is_thinking, without_thinking},
+};
 use crate::{
     event::PendingCall,
     message::{Block, CallStatus, Message, Role, ToolCall, ToolResult, VendorRole},
@@ -123,6 +127,9 @@ impl History {
                 let messages = Arc::make_mut(&mut self.messages).get_mut(from..to);
                 withhold(messages.ok_or("names messages that are not there")?, &note);
             }
+            Entry::ThinkingDropped {} => {
+                drop_thinking(Arc::make_mut(&mut self.messages).as_mut_slice())
+            }
         }
         Ok(())
     }
@@ -226,11 +233,7 @@ impl History {
 
     fn compact(&mut self, dropped: usize, summary: Vec<Block>) -> Result<(), &'static str> {
         let kept = self.messages.get(dropped..).ok_or("drops more messages than there are")?;
-        let kept = kept.iter().map(|message| {
-            let blocks =
-                message.blocks().iter().filter(|block| !matches!(block, Block::Thinking(_)));
-            Message::new(message.role(), blocks.cloned())
-        });
+        let kept = kept.iter().map(without_thinking);
         let messages: Vec<_> =
             [Message::new(Role::User, summary)].into_iter().chain(kept).collect();
         let paused = std::mem::take(&mut self.paused);
@@ -290,7 +293,6 @@ pub(crate) fn tidy(mut blocks: Vec<Block>, goes_on: bool) -> Vec<Block> {
     let unanswered = if goes_on { HashSet::new() } else { Block::unanswered(&blocks) };
     blocks.retain(|block| !block.is_blank() && !block.is_among(&unanswered));
     let is_metadata = |block: &Block| block.vendor_role() == Some(&VendorRole::Metadata);
-    let is_thinking = |block: &Block| matches!(block, Block::Thinking(_));
     let last = blocks.iter().rposition(|block| !is_thinking(block) && !is_metadata(block));
     match last {
         Some(last) => blocks.extract_if(last.., |block| is_thinking(block)).for_each(drop),

@@ -3,7 +3,7 @@
 use headstart::{
     Agent, Compaction, ErrorKind,
     event::Stop,
-    message::{Block, Message},
+    message::{Block, Message, Tokens},
     model::StopReason,
     policy::Hooks,
     store::MemoryStore,
@@ -173,4 +173,19 @@ async fn a_large_result_is_condensed_with_its_purpose_in_view() {
     assert_has(&texts(&outcome)[0], "The gist.");
     assert_has(small.requests()[0].last_user_text(), "Go.");
     assert_has(small.requests()[0].last_user_text(), "orders");
+}
+
+#[tokio::test(start_paused = true)]
+async fn usage_summed_over_server_calls_is_not_taken_for_the_size_of_the_history() {
+    let search = Turn::new().server_call("s", "web_search", json!({}));
+    let search = search.server_result("s", "web_search", json!([]));
+    for (turn, compactions) in [(search, 0), (Turn::new(), 1)] {
+        let big = turn.read("b", 0).usage(Tokens::new(90_000, 10));
+        let turns = [Turn::new().read("a", 0), big, "Done.".into()];
+        let (sim, small) = (Sim::new(turns).with_context_window(100_000), summariser());
+        let compaction = Compaction::new().keep_rounds(1).model(small.clone());
+        let agent = World::default().agent(&sim).compaction(compaction).build().unwrap();
+        agent.query("Go.").await.unwrap();
+        assert_eq!(small.request_count(), compactions);
+    }
 }

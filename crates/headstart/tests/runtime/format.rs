@@ -66,3 +66,13 @@ async fn format_1_opens_and_goes_on() {
         assert_has(JOURNAL, &text.unwrap());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn format_1_drops_reasoning() {
+    let last = r#"{"format":1,"seq":47,"entry":{"thinking_dropped":{}}}"#;
+    let (store, records) = (MemoryStore::new(), JOURNAL.lines().chain([last]).map(Record::new));
+    store.append("s", 0, &records.collect::<Vec<_>>()).await.unwrap();
+    let agent = World::default().agent(&echo()).store(store).build().unwrap();
+    let messages = agent.open("s").await.unwrap().messages();
+    assert_eq!([4, 8].map(|at| outline(messages[at].blocks())), ["vendor", "Restocked."]);
+}

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, future::join_all, stream};
 use headstart::{
-    Agent, ErrorKind,
+    Agent, Error, ErrorKind,
     event::{EventKind, Stop},
     message::{Block, CallStatus, Media, Notice},
-    model::ToolChoice,
+    model::{Model, ReplyStream, Request, ToolChoice},
     policy::Hooks,
     store::MemoryStore,
     tool::tool_fn,
@@ -112,6 +112,49 @@ async fn an_image_that_the_provider_rejects_does_not_ruin_the_session() {
     assert_has(&texts(&outcome)[0], "left out");
     session.close().await;
     assert_eq!(agent.open(session.id()).await.unwrap().messages(), outcome.messages);
+}
+
+/// Rejects the requests that `rejects` picks, as it would for a signature that no longer fits.
+struct Binding {
+    sim: Sim,
+    rejects: fn(&Request) -> bool,
+}
+
+impl Model for Binding {
+    fn name(&self) -> &str {
+        "binding"
+    }
+
+    fn stream(&self, request: Request) -> ReplyStream {
+        match (self.rejects)(&request) {
+            true => stream::iter([Err(Error::new(ErrorKind::StaleThinking, "stale"))]).boxed(),
+            false => self.sim.stream(request),
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn reasoning_that_the_provider_rejects_does_not_ruin_the_session() {
+    let sim = Sim::from_fn(|asked| Turn::new().thinking(asked.last_user_text()).text("Done."));
+    let rejects = |request: &Request| {
+        let mut blocks = request.messages.iter().flat_map(|message| message.blocks());
+        blocks.any(|block| matches!(block, Block::Thinking(it) if it.text == "First."))
+    };
+    let model = Binding { sim: sim.clone(), rejects };
+    let agent = Agent::builder(model).store(MemoryStore::new()).build().unwrap();
+    let session = agent.session();
+    session.send("First.").await.unwrap();
+    let outcome = session.send("Second.").await.unwrap();
+
+    let sizes: Vec<_> = outcome.messages.iter().map(|message| message.blocks().len()).collect();
+    assert_eq!(sizes, [1, 1, 1, 2]);
+    session.close().await;
+    assert_eq!(agent.open(session.id()).await.unwrap().messages(), outcome.messages);
+
+    let never_content = Binding { sim, rejects: |request| request.messages.len() > 1 };
+    let session = Agent::builder(never_content).build().unwrap().session();
+    session.send("First.").await.unwrap();
+    assert_eq!(session.send("Second.").await.unwrap_err().kind(), ErrorKind::StaleThinking);
 }
 
 #[tokio::test(start_paused = true)]

@@ -95,7 +95,14 @@ async fn bad_options_are_refused_by_name() {
 
 #[tokio::test]
 async fn statuses_and_error_events_have_kinds() {
-    let cases: [(u16, &str, &str, ErrorKind, bool); 11] = [
+    let cases: [(u16, &str, &str, ErrorKind, bool); 12] = [
+        (
+            400,
+            "invalid_request_error",
+            "Invalid `signature` in `thinking` block",
+            ErrorKind::StaleThinking,
+            false,
+        ),
         (400, "invalid_request_error", "bad field", InvalidRequest, false),
         (400, "invalid_request_error", "prompt is too long: 9 > 8", ContextTooLong, false),
         (400, "exceed_context_size_error", "no room", ContextTooLong, false),

@@ -29,6 +29,10 @@ const TOO_LONG: &[&str] = &[
     "request_too_large",
 ];
 
+/// How they say that reasoning was signed for another conversation.
+const STALE_THINKING: &[&str] =
+    &["invalid `signature` in `thinking` block", "bound to a different conversation"];
+
 /// The error for a response whose status is not a success.
 pub(super) fn rejected(status: StatusCode, headers: &HeaderMap, body: &str) -> Error {
     let header = |name: &str| headers.get(name)?.to_str().ok().map(str::trim);
@@ -131,6 +135,7 @@ impl Report {
             _ if says(&["insufficient_quota"]) => ErrorKind::Auth,
             Some(429) => ErrorKind::RateLimited,
             _ if says(TOO_LONG) => ErrorKind::ContextTooLong,
+            _ if says(STALE_THINKING) => ErrorKind::StaleThinking,
             Some(413) => ErrorKind::ContextTooLong,
             Some(408 | 504) => ErrorKind::Timeout,
             Some(409 | 500..) => ErrorKind::Server,
