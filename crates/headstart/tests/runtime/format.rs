@@ -1,4 +1,4 @@
-//! A journal in format 1, with every kind of entry. It must open for ever: never edit the fixture.
+//! Every kind of entry in format 1. They must open for ever: never edit the fixture.
 
 use headstart::{
     message::{Block, Message},
