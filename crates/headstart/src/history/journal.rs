@@ -115,8 +115,8 @@ impl Journal {
             return Ok(self.read(History::fork));
         }
         let mut copy = self.read(History::clone);
-        let closed = copy.recovery().into_iter().try_for_each(|entry| copy.apply(entry));
-        closed.map_err(|why| Error::new(ErrorKind::Store, format!("a new record {why}")))?;
+        let entries = copy.recovery();
+        apply_new(&mut copy, entries)?;
         Ok(copy.fork())
     }
 
@@ -240,10 +240,9 @@ impl Journal {
 
     fn apply(&self, history: &mut History, entries: Vec<Entry>) -> Result<u64, Error> {
         let first = history.seq;
-        let applied = entries.into_iter().try_for_each(|entry| history.apply(entry));
+        let applied = apply_new(history, entries);
         self.changed.notify_waiters();
-        let misfit = |why| self.fail(Error::new(ErrorKind::Store, format!("a new record {why}")));
-        applied.map(|()| first).map_err(misfit)
+        applied.map(|()| first).map_err(|error| self.fail(error))
     }
 
     /// Keeps the first failure, which is the cause of any others.
@@ -274,4 +273,9 @@ impl Drop for Journal {
     fn drop(&mut self) {
         self.release();
     }
+}
+
+fn apply_new(history: &mut History, entries: Vec<Entry>) -> Result<(), Error> {
+    let applied = entries.into_iter().try_for_each(|entry| history.apply(entry));
+    applied.map_err(|why| Error::new(ErrorKind::Store, format!("a new record {why}")))
 }

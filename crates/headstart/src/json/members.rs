@@ -20,6 +20,10 @@ impl<'a> Members<'a> {
         serde_json::from_str(value.get()).ok()
     }
 
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|(known, _)| known == name)
+    }
+
     /// Replaces a member where it stands, or adds it at the end.
     pub(crate) fn set(&mut self, name: &str, value: &'a RawValue) {
         match self.0.iter_mut().find(|(known, _)| known == name) {

@@ -240,17 +240,18 @@ impl Session {
     }
 
     /// Keeps the run's sequel if anything is to come. A run that was refused leaves the `earlier` one.
-    fn end(&self, ended: &Ended, earlier: Option<Sequel>) {
+    fn end(&self, ended: &Ended, mut earlier: Option<Sequel>) {
         let timeline = &ended.as_ref().unwrap_or_else(|failure| failure.outcome()).timeline;
         // In this order, since a task leaves the list only once its result is in the inbox.
         let goes_on = !self.tasks().is_empty() || self.journal().read(History::has_mail_to_answer);
         let mut schedule = lock(&self.0.schedule);
         (schedule.current, schedule.meter) = (None, None);
-        // They hold the application's values, so they are dropped after the lock.
-        let mut sequels = [earlier, schedule.sequel.take()];
+        // Sequels hold the application's values, so they are dropped after the lock.
+        let mut own = schedule.sequel.take();
         if goes_on && !schedule.is_nested && !self.0.cancel.wind_down.is_cancelled() {
             let did_work = !timeline.requests.is_empty() || !timeline.calls.is_empty();
-            schedule.sequel = sequels[usize::from(did_work)].take().map(|it| it.after(timeline));
+            let kept = if did_work { own.take() } else { earlier.take() };
+            schedule.sequel = kept.map(|it| it.after(timeline));
         }
         drop(schedule);
     }

@@ -39,14 +39,14 @@ fn node(schema: &RawValue, depth: usize) -> Result<Json, Error> {
                 let members = members.map(|(name, schema)| Ok((name, child(schema)?)));
                 Json::encode(&Adapted(members.collect::<Result<_, Error>>()?))?
             }
-            "anyOf" | "allOf" | "oneOf" if name != "oneOf" || !has(&fields, "anyOf") => {
+            "anyOf" | "allOf" | "oneOf" if name != "oneOf" || !fields.has("anyOf") => {
                 name = if name == "oneOf" { "anyOf" } else { name };
                 let schemas = parse::<Vec<&RawValue>>(value)?.into_iter().map(child);
                 Json::encode(&schemas.collect::<Result<Vec<_>, _>>()?)?
             }
             "items" if value.get().starts_with('{') => child(value)?,
             "$ref" if value.get() == r##""#""## => return Err(unfit("it is recursive")),
-            "additionalProperties" if value.get() != "false" && !has(&fields, "properties") => {
+            "additionalProperties" if value.get() != "false" && !fields.has("properties") => {
                 return Err(unfit("it has a map, whose keys are not known"));
             }
             "additionalProperties" | "description" | "$schema" | "$id" | "$comment" => continue,
@@ -66,7 +66,7 @@ fn node(schema: &RawValue, depth: usize) -> Result<Json, Error> {
     let is_object = match fields.get::<Value>("type") {
         Some(Value::Array(types)) => types.iter().any(|kind| kind == "object"),
         Some(kind) => kind == "object",
-        None => has(&fields, "properties"),
+        None => fields.has("properties"),
     };
     if is_object {
         kept.0.push(("additionalProperties".to_owned(), Value::Bool(false).into()));
@@ -91,10 +91,6 @@ impl Serialize for Adapted {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.0.iter().map(|(name, value)| (name, value)))
     }
-}
-
-fn has(fields: &Members<'_>, name: &str) -> bool {
-    fields.get::<&RawValue>(name).is_some()
 }
 
 fn parse<'a, T: serde::Deserialize<'a>>(value: &'a RawValue) -> Result<T, Error> {

@@ -58,8 +58,7 @@ impl<'a> Object<'a> {
         }
     }
 
-    /// Writes an array of items that are JSON already. Empty items are left out, and an item may
-    /// be several values with commas between them.
+    /// Writes an array of items that are JSON already. Empty items are left out.
     pub(crate) fn array(
         &mut self,
         name: &str,

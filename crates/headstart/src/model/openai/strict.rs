@@ -27,10 +27,9 @@ fn rewrite(schema: &RawValue, depth: usize) -> Result<Box<RawValue>, Error> {
     let Ok(members) = serde_json::from_str::<Members<'_>>(schema.get()) else {
         return Ok(schema.to_owned());
     };
-    let has = |name| members.get::<&RawValue>(name).is_some();
     let listed = members.get::<Members<'_>>("properties");
     let is_bare = members.get::<&str>("type") == Some("object")
-        && !["properties", "anyOf", "oneOf", "allOf", "$ref"].into_iter().any(has);
+        && !["properties", "anyOf", "oneOf", "allOf", "$ref"].iter().any(|name| members.has(name));
     // With nothing listed, the top is an input with no fields, and anything below it is a map.
     let is_map = match members.get::<&RawValue>("additionalProperties").map(RawValue::get) {
         Some("false") => false,
@@ -38,7 +37,7 @@ fn rewrite(schema: &RawValue, depth: usize) -> Result<Box<RawValue>, Error> {
         Some(_) => true,
         None => is_bare && depth > 0,
     };
-    if is_map || has("patternProperties") {
+    if is_map || members.has("patternProperties") {
         return Err(unsupported("with a map, whose keys are not known"));
     }
     let properties = listed.or_else(|| is_bare.then(|| Members(Vec::new())));
@@ -51,7 +50,7 @@ fn rewrite(schema: &RawValue, depth: usize) -> Result<Box<RawValue>, Error> {
                 object.field(name, &child(value)?);
             }
             // Strict mode has no `oneOf`, which is what an enum derives.
-            "oneOf" if members.get::<&RawValue>("anyOf").is_none() => {
+            "oneOf" if !members.has("anyOf") => {
                 object.field("anyOf", &child(value)?);
             }
             "properties" | "$defs" | "definitions" => {
