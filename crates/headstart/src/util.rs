@@ -5,11 +5,9 @@ use std::{
     borrow::Cow,
     fmt,
     panic::AssertUnwindSafe,
-    sync::{OnceLock, PoisonError},
+    sync::{Mutex, MutexGuard, OnceLock, PoisonError},
     time::Duration,
 };
-// The scheduler takes its mutex from here, so that the test of its races can swap in loom's.
-pub(crate) use std::sync::{Mutex, MutexGuard};
 
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::time::Instant;

@@ -2,7 +2,7 @@
 
 mod builder;
 
-use std::{fmt, str::FromStr, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 pub use self::builder::AgentBuilder;
 use crate::{
@@ -12,7 +12,6 @@ use crate::{
     history,
     message::Message,
     model::{Model, Request, WarmUp},
-    schedule::mode::Dispatch,
     session::{self, Directory, Run, Session},
     store::StoredSession,
     util::within,
@@ -200,18 +199,5 @@ impl fmt::Debug for Agent {
             .field("name", &self.0.name)
             .field("model", &self.0.model)
             .finish_non_exhaustive()
-    }
-}
-
-// This is here because the scheduler, which defines the modes, knows nothing of `Error`.
-impl FromStr for Dispatch {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        Self::ALL.into_iter().find(|mode| mode.name() == text).ok_or_else(|| {
-            let names = Self::ALL.map(Self::name).join(", ");
-            let message = format!("{text:?} is no dispatch mode: use one of {names}");
-            Error::new(ErrorKind::Config, message)
-        })
     }
 }

@@ -1,16 +1,31 @@
 //! The scheduler's races, in every interleaving that loom finds with up to three preemptions.
 //!
-//! The scheduler's source is compiled here a second time, on loom's mutex. That it compiles with
-//! nothing but `effects` beside it also shows that it depends on nothing else.
+//! The scheduler's source is compiled here a second time, on loom's mutex.
 
-#[allow(dead_code, unreachable_pub)]
+#![allow(dead_code, unreachable_pub)]
+
 #[path = "../../src/effects.rs"]
 mod effects;
-#[allow(dead_code, unreachable_pub, unused_imports)]
-#[path = "../../src/schedule/mod.rs"]
-mod schedule;
+#[path = "../../src/index.rs"]
+mod index;
+#[path = "../../src/line.rs"]
+mod line;
+#[path = "../../src/mode.rs"]
+mod mode;
+#[path = "../../src/refused.rs"]
+mod refused;
+#[path = "../../src/scheduler.rs"]
+mod scheduler;
+#[path = "../../src/state.rs"]
+mod state;
+#[path = "../../src/ticket.rs"]
+mod ticket;
+#[path = "../../src/turn.rs"]
+mod turn;
+#[path = "../../src/write_log.rs"]
+mod write_log;
 
-mod util {
+mod sync {
     pub(crate) use loom::sync::{Mutex, MutexGuard};
 
     pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -24,7 +39,9 @@ use loom::{future::block_on, thread};
 
 use self::{
     effects::{Effects, Resource},
-    schedule::{Batch, Reservation, Scheduler, mode::Dispatch},
+    mode::Dispatch,
+    scheduler::{Batch, Scheduler},
+    ticket::Reservation,
 };
 
 fn check(scenario: fn()) {

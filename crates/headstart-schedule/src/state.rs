@@ -22,20 +22,20 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{
+use crate::{
+    effects::Effects,
     index::{Index, Marks},
     mode::Dispatch,
     refused::Reason,
     write_log::WriteLog,
 };
-use crate::effects::Effects;
 
 /// Tickets are numbered in the order of their places in line.
-pub(super) type TicketId = u64;
-pub(super) type BatchId = u64;
+pub(crate) type TicketId = u64;
+pub(crate) type BatchId = u64;
 
 #[derive(Debug, Default)]
-pub(super) struct State {
+pub(crate) struct State {
     last_id: u64,
     batches: BTreeMap<BatchId, BatchState>,
     tickets: BTreeMap<TicketId, TicketState>,
@@ -43,15 +43,15 @@ pub(super) struct State {
     claims: Index,
     /// The tickets that cover everything: the open ones, and barriers that have no answer yet.
     covering_all: BTreeSet<TicketId>,
-    pub(super) writes: WriteLog,
+    pub(crate) writes: WriteLog,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct BatchState {
+pub(crate) struct BatchState {
     mode: Dispatch,
-    pub(super) committed: bool,
-    pub(super) aborted: bool,
-    pub(super) write_started: bool,
+    pub(crate) committed: bool,
+    pub(crate) aborted: bool,
+    pub(crate) write_started: bool,
     /// Whether its owner has let go of it. It is forgotten with its last ticket then.
     dropped: bool,
     tickets: usize,
@@ -72,7 +72,7 @@ struct TicketState {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Phase {
+pub(crate) enum Phase {
     /// Nobody knows yet what the call touches, so it covers everything.
     Open,
     /// The call waits for its turn.
@@ -93,17 +93,17 @@ pub(super) enum Phase {
 
 /// How a call takes part in the order, apart from its effects.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Kind {
+pub struct Kind {
     /// It waits for the answers of all earlier calls, and all later calls wait for its answer. Pure
     /// calls in the foreground are left out of both. It never waits for background work.
-    pub(crate) barrier: bool,
+    pub barrier: bool,
     /// It answers as soon as its work has begun. Like a write, it is admitted only once.
-    pub(crate) background: bool,
+    pub background: bool,
 }
 
 /// Something that kept a ticket from its turn.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Waited {
+pub enum Waited {
     /// The earlier ticket with this label.
     Ticket(Arc<str>),
     /// The commit of its batch.
@@ -112,7 +112,7 @@ pub(crate) enum Waited {
 
 /// What stands between a ticket and its turn.
 #[derive(Debug)]
-pub(super) enum Obstacle {
+pub(crate) enum Obstacle {
     Ticket { id: TicketId, label: Option<Arc<str>>, phase: Phase },
     Commit(BatchId),
 }
@@ -133,7 +133,7 @@ impl TicketState {
 }
 
 impl State {
-    pub(super) fn open_batch(&mut self, mode: Dispatch) -> BatchId {
+    pub(crate) fn open_batch(&mut self, mode: Dispatch) -> BatchId {
         self.last_id += 1;
         let batch = BatchState {
             mode,
@@ -147,11 +147,11 @@ impl State {
         self.last_id
     }
 
-    pub(super) fn batch(&mut self, id: BatchId) -> Option<&mut BatchState> {
+    pub(crate) fn batch(&mut self, id: BatchId) -> Option<&mut BatchState> {
         self.batches.get_mut(&id)
     }
 
-    pub(super) fn drop_batch(&mut self, id: BatchId) {
+    pub(crate) fn drop_batch(&mut self, id: BatchId) {
         if let Some(batch) = self.batches.get_mut(&id) {
             batch.dropped = true;
         }
@@ -159,7 +159,7 @@ impl State {
     }
 
     /// Takes the next place in line.
-    pub(super) fn reserve(&mut self, batch: BatchId, label: Option<Arc<str>>) -> TicketId {
+    pub(crate) fn reserve(&mut self, batch: BatchId, label: Option<Arc<str>>) -> TicketId {
         self.last_id += 1;
         let ticket = TicketState {
             batch,
@@ -180,22 +180,22 @@ impl State {
     }
 
     /// The ticket's phase, or `None` once it is done.
-    pub(super) fn phase(&self, id: TicketId) -> Option<Phase> {
+    pub(crate) fn phase(&self, id: TicketId) -> Option<Phase> {
         self.tickets.get(&id).map(|ticket| ticket.phase)
     }
 
-    pub(super) fn is_held(&self, id: TicketId) -> bool {
+    pub(crate) fn is_held(&self, id: TicketId) -> bool {
         self.tickets.get(&id).is_some_and(|ticket| ticket.holds > 0)
     }
 
-    pub(super) fn set_kind(&mut self, id: TicketId, kind: Kind) {
+    pub(crate) fn set_kind(&mut self, id: TicketId, kind: Kind) {
         if let Some(ticket) = self.tickets.get_mut(&id) {
             ticket.kind = kind;
         }
     }
 
     /// Narrows an open ticket to `effects`.
-    pub(super) fn classify(&mut self, id: TicketId, effects: Arc<Effects>) {
+    pub(crate) fn classify(&mut self, id: TicketId, effects: Arc<Effects>) {
         let Some(ticket) = self.tickets.get_mut(&id) else { return };
         if ticket.phase != Phase::Open {
             return;
@@ -209,7 +209,7 @@ impl State {
     }
 
     /// Makes a classified ticket ready, or says what it has to wait for first.
-    pub(super) fn take_turn(&mut self, id: TicketId) -> Result<Option<Obstacle>, Reason> {
+    pub(crate) fn take_turn(&mut self, id: TicketId) -> Result<Option<Obstacle>, Reason> {
         let (ticket, batch) = self.ticket_in_live_batch(id)?;
         let (Phase::Classified, Some(effects)) = (ticket.phase, &ticket.effects) else {
             return Err(Reason::OutOfTurn);
@@ -227,7 +227,7 @@ impl State {
     }
 
     /// Says which earlier ticket could still conflict with `effects`, if any. It changes no phase.
-    pub(super) fn look_ahead(
+    pub(crate) fn look_ahead(
         &mut self,
         id: TicketId,
         effects: &Effects,
@@ -244,7 +244,7 @@ impl State {
 
     /// Lets a ticket through the gate, and adds a hold for the work that follows. Returns whether
     /// the ticket is one that passes only once.
-    pub(super) fn pass_gate(&mut self, id: TicketId) -> Result<bool, Reason> {
+    pub(crate) fn pass_gate(&mut self, id: TicketId) -> Result<bool, Reason> {
         let (ticket, _) = self.ticket_in_live_batch(id)?;
         let (batch, runs_once) = (ticket.batch, ticket.runs_once());
         match ticket.phase {
@@ -262,7 +262,7 @@ impl State {
     }
 
     /// Counts the ticket's write, if it is one, as running from now until the ticket is done.
-    pub(super) fn log_write(&mut self, id: TicketId) {
+    pub(crate) fn log_write(&mut self, id: TicketId) {
         if let Some(TicketState { effects: Some(effects), .. }) = self.tickets.get(&id)
             && effects.is_write()
         {
@@ -271,14 +271,14 @@ impl State {
     }
 
     /// Keeps the ticket's place for one more piece of work. Returns false if the ticket is done.
-    pub(super) fn hold(&mut self, id: TicketId) -> bool {
+    pub(crate) fn hold(&mut self, id: TicketId) -> bool {
         let Some(ticket) = self.tickets.get_mut(&id) else { return false };
         ticket.holds += 1;
         true
     }
 
     /// Takes back one hold.
-    pub(super) fn release(&mut self, id: TicketId) {
+    pub(crate) fn release(&mut self, id: TicketId) {
         let Some(ticket) = self.tickets.get_mut(&id) else { return };
         ticket.holds -= 1;
         if ticket.holds == 0 && ticket.is_answered() {
@@ -287,19 +287,19 @@ impl State {
     }
 
     /// Keeps a ticket that is ready or running from passing the gate, for the first time or again.
-    pub(super) fn withdraw(&mut self, id: TicketId) {
+    pub(crate) fn withdraw(&mut self, id: TicketId) {
         if matches!(self.phase(id), Some(Phase::Ready | Phase::Running)) {
             self.set_phase(id, Phase::Withdrawn);
         }
     }
 
-    pub(super) fn defer(&mut self, id: TicketId) {
+    pub(crate) fn defer(&mut self, id: TicketId) {
         self.set_phase(id, Phase::Deferred);
     }
 
     /// Records that the call has its answer. Work that goes on holds up only the calls that
     /// conflict with it.
-    pub(super) fn answer(&mut self, id: TicketId, now: Instant) {
+    pub(crate) fn answer(&mut self, id: TicketId, now: Instant) {
         let Some(ticket) = self.tickets.get_mut(&id) else { return };
         if ticket.holds == 0 {
             return self.remove(id);
@@ -320,7 +320,7 @@ impl State {
     }
 
     /// Hands over what the ticket has waited for so far, in order.
-    pub(super) fn take_waits(&mut self, id: TicketId) -> Vec<Waited> {
+    pub(crate) fn take_waits(&mut self, id: TicketId) -> Vec<Waited> {
         match self.tickets.get_mut(&id) {
             Some(ticket) => std::mem::take(&mut ticket.waited),
             None => Vec::new(),

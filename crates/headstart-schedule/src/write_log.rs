@@ -11,12 +11,12 @@ use crate::effects::Effects;
 const MAX_ENDED: usize = 1024;
 
 /// A moment in the history of one scheduler's writes. See
-/// [`Scheduler::is_current`](super::Scheduler::is_current).
+/// [`Scheduler::is_current`](crate::Scheduler::is_current).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Version(u64);
 
 #[derive(Debug, Default)]
-pub(super) struct WriteLog {
+pub(crate) struct WriteLog {
     /// Goes up when a write is admitted, and again when it has really ended.
     version: u64,
     /// The writes that are running, by ticket.
@@ -30,18 +30,18 @@ pub(super) struct WriteLog {
 }
 
 impl WriteLog {
-    pub(super) fn version(&mut self) -> Version {
+    pub(crate) fn version(&mut self) -> Version {
         self.is_watched = true;
         Version(self.version)
     }
 
-    pub(super) fn begin(&mut self, ticket: u64, effects: Arc<Effects>) {
+    pub(crate) fn begin(&mut self, ticket: u64, effects: Arc<Effects>) {
         self.version += 1;
         self.running.insert(ticket, effects);
     }
 
     /// Records the end of the ticket's write, if it began one.
-    pub(super) fn end(&mut self, ticket: u64) {
+    pub(crate) fn end(&mut self, ticket: u64) {
         let Some(effects) = self.running.remove(&ticket) else { return };
         self.version += 1;
         if self.running.is_empty() {
@@ -61,7 +61,7 @@ impl WriteLog {
 
     /// Whether no write that conflicts with `effects` was running at any time since `since`. The
     /// running write of the ticket `except` does not count.
-    pub(super) fn is_current(
+    pub(crate) fn is_current(
         &self,
         since: Version,
         effects: &Effects,

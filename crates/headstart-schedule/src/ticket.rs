@@ -7,17 +7,17 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{
+use crate::{
+    effects::Effects,
     line::Line,
     refused::Refused,
     state::{BatchId, Kind, Phase, TicketId, Waited},
     turn::Turn,
     write_log::Version,
 };
-use crate::effects::Effects;
 
 /// A place in line for a call that the model has begun to write. It covers every resource until an
-/// [`OrderLayer`](super::OrderLayer) has classified the call.
+/// [`OrderLayer`](crate::OrderLayer) has classified the call.
 ///
 /// Dropping it gives the place up, which is what becomes of a call that was cut.
 #[derive(Debug)]
@@ -27,7 +27,7 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    pub(super) fn new(line: &Arc<Line>, batch: BatchId, label: Option<Arc<str>>) -> Self {
+    pub(crate) fn new(line: &Arc<Line>, batch: BatchId, label: Option<Arc<str>>) -> Self {
         let id = line.lock().state.reserve(batch, label);
         let inner =
             Inner { line: line.clone(), id, effects: OnceLock::new(), started: OnceLock::new() };
@@ -55,12 +55,12 @@ impl Drop for Reservation {
 
 /// A view of one call's place in line. Cheap to clone, and keeping it holds nobody up.
 #[derive(Clone)]
-pub struct Ticket(pub(super) Arc<Inner>);
+pub struct Ticket(pub(crate) Arc<Inner>);
 
 /// The line forgets a ticket that is done, so the facts that outlast it are kept here.
-pub(super) struct Inner {
-    pub(super) line: Arc<Line>,
-    pub(super) id: TicketId,
+pub(crate) struct Inner {
+    pub(crate) line: Arc<Line>,
+    pub(crate) id: TicketId,
     effects: OnceLock<Arc<Effects>>,
     started: OnceLock<Instant>,
 }
@@ -80,44 +80,52 @@ impl Ticket {
     }
 
     /// When the call first passed the gate.
-    pub(crate) fn started(&self) -> Option<Instant> {
+    #[doc(hidden)]
+    pub fn started(&self) -> Option<Instant> {
         // The lock keeps this from looking in between an admission and its record.
         let _locked = self.0.line.lock();
         self.0.started.get().copied()
     }
 
     /// Whether the ticket is in a phase from which it could pass the gate.
-    pub(crate) fn may_start(&self) -> bool {
+    #[doc(hidden)]
+    pub fn may_start(&self) -> bool {
         matches!(self.0.line.lock().state.phase(self.0.id), Some(Phase::Ready | Phase::Running))
     }
 
-    pub(crate) fn is_withdrawn(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_withdrawn(&self) -> bool {
         self.0.line.lock().state.phase(self.0.id) == Some(Phase::Withdrawn)
     }
 
     /// Keeps the call from passing the gate from now on, and says whether it has passed it.
-    pub(crate) fn withdraw(&self) -> bool {
+    #[doc(hidden)]
+    pub fn withdraw(&self) -> bool {
         self.0.line.lock().state.withdraw(self.0.id);
         self.0.started.get().is_some()
     }
 
     /// Whether the tool, or a run nested in the call, is at work.
-    pub(crate) fn is_working(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_working(&self) -> bool {
         self.0.line.lock().state.is_held(self.0.id)
     }
 
     /// A request for the layers, from a caller that keeps the reservation itself.
-    pub(crate) fn with<R>(&self, request: R) -> Ticketed<R> {
+    #[doc(hidden)]
+    pub fn with<R>(&self, request: R) -> Ticketed<R> {
         Ticketed { ticket: self.clone(), request, reservation: None }
     }
 
     /// Call it before the ticket is classified.
-    pub(crate) fn set_kind(&self, kind: Kind) {
+    #[doc(hidden)]
+    pub fn set_kind(&self, kind: Kind) {
         self.0.line.lock().state.set_kind(self.0.id, kind);
     }
 
     /// Narrows the place to `effects`. Only the first classification counts.
-    pub(crate) fn classify(&self, effects: Effects) {
+    #[doc(hidden)]
+    pub fn classify(&self, effects: Effects) {
         let Inner { line, id, .. } = &*self.0;
         let effects = self.0.effects.get_or_init(|| Arc::new(effects)).clone();
         line.change_ticket(*id, |state| state.classify(*id, effects));
@@ -128,12 +136,14 @@ impl Ticket {
     }
 
     /// Waits until no earlier call can still conflict with `effects`.
-    pub(crate) async fn wait_for_conflicts(&self, effects: Effects) -> Result<(), Refused> {
+    #[doc(hidden)]
+    pub async fn wait_for_conflicts(&self, effects: Effects) -> Result<(), Refused> {
         Turn::new(&self.0.line, self.0.id, Some(effects)).await
     }
 
     /// Passes the gate.
-    pub(crate) fn pass_gate(&self) -> Result<GatePass, Refused> {
+    #[doc(hidden)]
+    pub fn pass_gate(&self) -> Result<GatePass, Refused> {
         let mut locked = self.0.line.lock();
         let runs_once = locked.state.pass_gate(self.0.id).map_err(Refused)?;
         self.0.started.get_or_init(Instant::now);
@@ -142,14 +152,16 @@ impl Ticket {
     }
 
     /// Keeps the place for more work. `None` if the place is gone.
-    pub(crate) fn hold(&self) -> Option<Hold> {
+    #[doc(hidden)]
+    pub fn hold(&self) -> Option<Hold> {
         let is_held = self.0.line.lock().state.hold(self.0.id);
         is_held.then(|| Hold { ticket: self.clone() })
     }
 
     /// Sends away whoever waits for the ticket, until its reservation is dropped. Its shared
     /// resources are given up at once, since a decision may take hours.
-    pub(crate) fn defer(&self) {
+    #[doc(hidden)]
+    pub fn defer(&self) {
         let Inner { line, id, .. } = &*self.0;
         line.change_ticket(*id, |state| state.defer(*id));
         let shared_places = line.lock().take_shared_places(*id);
@@ -157,23 +169,27 @@ impl Ticket {
     }
 
     /// Counts the call as a write that ran, although it never reached the gate.
-    pub(crate) fn log_write(&self) {
+    #[doc(hidden)]
+    pub fn log_write(&self) {
         self.0.line.lock().state.log_write(self.0.id);
     }
 
-    /// Like [`Scheduler::is_current`](super::Scheduler::is_current), for a read made on this call's
+    /// Like [`Scheduler::is_current`](crate::Scheduler::is_current), for a read made on this call's
     /// behalf: the call's own writes do not count.
-    pub(crate) fn is_current(&self, since: Version, effects: &Effects) -> bool {
+    #[doc(hidden)]
+    pub fn is_current(&self, since: Version, effects: &Effects) -> bool {
         self.0.line.lock().state.writes.is_current(since, effects, Some(self.0.id))
     }
 
     /// Whether this ticket's place comes before that of `other`, in the same line.
-    pub(crate) fn is_before(&self, other: &Self) -> bool {
+    #[doc(hidden)]
+    pub fn is_before(&self, other: &Self) -> bool {
         self.0.id < other.0.id
     }
 
     /// Hands over what the call has waited for so far, in order.
-    pub(crate) fn take_waits(&self) -> Vec<Waited> {
+    #[doc(hidden)]
+    pub fn take_waits(&self) -> Vec<Waited> {
         self.0.line.lock().state.take_waits(self.0.id)
     }
 }
@@ -189,7 +205,7 @@ impl fmt::Debug for Ticket {
 
 /// What a call gets for passing the gate.
 #[derive(Debug)]
-pub(crate) struct GatePass {
+pub struct GatePass {
     pub(crate) hold: Hold,
     /// Whether the call is one that is never repeated, and so must not be dropped part-way.
     pub(crate) runs_once: bool,
@@ -197,7 +213,7 @@ pub(crate) struct GatePass {
 
 /// Keeps a ticket's place until it is dropped, even after the call has its answer.
 #[derive(Debug)]
-pub(crate) struct Hold {
+pub struct Hold {
     ticket: Ticket,
 }
 
@@ -208,16 +224,16 @@ impl Drop for Hold {
     }
 }
 
-/// A request with its place in line: what the layers from [`OrderLayer`](super::OrderLayer) to
-/// [`GateLayer`](super::GateLayer) are called with.
+/// A request with its place in line: what the layers from [`OrderLayer`](crate::OrderLayer) to
+/// [`GateLayer`](crate::GateLayer) are called with.
 ///
 /// A clone names the same place, so a retry layer between the two can send it again.
 #[derive(Debug)]
 pub struct Ticketed<R> {
-    pub(super) ticket: Ticket,
-    pub(super) request: R,
+    pub(crate) ticket: Ticket,
+    pub(crate) request: R,
     /// The order layer takes it, and keeps it until the call has its response.
-    pub(super) reservation: Option<Reservation>,
+    pub(crate) reservation: Option<Reservation>,
 }
 
 impl<R> Ticketed<R> {
@@ -231,7 +247,8 @@ impl<R> Ticketed<R> {
         &self.ticket
     }
 
-    pub(crate) fn into_request(self) -> R {
+    #[doc(hidden)]
+    pub fn into_request(self) -> R {
         self.request
     }
 }

@@ -1,18 +1,15 @@
 //! Who may run when, as two tower layers. It knows no model and no tool, so it works in any loop.
 //!
 //! Each call holds a ticket in a [`Scheduler`]'s line, and waits for exactly the earlier calls whose
-//! [`Effects`](crate::Effects) conflict with its own. It never waits for a later one, so the line
+//! [`Effects`] conflict with its own. It never waits for a later one, so the line
 //! cannot deadlock, and the results are those of running the calls one by one.
 //!
 //! ```
 //! use std::time::Duration;
 //!
-//! use headstart::{
-//!     BoxError, Dispatch, Effects, Resource,
-//!     schedule::{GateLayer, OrderLayer, Scheduler},
-//! };
+//! use headstart_schedule::{Dispatch, Effects, GateLayer, OrderLayer, Resource, Scheduler};
 //! use tokio::task::JoinSet;
-//! use tower::{ServiceBuilder, ServiceExt, service_fn};
+//! use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), BoxError> {
@@ -48,21 +45,25 @@
 //! Put limits and timeouts between the two. A concurrency limit outside the [`OrderLayer`] can give
 //! its last permit to a later call, which then waits for an earlier one that needs the permit.
 
+mod effects;
 mod gate;
 mod index;
 mod line;
-pub(crate) mod mode;
+mod mode;
 mod order;
 mod refused;
 mod scheduler;
 mod shared;
 mod state;
+mod sync;
 mod ticket;
 mod turn;
 mod write_log;
 
 pub use self::{
+    effects::{Effects, Resource},
     gate::{Gate, GateFuture, GateLayer},
+    mode::{Dispatch, ParseDispatchError},
     order::{Order, OrderFuture, OrderLayer},
     refused::Refused,
     scheduler::{Aborted, Batch, Scheduler},
@@ -70,8 +71,14 @@ pub use self::{
     ticket::{Reservation, Ticket, Ticketed},
     write_log::Version,
 };
-pub(crate) use self::{
-    refused::Reason,
-    state::{Kind, Waited},
-    ticket::Hold,
-};
+
+/// What only the `headstart` runtime uses. Like the methods that are hidden from these docs, it may
+/// change in any release.
+#[doc(hidden)]
+pub mod runtime {
+    pub use crate::{
+        refused::Reason,
+        state::{Kind, Waited},
+        ticket::{GatePass, Hold},
+    };
+}

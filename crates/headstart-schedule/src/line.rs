@@ -8,21 +8,23 @@ use std::{
     time::Duration,
 };
 
-use super::state::{BatchId, State, TicketId};
-use crate::util::{Mutex, MutexGuard, lock};
+use crate::{
+    state::{BatchId, State, TicketId},
+    sync::{Mutex, MutexGuard, lock},
+};
 
 /// One scheduler's line. Nothing is called, woken or dropped under its lock but the state machine.
-pub(super) struct Line {
+pub(crate) struct Line {
     locked: Mutex<Locked>,
     /// How long a call waits for an overdue one.
-    pub(super) grace_period: Duration,
+    pub(crate) grace_period: Duration,
     /// How long a call waits for background work.
-    pub(super) background_timeout: Duration,
+    pub(crate) background_timeout: Duration,
 }
 
 #[derive(Default)]
-pub(super) struct Locked {
-    pub(super) state: State,
+pub(crate) struct Locked {
+    pub(crate) state: State,
     wakers: BTreeMap<(Topic, u64), Waker>,
     last_waiter: u64,
     /// The places that this line's tickets have in lines of shared resources.
@@ -31,29 +33,29 @@ pub(super) struct Locked {
 
 /// What a task can wait to hear of. An abort wakes every waiter, whatever its topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Topic {
+pub(crate) enum Topic {
     Ticket(TicketId),
     Commit(BatchId),
     Abort,
 }
 
 /// A place in another line, given up when it is dropped.
-pub(super) struct SharedPlace {
-    pub(super) line: Arc<Line>,
-    pub(super) _reservation: Box<dyn Send>,
+pub(crate) struct SharedPlace {
+    pub(crate) line: Arc<Line>,
+    pub(crate) _reservation: Box<dyn Send>,
 }
 
 impl Line {
-    pub(super) fn new(grace_period: Duration, background_timeout: Duration) -> Self {
+    pub(crate) fn new(grace_period: Duration, background_timeout: Duration) -> Self {
         Self { locked: Mutex::new(Locked::default()), grace_period, background_timeout }
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, Locked> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Locked> {
         lock(&self.locked)
     }
 
     /// Applies a transition to a ticket, and wakes those who wait for it if its phase has changed.
-    pub(super) fn change_ticket(&self, id: TicketId, transition: impl FnOnce(&mut State)) {
+    pub(crate) fn change_ticket(&self, id: TicketId, transition: impl FnOnce(&mut State)) {
         let mut locked = self.lock();
         let before = locked.state.phase(id);
         transition(&mut locked.state);
@@ -68,7 +70,7 @@ impl Line {
         wakers.into_iter().for_each(Waker::wake);
     }
 
-    pub(super) fn commit(&self, id: BatchId) {
+    pub(crate) fn commit(&self, id: BatchId) {
         let mut locked = self.lock();
         if let Some(batch) = locked.state.batch(id) {
             batch.committed = true;
@@ -79,7 +81,7 @@ impl Line {
     }
 
     /// Closes the batch's gate, and says whether a write had passed it.
-    pub(super) fn abort(&self, id: BatchId) -> bool {
+    pub(crate) fn abort(&self, id: BatchId) -> bool {
         let mut locked = self.lock();
         let Some(batch) = locked.state.batch(id) else { return false };
         let write_started = batch.write_started;
@@ -96,7 +98,7 @@ impl Line {
 impl Locked {
     /// Keeps a place in another line until the ticket is done. Hands it back if the ticket already
     /// is, so that it can be dropped outside the lock.
-    pub(super) fn keep_shared_place(
+    pub(crate) fn keep_shared_place(
         &mut self,
         id: TicketId,
         place: SharedPlace,
@@ -108,12 +110,12 @@ impl Locked {
         Ok(())
     }
 
-    pub(super) fn has_shared_place(&self, id: TicketId, line: &Arc<Line>) -> bool {
+    pub(crate) fn has_shared_place(&self, id: TicketId, line: &Arc<Line>) -> bool {
         let mut places = self.shared_places.get(&id).into_iter().flatten();
         places.any(|place| Arc::ptr_eq(&place.line, line))
     }
 
-    pub(super) fn take_shared_places(&mut self, id: TicketId) -> Option<Vec<SharedPlace>> {
+    pub(crate) fn take_shared_places(&mut self, id: TicketId) -> Option<Vec<SharedPlace>> {
         self.shared_places.remove(&id)
     }
 
@@ -131,19 +133,19 @@ impl fmt::Debug for Line {
 
 /// One future's subscription to a topic, which ends when it is dropped.
 #[derive(Debug)]
-pub(super) struct Waiter {
+pub(crate) struct Waiter {
     line: Arc<Line>,
     key: Option<(Topic, u64)>,
 }
 
 impl Waiter {
-    pub(super) fn new(line: Arc<Line>) -> Self {
+    pub(crate) fn new(line: Arc<Line>) -> Self {
         Self { line, key: None }
     }
 
     /// Looks at the state, and subscribes to the topic that `look` returns, if any. Both happen
     /// under one lock, so no change can fall between them.
-    pub(super) fn poll<T>(
+    pub(crate) fn poll<T>(
         &mut self,
         cx: &Context<'_>,
         look: impl FnOnce(&mut State) -> (T, Option<Topic>),

@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{
+use crate::{
+    effects::{Effects, Resource},
     line::SharedPlace,
     mode::Dispatch,
     refused::{Reason, Refused},
@@ -10,12 +11,11 @@ use super::{
     ticket::Ticket,
     write_log::Version,
 };
-use crate::effects::{Effects, Resource};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Resources on which the calls of different sessions must not overlap, such as a shop's stock.
-/// Clones are the same lock, so several agents can [share](crate::AgentBuilder::shared_resources)
+/// Clones are the same lock, so several agents can share
 /// one.
 ///
 /// A call locks all the shared resources that it touches at once, and keeps them until its tool has
@@ -25,7 +25,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// between a session's read and its next write, and another process is not held back at all.
 ///
 /// ```
-/// use headstart::{Resource, schedule::SharedResources};
+/// use headstart_schedule::{Resource, SharedResources};
 ///
 /// let shared = SharedResources::new([Resource::new("stock")]);
 /// ```
@@ -53,8 +53,8 @@ impl SharedResources {
     }
 
     /// Locks the shared resources that the ticket's call touches, until its tool has really ended.
-    /// Call it between the [`OrderLayer`](super::OrderLayer) and the
-    /// [`GateLayer`](super::GateLayer), after any wait for a person. Calling it again does nothing.
+    /// Call it between the [`OrderLayer`](crate::OrderLayer) and the
+    /// [`GateLayer`](crate::GateLayer), after any wait for a person. Calling it again does nothing.
     ///
     /// # Errors
     ///
@@ -81,22 +81,26 @@ impl SharedResources {
         kept.map_err(|_| Refused(Reason::OutOfTurn))
     }
 
-    pub(crate) fn is_locked_by(&self, ticket: &Ticket) -> bool {
+    #[doc(hidden)]
+    pub fn is_locked_by(&self, ticket: &Ticket) -> bool {
         ticket.0.line.lock().has_shared_place(ticket.0.id, &self.scheduler.line)
     }
 
     /// The version of what all sessions have written to these resources.
-    pub(crate) fn version(&self) -> Version {
+    #[doc(hidden)]
+    pub fn version(&self) -> Version {
         self.scheduler.version()
     }
 
     /// Whether no session has had the lock for a write that conflicts with `effects` since `since`.
-    pub(crate) fn is_current(&self, since: Version, effects: &Effects) -> bool {
+    #[doc(hidden)]
+    pub fn is_current(&self, since: Version, effects: &Effects) -> bool {
         self.scheduler.is_current(since, effects)
     }
 
     /// Whether a call with these effects needs the lock.
-    pub(crate) fn concerns(&self, effects: &Effects) -> bool {
+    #[doc(hidden)]
+    pub fn concerns(&self, effects: &Effects) -> bool {
         effects.restricted_to(&self.resources) != Effects::pure()
     }
 }

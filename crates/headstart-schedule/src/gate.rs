@@ -8,7 +8,7 @@ use std::{
 use tokio::task::JoinHandle;
 use tower::{Layer, Service};
 
-use super::{
+use crate::{
     refused::Refused,
     ticket::{GatePass, Ticketed},
 };
@@ -19,7 +19,7 @@ type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// keeps the call's place in line until it ends.
 ///
 /// A write is admitted once, and nothing is admitted after its batch was
-/// [aborted](super::Batch::abort). Otherwise the response is a [`Refused`].
+/// [aborted](crate::Batch::abort). Otherwise the response is a [`Refused`].
 ///
 /// If the response is dropped, as by a timeout, a read's task is cancelled and a write's runs on.
 /// The inner service is in effect part of the tool: a retry there would repeat a write.
@@ -88,7 +88,8 @@ pub struct GateFuture<T> {
 
 impl<T> GateFuture<T> {
     /// Leaves a read's task running if the response is dropped, for a caller that stops it itself.
-    pub(crate) fn without_cancel_on_drop(mut self) -> Self {
+    #[doc(hidden)]
+    pub fn without_cancel_on_drop(mut self) -> Self {
         self.cancel_on_drop = false;
         self
     }

@@ -2,14 +2,14 @@
 
 use std::{future::poll_fn, sync::Arc, task::Poll, time::Duration};
 
-use super::{
+use crate::{
+    effects::Effects,
     line::{Line, Topic, Waiter},
     mode::Dispatch,
     state::{BatchId, BatchState},
     ticket::Reservation,
     write_log::Version,
 };
-use crate::effects::Effects;
 
 const GRACE_PERIOD: Duration = Duration::from_secs(30);
 
@@ -19,7 +19,7 @@ const GRACE_PERIOD: Duration = Duration::from_secs(30);
 /// model asks for something that conflicts with it.
 #[derive(Clone, Debug)]
 pub struct Scheduler {
-    pub(super) line: Arc<Line>,
+    pub(crate) line: Arc<Line>,
 }
 
 impl Scheduler {
@@ -29,12 +29,13 @@ impl Scheduler {
     }
 
     /// An empty line in which a call waits this long for a conflicting one that has its response,
-    /// as after a timeout, but is still running. The waiting call is then [refused](super::Refused).
+    /// as after a timeout, but is still running. The waiting call is then [refused](crate::Refused).
     pub fn with_grace_period(grace_period: Duration) -> Self {
         Self::with_limits(grace_period, grace_period)
     }
 
-    pub(crate) fn with_limits(grace_period: Duration, background_timeout: Duration) -> Self {
+    #[doc(hidden)]
+    pub fn with_limits(grace_period: Duration, background_timeout: Duration) -> Self {
         Self { line: Arc::new(Line::new(grace_period, background_timeout)) }
     }
 
@@ -82,7 +83,8 @@ impl Batch {
     }
 
     /// Like [`reserve`](Self::reserve), with a name for the waits and refusals that the call causes.
-    pub(crate) fn reserve_labelled(&self, label: Arc<str>) -> Reservation {
+    #[doc(hidden)]
+    pub fn reserve_labelled(&self, label: Arc<str>) -> Reservation {
         Reservation::new(&self.line, self.id, Some(label))
     }
 
@@ -98,16 +100,19 @@ impl Batch {
         Aborted { write_started: self.line.abort(self.id) }
     }
 
-    pub(crate) fn is_committed(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_committed(&self) -> bool {
         self.state().is_some_and(|batch| batch.committed)
     }
 
-    pub(crate) fn is_aborted(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_aborted(&self) -> bool {
         self.state().is_some_and(|batch| batch.aborted)
     }
 
     /// Completes when the batch is aborted.
-    pub(crate) async fn aborted(&self) {
+    #[doc(hidden)]
+    pub async fn aborted(&self) {
         let mut waiter = Waiter::new(self.line.clone());
         poll_fn(|cx| {
             waiter.poll(cx, |state| match state.batch(self.id) {

@@ -1,6 +1,6 @@
 //! The dispatch modes.
 
-use std::fmt;
+use std::{fmt, str::FromStr};
 
 use crate::effects::Effects;
 
@@ -21,10 +21,10 @@ pub enum Dispatch {
 }
 
 impl Dispatch {
-    pub(crate) const ALL: [Self; 4] =
-        [Self::Eager, Self::EagerReads, Self::AfterMessage, Self::Sequential];
+    const ALL: [Self; 4] = [Self::Eager, Self::EagerReads, Self::AfterMessage, Self::Sequential];
 
-    pub(crate) fn name(self) -> &'static str {
+    #[doc(hidden)]
+    pub fn name(self) -> &'static str {
         match self {
             Self::Eager => "eager",
             Self::EagerReads => "eager-reads",
@@ -34,7 +34,7 @@ impl Dispatch {
     }
 
     /// Whether a call with these effects waits until its batch is committed.
-    pub(super) fn waits_for_commit(self, effects: &Effects) -> bool {
+    pub(crate) fn waits_for_commit(self, effects: &Effects) -> bool {
         match self {
             Self::Eager => effects.is_irreversible(),
             Self::EagerReads => effects.is_write(),
@@ -48,3 +48,25 @@ impl fmt::Display for Dispatch {
         f.pad(self.name())
     }
 }
+
+impl FromStr for Dispatch {
+    type Err = ParseDispatchError;
+
+    fn from_str(text: &str) -> Result<Self, ParseDispatchError> {
+        let mode = Self::ALL.into_iter().find(|mode| mode.name() == text);
+        mode.ok_or_else(|| ParseDispatchError(text.to_owned()))
+    }
+}
+
+/// A text is not the name of a [`Dispatch`] mode.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ParseDispatchError(String);
+
+impl fmt::Display for ParseDispatchError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = Dispatch::ALL.map(Dispatch::name).join(", ");
+        write!(f, "{:?} is no dispatch mode: use one of {names}", self.0)
+    }
+}
+
+impl std::error::Error for ParseDispatchError {}

@@ -13,23 +13,23 @@ use crate::effects::Effects;
 ///
 /// Resources are known by a keyed hash. A collision could only make a call wait needlessly.
 #[derive(Debug, Default)]
-pub(super) struct Index {
+pub(crate) struct Index {
     marks: BTreeSet<(Mark, u64)>,
     hasher: RandomState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Mark {
+pub(crate) struct Mark {
     resource: u64,
     /// The claim is on something below the resource, not on all of it.
     below: bool,
     write: bool,
 }
 
-pub(super) type Marks = Vec<Mark>;
+pub(crate) type Marks = Vec<Mark>;
 
 impl Index {
-    pub(super) fn insert(&mut self, ticket: u64, effects: &Effects) -> Marks {
+    pub(crate) fn insert(&mut self, ticket: u64, effects: &Effects) -> Marks {
         let mut marks = Marks::new();
         for (resource, write) in effects.claims() {
             let above = resource.keys_above().map(|key| (key, true));
@@ -40,14 +40,14 @@ impl Index {
         marks
     }
 
-    pub(super) fn remove(&mut self, ticket: u64, marks: &Marks) {
+    pub(crate) fn remove(&mut self, ticket: u64, marks: &Marks) {
         for &mark in marks {
             self.marks.remove(&(mark, ticket));
         }
     }
 
     /// The last ticket before `ticket` that conflicts with `effects`.
-    pub(super) fn latest_conflict(&self, ticket: u64, effects: &Effects) -> Option<u64> {
+    pub(crate) fn latest_conflict(&self, ticket: u64, effects: &Effects) -> Option<u64> {
         let mut latest = None;
         for (resource, we_write) in effects.claims() {
             let own = self.hash(resource.key());

@@ -5,12 +5,13 @@ use std::{fmt, sync::Arc, time::Duration};
 /// The scheduler did not let a call start. Its text says why, in words that a model can act on.
 ///
 /// The tool was not called, unless a retry layer had already called it once:
-/// [`Ticket::has_started`](super::Ticket::has_started) tells.
+/// [`Ticket::has_started`](crate::Ticket::has_started) tells.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refused(pub(crate) Reason);
+pub struct Refused(#[doc(hidden)] pub Reason);
 
+/// Why a call was refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Reason {
+pub enum Reason {
     /// The call's batch was aborted.
     Aborted,
     /// An earlier call, with this label if it has one, conflicts and has run on for too long.

@@ -9,12 +9,12 @@ use std::{
 use pin_project_lite::pin_project;
 use tower::{Layer, Service, util::Oneshot};
 
-use super::{
+use crate::{
+    effects::Effects,
     refused::Refused,
     ticket::{Reservation, Ticketed},
     turn::Turn,
 };
-use crate::effects::Effects;
 
 /// Classifies each call, and passes it on once the earlier calls that conflict with it have ended
 /// and its batch allows it to start.

@@ -9,12 +9,12 @@ use std::{
 
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::{
+use crate::{
+    effects::Effects,
     line::{Line, Topic, Waiter},
     refused::{Reason, Refused},
     state::{Obstacle, Phase, TicketId},
 };
-use crate::effects::Effects;
 
 /// Completes when nothing earlier stands in a ticket's way.
 ///
@@ -33,7 +33,7 @@ pub(crate) struct Turn {
 }
 
 impl Turn {
-    pub(super) fn new(line: &Arc<Line>, ticket: TicketId, look_ahead: Option<Effects>) -> Self {
+    pub(crate) fn new(line: &Arc<Line>, ticket: TicketId, look_ahead: Option<Effects>) -> Self {
         Self {
             ticket,
             look_ahead,
