@@ -16,13 +16,13 @@ lint:
     cargo clippy --workspace --all-targets -- -D warnings
     RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps
 
-# Record additions to the public API. A removal or a change fails.
+# Record the listing of the public API.
 api:
     api/check.sh --record
 
-# Run the last release's tests, examples and manual on today's source.
-test-compat:
-    scripts/compat/test.sh
+# Run the Rust blocks of the last release's manual on today's source.
+test-released-manual:
+    scripts/released-manual/test.py
 
 # Test against real MCP servers, Chromium and the conformance suite.
 test-mcp:

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Compares the public API with the snapshots beside this script. `--record` adds what is new.
+# Checks that the public API exposes no private dependency, and that the listings beside this script
+# are up to date. `--record` writes the listings again.
 set -eu
 cd "$(dirname "$0")/.."
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$PWD/target}"

@@ -1,12 +1,29 @@
 #!/bin/sh
-# Checks that a user of the core, with its default features, compiles nothing for clouds, WebSockets,
-# front ends or the replay.
+# Checks that each layer of the core, with its default features, compiles only what its job needs.
 set -eu
 cd "$(dirname "$0")/.."
 
-tree=$("${CARGO:-cargo}" tree --locked -p headstart --edges normal,build --prefix none --format '{p} [{f}]')
-unwanted='^(aws-(credential|sigv4|smithy)|gcp|google|(tokio-)?tungstenite|headstart-(cloud|replay|ui))|^tokio .*test-util'
-if echo "$tree" | grep -E "$unwanted"; then
-    echo "$0: the core must not depend on the crates above" >&2
+fail() {
+    echo "$0: $1" >&2
     exit 1
-fi
+}
+
+# The crates that a user of this one compiles, each with its features.
+tree() {
+    "${CARGO:-cargo}" tree --locked -p "$1" --edges normal,build --prefix none --format '{p} [{f}]'
+}
+
+forbid() {
+    crates=$(tree "$1")
+    if echo "$crates" | grep -E "$2"; then fail "$1 must not depend on the crates above"; fi
+}
+
+at_most() {
+    crates=$(tree "$1")
+    count=$(echo "$crates" | cut -d ' ' -f 1 | sort -u | grep -cvx "$1")
+    [ "$count" -le "$2" ] || fail "$1 depends on $count crates, and may depend on $2"
+}
+
+forbid headstart '^(aws-(credential|sigv4|smithy)|gcp|google|(tokio-)?tungstenite|headstart-(cloud|replay|ui))|^tokio .*test-util'
+forbid headstart-model '^(reqwest|hyper|h2|rustls|(tokio-)?tungstenite|headstart-providers)[ -]'
+at_most headstart-schedule 16

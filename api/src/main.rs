@@ -1,4 +1,7 @@
-//! Holds the libraries to the snapshots of their public API. Run it through `check.sh`.
+//! Lists the libraries' public API, and finds the dependencies that it exposes.
+//!
+//! Run it through `check.sh`. An item that `headstart` re-exports is listed in full under the crate
+//! that defines it.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -11,18 +14,6 @@ use std::{
 use public_api::{PublicItem, tokens::Token};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
-
-const LIBRARIES: [&str; 9] = [
-    "headstart",
-    "headstart_cloud",
-    "headstart_macros",
-    "headstart_mcp",
-    "headstart_postgres",
-    "headstart_replay",
-    "headstart_sim",
-    "headstart_tools",
-    "headstart_ui",
-];
 
 /// The other crates that a signature may name. docs/architecture.md says why.
 const EXPOSED: [&str; 14] = [
@@ -42,7 +33,7 @@ const EXPOSED: [&str; 14] = [
     "tower_service",
 ];
 
-/// Traits that the compiler or `pin_project!` implements, and that are no part of the promise.
+/// Traits that the compiler or `pin_project!` implements, and that are not listed.
 const INCIDENTAL: [&str; 6] = [
     "::Freeze ",
     "::RefUnwindSafe ",
@@ -54,22 +45,38 @@ const INCIDENTAL: [&str; 6] = [
 
 fn main() -> Result<ExitCode> {
     let args: Vec<String> = std::env::args().skip(1).collect();
-    let (docs, snapshots, record) = match args.as_slice() {
-        [docs, snapshots] => (docs, snapshots, false),
-        [docs, snapshots, flag] if flag == "--record" => (docs, snapshots, true),
+    let (docs, listings, record) = match args.as_slice() {
+        [docs, listings] => (docs, listings, false),
+        [docs, listings, flag] if flag == "--record" => (docs, listings, true),
         _ => return Err("usage: check.sh [--record]".into()),
     };
     let mut faults = Vec::new();
-    for library in LIBRARIES {
+    for library in libraries()? {
         let items = items(&Path::new(docs).join(format!("{library}.json")))?;
         let leaks = items.iter().filter(|item| names_a_private_dependency(item));
         faults.extend(leaks.map(|item| format!("exposes a dependency: {item}")));
         let lines: Vec<String> = items.iter().map(PublicItem::to_string).collect();
-        let snapshot = Path::new(snapshots).join(format!("{library}.txt"));
-        faults.extend(compare(library, &lines, &snapshot, record)?);
+        let listing = Path::new(listings).join(format!("{library}.txt"));
+        faults.extend(compare(&library, &lines, &listing, record)?);
     }
     faults.iter().for_each(|fault| eprintln!("{fault}"));
     Ok(if faults.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// The names of the libraries under `crates/`.
+fn libraries() -> Result<BTreeSet<String>> {
+    let mut names = BTreeSet::new();
+    for entry in fs::read_dir("crates")? {
+        let entry = entry?;
+        if entry.path().join("src/lib.rs").exists() {
+            names.insert(entry.file_name().to_string_lossy().replace('-', "_"));
+        }
+    }
+    Ok(names)
+}
+
+fn is_ours(library: &str) -> bool {
+    library == "headstart" || library.starts_with("headstart_")
 }
 
 /// A library's public items, less the methods that follow from implementing a trait.
@@ -82,22 +89,20 @@ fn items(json: &Path) -> Result<Vec<PublicItem>> {
     let is_trait_impl =
         |item: &&PublicItem| item.to_string().starts_with("impl") && has_keyword(item, "for");
     let trait_impls: HashSet<_> = api.items().filter(is_trait_impl).map(PublicItem::id).collect();
-    let is_promised = |item: &PublicItem| {
+    let is_listed = |item: &PublicItem| {
         let follows =
             item.parent_id().is_some_and(|id| trait_impls.contains(&id)) && has_keyword(item, "fn");
         let line = item.to_string();
         !follows && !INCIDENTAL.iter().any(|name| line.contains(name))
     };
-    Ok(api.items().filter(|item| is_promised(item)).cloned().collect())
+    Ok(api.items().filter(|item| is_listed(item)).cloned().collect())
 }
 
 fn names_a_private_dependency(item: &PublicItem) -> bool {
     let line = item.to_string();
     let paths = line.split(|c: char| !is_in_path(c));
     paths.filter_map(|path| Some(path.split_once("::")?.0)).any(|root| {
-        root.starts_with(char::is_lowercase)
-            && !EXPOSED.contains(&root)
-            && !LIBRARIES.contains(&root)
+        root.starts_with(char::is_lowercase) && !EXPOSED.contains(&root) && !is_ours(root)
     })
 }
 
@@ -114,7 +119,7 @@ fn without_private_modules(library: &str, line: &str) -> String {
         if let Some((root, _)) = path.split_once("::")
             && let Some((_, name)) = path.rsplit_once("::")
             && root != library
-            && LIBRARIES.contains(&root)
+            && is_ours(root)
         {
             shortened = shortened.replacen(path, &format!("{root}::{name}"), 1);
         }
@@ -122,21 +127,24 @@ fn without_private_modules(library: &str, line: &str) -> String {
     shortened
 }
 
-/// What keeps `lines` from matching the snapshot. With `record`, additions are written to it.
-fn compare(library: &str, lines: &[String], snapshot: &Path, record: bool) -> Result<Vec<String>> {
-    let text =
-        fs::read_to_string(snapshot).map_err(|why| format!("{}: {why}", snapshot.display()))?;
-    let shorten = |line: &str| without_private_modules(library, line);
-    let lines: Vec<String> = lines.iter().map(|line| shorten(line)).collect();
-    let promised: BTreeSet<String> = text.lines().map(shorten).collect();
-    let present: BTreeSet<String> = lines.iter().cloned().collect();
-    let mut faults: Vec<String> =
-        promised.difference(&present).map(|line| format!("removed or changed: {line}")).collect();
-    if record && faults.is_empty() {
-        fs::write(snapshot, lines.join("\n") + "\n")?;
-    } else {
-        let added = present.difference(&promised);
-        faults.extend(added.map(|line| format!("new, so record it with `just api`: {line}")));
+/// How `lines` differ from the listing. With `record`, they replace it.
+fn compare(library: &str, lines: &[String], listing: &Path, record: bool) -> Result<Vec<String>> {
+    let lines: Vec<String> =
+        lines.iter().map(|line| without_private_modules(library, line)).collect();
+    if record {
+        fs::write(listing, lines.join("\n") + "\n")?;
+    }
+    let advice = "record the listing with `just api`";
+    let Ok(text) = fs::read_to_string(listing) else {
+        return Ok(vec![format!("{} cannot be read: {advice}", listing.display())]);
+    };
+    let listed: BTreeSet<&str> = text.lines().collect();
+    let present: BTreeSet<&str> = lines.iter().map(String::as_str).collect();
+    let removed = listed.difference(&present).map(|line| format!("- {line}"));
+    let added = present.difference(&listed).map(|line| format!("+ {line}"));
+    let mut faults: Vec<String> = removed.chain(added).collect();
+    if !faults.is_empty() {
+        faults.push(format!("{} is out of date: {advice}", listing.display()));
     }
     Ok(faults)
 }

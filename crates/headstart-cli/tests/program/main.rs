@@ -5,6 +5,7 @@ mod demo;
 mod extensions;
 mod model_flags;
 mod output;
+mod released;
 mod repair;
 mod replay;
 #[cfg(target_os = "linux")]

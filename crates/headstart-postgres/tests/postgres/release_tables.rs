@@ -1,29 +1,31 @@
-//! Tables that release 3ac5fdb wrote, beside what that release read from them.
+//! Tables that releases wrote.
 
-#[path = "../../../../scripts/compat/stored/reading.rs"]
+#[path = "../../../headstart/tests/runtime/released/reading.rs"]
 mod reading;
 
-use headstart::store::Store;
+use std::fs;
 
 use crate::support::Database;
 
-const DUMP: &str = include_str!("../../../../scripts/compat/stored/tables.sql");
-const READING: &str = include_str!("../../../../scripts/compat/stored/postgres.txt");
+const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../headstart/tests/fixtures/stored");
+
+async fn assert_opens_and_goes_on(release: &str) {
+    let fixture = |name| fs::read_to_string(format!("{STORED}/{release}/{name}")).unwrap();
+    // The dump's tables are restored into this test's own schema.
+    let db = Database::new().await;
+    let dump = fixture("tables.sql").replace("CREATE SCHEMA released;", "");
+    db.run(&dump.replace("released.headstart_", &format!("{}.headstart_", db.name))).await;
+    reading::assert_same(&reading::read(db.store().await).await, &fixture("tables.txt"));
+}
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn every_session_is_listed_opens_and_goes_on_as_in_the_release() {
-    // The dump's tables are restored into this test's own schema.
-    let db = Database::new().await;
-    let dump = DUMP.replace("CREATE SCHEMA released;", "");
-    db.run(&dump.replace("released.headstart_", &format!("{}.headstart_", db.name))).await;
-    let store = db.store().await;
-    let listed = store.list("", None, 100).await.unwrap();
-    let ids: Vec<_> = listed.into_iter().map(|session| session.id).collect();
+async fn every_session_of_3ac5fdb_opens_and_goes_on() {
+    assert_opens_and_goes_on("3ac5fdb").await;
+}
 
-    let lines = reading::read(store, &ids).await;
-    for (index, (line, expected)) in lines.iter().zip(READING.lines()).enumerate() {
-        assert_eq!(line, expected, "line {} of postgres.txt", index + 1);
-    }
-    assert_eq!(lines.len(), READING.lines().count());
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn every_session_of_7496c1b_opens_and_goes_on() {
+    assert_opens_and_goes_on("7496c1b").await;
 }

@@ -26,7 +26,7 @@ mod prepare;
 mod read_ahead;
 mod recordings;
 mod refusals;
-mod release_files;
+mod released;
 mod resume;
 mod round_control;
 mod safe_batches;
