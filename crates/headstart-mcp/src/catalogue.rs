@@ -68,6 +68,14 @@ impl Catalogue {
         state.all = state.offered.values().flatten().cloned().collect();
     }
 
+    /// Offers `tool` for a server that has never listed any.
+    pub(crate) fn offer_if_unlisted(&self, server: &str, tool: DynTool) {
+        let is_listed = lock(&self.0).offered.contains_key(server);
+        if !is_listed {
+            self.offer(server, vec![tool]);
+        }
+    }
+
     /// Records a failure. The server's tools stay on offer, because a call to one restarts it.
     pub(crate) fn mark_down(&self, server: &str, cause: Error) {
         tracing::warn!(server, %cause, "an MCP server is down");

@@ -21,15 +21,19 @@ const MAX_IMAGE_BYTES: usize = 5 * 1024 * 1024 / 4 * 3;
 const MAX_IMAGE_SIDE: usize = 8000;
 const MAX_PDF_BYTES: usize = 10_000_000;
 
+/// The blocks of a result, whose `structuredContent` the client has left as JSON text.
 pub(crate) fn output(result: &Value) -> Result<ToolOutput, ToolError> {
     let mut blocks = match &result["content"] {
         Value::Array(items) => items.iter().map(block).collect(),
         Value::Null => Vec::new(),
         item => vec![block(item)],
     };
-    let structured = &result["structuredContent"];
-    if !structured.is_null() && !repeats(structured, &result["content"]) {
-        blocks.push(Block::text(structured.to_string()));
+    if let Some(json) = result["structuredContent"].as_str()
+        && let Ok(structured) = serde_json::from_str::<Value>(json)
+        && !structured.is_null()
+        && !repeats(&structured, &result["content"])
+    {
+        blocks.push(Block::text(json));
     }
     if result["isError"] != true {
         return Ok(blocks.into());
@@ -197,7 +201,7 @@ mod tests {
             (Some("x\ny"), json!({"content": "x\ny"}), false),
         ] {
             let content = Vec::from_iter(text.map(|text| json!({"type": "text", "text": text})));
-            let result = json!({"content": content, "structuredContent": structured});
+            let result = json!({"content": content, "structuredContent": structured.to_string()});
             let mut expected = Vec::from_iter(text.map(Block::text));
             expected.extend(shown.then(|| Block::text(structured.to_string())));
             assert_eq!(output(&result).unwrap().blocks(), expected);

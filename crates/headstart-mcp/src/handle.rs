@@ -35,8 +35,8 @@ impl Mcp {
 
     /// The servers that are down now, in the order of their names.
     ///
-    /// One that never started offers no tools. One that died later is restarted by the next call
-    /// to it, and then leaves this list.
+    /// One that never started offers only `mcp__{server}__unavailable`, which tells the model so.
+    /// One that died later is restarted by the next call to it, and then leaves this list.
     pub fn failures(&self) -> Vec<Failure> {
         self.catalogue.failures()
     }
@@ -116,6 +116,9 @@ impl McpBuilder {
         }
         // Asking for a session is what starts a server, and a failure is in the catalogue.
         futures_util::future::join_all(starting.iter().map(|handle| handle.session())).await;
+        for failure in mcp.failures() {
+            mcp.catalogue.offer_if_unlisted(failure.server(), tools::unavailable(failure.server()));
+        }
         mcp
     }
 }

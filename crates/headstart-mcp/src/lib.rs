@@ -33,6 +33,7 @@ mod config;
 mod content;
 mod handle;
 mod names;
+mod restarts;
 mod schema;
 mod server;
 mod server_handle;

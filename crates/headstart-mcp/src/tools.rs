@@ -1,18 +1,27 @@
 //! Turns a server's tools into headstart tools.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use headstart::{
     Json, Resource,
     message::ToolSpec,
-    tool::{DynTool, IntoTool, Tool, ToolContext, ToolError, ToolOutput},
+    tool::{DynTool, IntoTool, Tool, ToolContext, ToolError, ToolOutput, raw_tool},
 };
-use serde_json::{Map, Value};
+use serde_json::{Value, json};
 
 use crate::{
-    catalogue::Failure, client::CallError, content, names, schema, server::Settings,
-    server_handle::ServerHandle, template::EffectsTemplate,
+    catalogue::Failure,
+    client::{CallError, Session},
+    content, names, restarts, schema,
+    server::Settings,
+    server_handle::ServerHandle,
+    template::EffectsTemplate,
 };
+
+const NOT_SENT: &str = "it has restarted, and has lost whatever your earlier calls left in its \
+    memory. This call was not sent. Set up again what it relies on, and then repeat it.";
+const WILL_RESTART: &str =
+    "The next call restarts it, without whatever your earlier calls left in its memory.";
 
 /// The tools of a listing, in the order of their names. One that cannot be used is left out.
 pub(crate) fn external(
@@ -48,6 +57,19 @@ pub(crate) fn external(
     }
     warn_of_unknown_tools(server, settings, |name| tools.contains_key(name));
     tools.into_values().collect()
+}
+
+/// Stands in for the tools of a server that did not start, so that the model knows what it lacks.
+/// The cause is for the application alone, since a program's last words can hold a secret.
+pub(crate) fn unavailable(server: &str) -> DynTool {
+    let news = format!(
+        "The MCP server {server:?} did not start, so its tools are missing. If the task needs them, \
+         tell the user. Calling this tool does nothing."
+    );
+    let name = names::qualify(server, "unavailable");
+    let schema = json!({"type": "object", "properties": {}});
+    let fail = |news: String| async move { Err::<(), _>(ToolError::new(news)) };
+    raw_tool(name, news.clone(), schema, move |_, _| fail(news.clone())).pure()
 }
 
 /// The application's own tools, in the order that it gave them.
@@ -105,7 +127,7 @@ struct Remote {
 }
 
 impl Tool for Remote {
-    type Input = Map<String, Value>;
+    type Input = Json;
 
     fn spec(&self) -> ToolSpec {
         self.spec.clone()
@@ -115,17 +137,47 @@ impl Tool for Remote {
         false
     }
 
-    async fn call(&self, input: Self::Input, cx: ToolContext) -> Result<ToolOutput, ToolError> {
-        let named = |cause| Failure::new(&self.server, cause);
+    async fn call(&self, input: Json, cx: ToolContext) -> Result<ToolOutput, ToolError> {
+        let (name, server) = (self.spec.name(), &self.server);
+        let mut session = self.session(&cx).await?;
+        let mut answer = session.call(name, &input, &cx, self.timeout).await;
+        // A session that has ended did not take the call, so a new one may.
+        if matches!(answer, Err(CallError::Refused(_))) && session.is_lost() {
+            session = self.session(&cx).await?;
+            answer = session.call(name, &input, &cx, self.timeout).await;
+        }
+        let named = |cause| Failure::new(server, cause);
+        match answer {
+            Ok(result) => {
+                restarts::note_used(&cx, server, &session);
+                content::output(&result)
+            }
+            Err(CallError::Refused(cause)) => Err(ToolError::new(named(cause))),
+            Err(CallError::Unanswered(cause)) if session.is_lost() && session.keeps_state() => {
+                restarts::note_told(&cx, server);
+                Err(ToolError::uncertain(format!("{}\n{WILL_RESTART}", named(cause))))
+            }
+            Err(CallError::Unanswered(cause)) => {
+                restarts::note_used(&cx, server, &session);
+                Err(ToolError::uncertain(named(cause)))
+            }
+        }
+    }
+}
+
+impl Remote {
+    /// The live session, unless the call was written for an earlier one.
+    async fn session(&self, cx: &ToolContext) -> Result<Arc<Session>, ToolError> {
         let session = tokio::select! {
             biased;
             () = cx.cancelled() => return Err("The call was cancelled before it was sent.".into()),
-            session = self.handle.session() => session.map_err(named)?,
+            session = self.handle.session() => session,
         };
-        match session.call(self.spec.name(), input, &cx, self.timeout).await {
-            Ok(result) => content::output(&result),
-            Err(CallError::Refused(cause)) => Err(ToolError::new(named(cause))),
-            Err(CallError::Unanswered(cause)) => Err(ToolError::uncertain(named(cause))),
+        let session = session.map_err(|cause| Failure::new(&self.server, cause))?;
+        if restarts::is_outdated(cx, &self.server, &session) {
+            restarts::note_told(cx, &self.server);
+            return Err(format!("MCP server {:?}: {NOT_SENT}", self.server).into());
         }
+        Ok(session)
     }
 }

@@ -18,6 +18,10 @@ pub(super) fn connection_closed() -> Error {
     Error::new(ErrorKind::Connection, "it closed the connection")
 }
 
+pub(super) fn session_expired() -> Error {
+    Error::new(ErrorKind::Connection, "it has ended the session")
+}
+
 pub(super) fn from_handshake(error: ClientInitializeError) -> Error {
     match error {
         ClientInitializeError::ConnectionClosed(_) => connection_closed(),
@@ -53,7 +57,7 @@ pub(super) fn is_refusal(error: &ServiceError) -> bool {
         ]
         .contains(&error.code),
         _ => match http_error(error) {
-            Some(HttpError::SessionExpired | HttpError::ReinitializationFailed(_)) => true,
+            Some(HttpError::SessionExpired) => true,
             Some(HttpError::AuthRequired(_) | HttpError::InsufficientScope(_)) => true,
             Some(HttpError::Client(error)) => error.is_connect(),
             // A gateway says 408 or 499 when it has given up waiting.
@@ -110,6 +114,7 @@ fn from_transport(error: &DynamicTransportError) -> Error {
                 if failure.status == 429 { ErrorKind::RateLimited } else { ErrorKind::Server };
             one_line_error(kind, &format!("it answered HTTP {}", failure.status))
         }
+        HttpError::SessionExpired => session_expired(),
         HttpError::ResponseBodyTooLarge { max_size } => too_large(*max_size),
         HttpError::ReservedHeaderConflict(_) => {
             one_line_error(ErrorKind::Config, &http.to_string())

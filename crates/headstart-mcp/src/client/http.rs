@@ -53,7 +53,9 @@ pub(super) fn transport(
     (resume.max_times, resume.base_duration) = (Some(4), Duration::from_millis(100));
     let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
         .custom_headers(headers)
-        .max_concurrent_requests(64);
+        .max_concurrent_requests(64)
+        // rmcp would send a call to the new session unannounced. The supervisor opens one instead.
+        .reinit_on_expired_session(false);
     config.retry_config = Arc::new(resume);
     Ok(StreamableHttpClientTransport::with_client(HttpClient { client, signals }, config))
 }

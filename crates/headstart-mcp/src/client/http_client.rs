@@ -5,17 +5,22 @@ use std::{collections::HashMap, sync::Arc};
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::{
-    model::{ClientJsonRpcMessage, ClientRequest, JsonRpcMessage},
+    model::{ClientJsonRpcMessage, JsonRpcMessage},
     transport::streamable_http_client::{
         SseError, StreamableHttpClient, StreamableHttpPostResponse as Response,
     },
 };
 use sse_stream::Sse;
 
-use super::{errors::HttpError, observe::Signals, sanitize};
+use super::{
+    errors::{self, HttpError},
+    exact, http_call,
+    observe::Signals,
+    sanitize,
+};
 
 type Headers = HashMap<HeaderName, HeaderValue>;
-type Events = BoxStream<'static, Result<Sse, SseError>>;
+pub(super) type Events = BoxStream<'static, Result<Sse, SseError>>;
 
 /// The limits on sizes are rmcp's defaults.
 #[derive(Clone)]
@@ -35,20 +40,29 @@ impl StreamableHttpClient for HttpClient {
         auth: Option<String>,
         headers: Headers,
     ) -> Result<Response, HttpError> {
-        let (id, is_listing) = match &message {
-            JsonRpcMessage::Request(sent) => {
-                (Some(sent.id.clone()), matches!(sent.request, ClientRequest::ListToolsRequest(_)))
-            }
-            _ => (None, false),
+        let id = match &message {
+            JsonRpcMessage::Request(sent) => Some(sent.id.clone()),
+            _ => None,
         };
-        match self.client.post_message(uri, message, session, auth, headers).await {
+        if session.is_some() {
+            self.signals.mark_has_session_id();
+        }
+        let response = if exact::arguments(&message).is_some() {
+            let mut request = self.client.post(&*uri).headers(headers.into_iter().collect());
+            if let Some(token) = auth {
+                request = request.bearer_auth(token);
+            }
+            http_call::post(request, &message, session.as_deref()).await
+        } else {
+            self.client.post_message(uri, message, session, auth, headers).await
+        };
+        match response {
             // An unknown session draws an error with no id, or a made-up one, which rmcp drops.
             Ok(Response::Json(JsonRpcMessage::Error(mut error), session)) => {
                 error.id = id;
                 Ok(Response::Json(JsonRpcMessage::Error(error), session))
             }
             Ok(Response::Sse(events, session)) => Ok(Response::Sse(sanitized(events), session)),
-            Err(HttpError::SessionExpired) if !is_listing => Err(self.expired()),
             other => other.map_err(without_url),
         }
     }
@@ -73,20 +87,14 @@ impl StreamableHttpClient for HttpClient {
     ) -> Result<Events, HttpError> {
         let resumes = last_event.is_some();
         match self.client.get_stream(uri, session, last_event, auth, headers).await {
-            Err(HttpError::SessionExpired) if resumes => Err(self.expired()),
+            Err(HttpError::SessionExpired) if resumes => {
+                self.signals.mark_lost(errors::session_expired());
+                Err(HttpError::SessionExpired)
+            }
             // A server with no route for GET says 404 too. A new session would end its live calls.
             Err(HttpError::SessionExpired) => Err(HttpError::ServerDoesNotSupportSse),
             other => other.map(sanitized).map_err(without_url),
         }
-    }
-}
-
-impl HttpClient {
-    /// After this error rmcp opens a new session. The server may have been redeployed with other
-    /// tools, so they are listed again.
-    fn expired(&self) -> HttpError {
-        self.signals.mark_tools_changed();
-        HttpError::SessionExpired
     }
 }
 

@@ -1,12 +1,15 @@
 //! The protocol and its transports. No other module knows rmcp.
 
 mod errors;
+mod exact;
 mod http;
+mod http_call;
 mod http_client;
 mod observe;
 mod process;
 mod sanitize;
 mod session;
+mod stdio;
 mod subscription;
 
 use std::{future::pending, sync::Arc, time::Duration};
@@ -16,7 +19,7 @@ use rmcp::{
     RoleClient,
     model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion},
     service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService},
-    transport::{Transport, async_rw::AsyncRwTransport},
+    transport::Transport,
 };
 
 pub(crate) use self::{
@@ -26,6 +29,7 @@ pub(crate) use self::{
 use self::{
     observe::{Observed, Signals},
     process::Process,
+    stdio::Stdio,
 };
 use crate::server::Address;
 
@@ -72,7 +76,7 @@ impl Connection {
             Address::Program(program) => {
                 let (process, output, input) = Process::spawn(program)?;
                 self.process = Some(process);
-                self.handshake(AsyncRwTransport::new(sanitize::lines(output), input), mode).await
+                self.handshake(Stdio::new(sanitize::lines(output), input), mode).await
             }
         })
     }
@@ -99,9 +103,12 @@ impl Connection {
             }
         };
         tokio::select! {
-            cause = self.signals.lost() => cause,
-            () = exited => errors::connection_closed(),
+                    cause = self.signals.lost() => cause,
+                    () = exited => {
+         self.signals.mark_lost(errors::connection_closed());
+         errors::connection_closed()
         }
+                }
     }
 
     /// Adds the program's exit status and the end of its standard error to `cause`.

@@ -6,6 +6,7 @@
 
 use std::{
     collections::HashMap,
+    mem,
     sync::{Arc, Mutex, Weak},
 };
 
@@ -36,8 +37,10 @@ pub(super) struct State {
     pub(super) announced: u64,
     /// How many of those the catalogue reflects.
     pub(super) listed: u64,
+    /// Whether an HTTP server has given this client a session id.
+    pub(super) has_session_id: bool,
     /// The first sign that the server has gone.
-    lost: Option<Error>,
+    pub(super) lost: Option<Error>,
     /// The full cause, which the supervisor sets after `lost` or at a shutdown.
     ended: Option<Error>,
 }
@@ -50,6 +53,10 @@ impl Signals {
     /// Notes that the tools may have changed.
     pub(super) fn mark_tools_changed(&self) {
         self.state.send_modify(|state| state.announced += 1);
+    }
+
+    pub(super) fn mark_has_session_id(&self) {
+        self.state.send_if_modified(|state| !mem::replace(&mut state.has_session_id, true));
     }
 
     pub(super) fn mark_lost(&self, cause: Error) {

@@ -15,6 +15,8 @@ use serde_json::value::RawValue;
 use tokio::io::{self, AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio_util::io::StreamReader;
 
+use super::exact;
+
 /// A program's output, with each line [sanitized](message) or left out.
 pub(super) fn lines(output: impl AsyncRead + Send + Unpin) -> impl AsyncRead + Send + Unpin {
     let lines = stream::try_unfold(
@@ -43,7 +45,7 @@ pub(super) fn message(mut text: String) -> Option<String> {
     replace_lone_surrogates(&mut text);
     let text = text.trim_start_matches('\u{feff}').trim();
     let Err(error) = serde_json::from_str::<ServerJsonRpcMessage>(text) else {
-        return Some(text.to_owned());
+        return Some(exact::quote_structured_content(text));
     };
     let fields: HashMap<String, &RawValue> = serde_json::from_str(text).unwrap_or_default();
     let id = fields.get("id").and_then(|id| serde_json::from_str::<RequestId>(id.get()).ok());

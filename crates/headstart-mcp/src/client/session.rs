@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, pin::pin, sync::Arc, time::Duration};
 
-use headstart::{Error, ErrorKind, tool::ToolContext};
+use headstart::{Error, ErrorKind, Json, tool::ToolContext};
 use rmcp::{
     Peer, RoleClient, ServiceError,
     model::{
@@ -19,6 +19,7 @@ use tokio::{
 
 use super::{
     errors,
+    exact::Arguments,
     observe::{ProgressListener, Signals},
     subscription::subscribe,
 };
@@ -62,6 +63,16 @@ impl Session {
         Self { peer, signals, runtime: Handle::current(), over_http, has_session }
     }
 
+    /// Whether the server can remember a call for this client, as a program or an HTTP session can.
+    pub(crate) fn keeps_state(&self) -> bool {
+        !self.over_http || self.signals.state.borrow().has_session_id
+    }
+
+    /// Whether the server is known to have gone, or to have ended the session.
+    pub(crate) fn is_lost(&self) -> bool {
+        self.signals.state.borrow().lost.is_some()
+    }
+
     /// Every page of tools, as JSON, so that one malformed entry does not spoil the rest.
     pub(crate) async fn list_tools(&self) -> Result<Vec<Value>, Error> {
         let (mut tools, mut cursors, mut cursor) = (Vec::new(), HashSet::new(), None);
@@ -98,7 +109,7 @@ impl Session {
     pub(crate) async fn call(
         &self,
         tool: &str,
-        arguments: Map<String, Value>,
+        arguments: &Json,
         cx: &ToolContext,
         limit: Duration,
     ) -> Result<Value, CallError> {
@@ -112,10 +123,12 @@ impl Session {
                 }
             }
         });
-        let mut params = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
+        // rmcp reads this copy for the arguments that go into headers.
+        let rounded = arguments.decode().map_err(CallError::Refused)?;
+        let mut params = CallToolRequestParams::new(tool.to_owned()).with_arguments(rounded);
         let mut pause = FIRST_PAUSE;
         loop {
-            let result = match self.send(params.clone(), cx, abandoned.as_mut()).await {
+            let result = match self.send(params.clone(), arguments, cx, abandoned.as_mut()).await {
                 // The earlier requests may have done part of the work.
                 Err(CallError::Refused(cause)) if params.request_state.is_some() => {
                     return Err(CallError::Unanswered(cause));
@@ -137,12 +150,14 @@ impl Session {
     async fn send(
         &self,
         params: CallToolRequestParams,
+        arguments: &Json,
         cx: &ToolContext,
         abandoned: impl Future<Output = Error>,
     ) -> Result<Value, CallError> {
         let listener = Arc::new(cx.clone());
         let mut request = CallToolRequest::new(params);
         request.extensions.insert(ProgressListener(Arc::downgrade(&listener)));
+        request.extensions.insert(Arguments(arguments.clone()));
 
         let mut in_flight = InFlight { session: self, id: None };
         let exchange = async {

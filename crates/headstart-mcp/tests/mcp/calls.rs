@@ -215,3 +215,10 @@ async fn a_server_gets_arguments_in_the_types_of_its_schema() {
         call_with(&start(mock.server()).await, "get", json!({"id": "7", "tag": null})).await;
     assert_eq!(result.text(), r#"get {"id":7}"#);
 }
+
+#[tokio::test]
+async fn numbers_keep_their_digits_both_ways() {
+    let mock = Mock::with_tools([tool("echo"), tool("raw")]);
+    exchange_long_numbers(&start(mock.server()).await).await;
+    assert!(mock.input().contains(LONG_NUMBERS), "{}", mock.input());
+}

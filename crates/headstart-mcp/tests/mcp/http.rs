@@ -16,6 +16,7 @@ use axum::{
 use futures_util::{StreamExt, stream};
 use headstart::{ErrorKind, message::CallStatus};
 use headstart_mcp::{Mcp, Server};
+use headstart_sim::{Sim, Turn};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::watch, task::JoinHandle};
 
@@ -31,6 +32,8 @@ struct Site {
     live: Option<String>,
     unknown: StatusCode,
     calls: u32,
+    /// The bodies of all calls.
+    input: String,
     /// The status for every call, in place of its answer.
     refusal: Option<StatusCode>,
     /// The streams of subscriptions and of the tool `slow` wait for a change to this.
@@ -47,6 +50,7 @@ async fn serve(unknown: StatusCode) -> (String, Shared) {
         live: None,
         unknown,
         calls: 0,
+        input: String::new(),
         refusal: None,
         release: watch::Sender::new(()),
         task: None,
@@ -69,11 +73,8 @@ async fn serve(unknown: StatusCode) -> (String, Shared) {
     (format!("http://{address}"), site)
 }
 
-async fn answer(
-    State(site): State<Shared>,
-    headers: HeaderMap,
-    Json(message): Json<Value>,
-) -> Response {
+async fn answer(State(site): State<Shared>, headers: HeaderMap, body: String) -> Response {
+    let message: Value = serde_json::from_str(&body).unwrap();
     let header = |name| headers.get(name).map(|value| value.to_str().unwrap());
     let mut site = site.lock().unwrap();
     if header("authorization") != Some("Bearer dummy") {
@@ -89,6 +90,7 @@ async fn answer(
     }
     if message["method"] == "tools/call" {
         site.calls += 1;
+        site.input += &body;
         if let Some(status) = site.refusal {
             if status.is_server_error() {
                 let error = json!({"code": -32001, "message": "Request timed out"});
@@ -277,4 +279,38 @@ async fn a_failure_names_its_cause_and_not_the_url() {
         assert!(failure.cause().kind() == kind && shown.contains(text), "{shown}");
         assert!(!shown.contains("s3cret"), "{shown}");
     }
+}
+
+#[tokio::test]
+async fn numbers_keep_their_digits_both_ways() {
+    let (url, site) = serve(StatusCode::NOT_FOUND).await;
+    deploy(&site, false, &["echo", "raw"]);
+    exchange_long_numbers(&start(authorized(format!("{url}/mcp"))).await).await;
+    assert!(site.lock().unwrap().input.contains(LONG_NUMBERS));
+}
+
+#[tokio::test]
+async fn a_conversation_hears_of_a_new_session_before_its_call_goes_there() {
+    for status in [StatusCode::NOT_FOUND, StatusCode::BAD_REQUEST] {
+        let (url, site) = serve(status).await;
+        let mcp = start(authorized(format!("{url}/mcp"))).await;
+        let echo = || Turn::new().call("mcp__s__echo", json!({}));
+        let sim = Sim::new([echo(), "Done.".into(), echo(), echo(), "Done.".into()]);
+        let session = agent(&mcp, &sim).session();
+        session.send("Go.").await.unwrap();
+        site.lock().unwrap().live = None;
+        session.send("Again.").await.unwrap();
+        let told = sim.requests()[3].last_results()[0].text();
+        assert!(told.contains("earlier calls left in its memory"), "{told}");
+        assert_eq!(last_results(&sim)[0].text(), "echo {}");
+        assert_eq!(site.lock().unwrap().calls, 2);
+    }
+}
+
+#[tokio::test]
+async fn an_event_that_is_too_large_fails_its_call() {
+    let (url, _) = serve(StatusCode::NOT_FOUND).await;
+    let mcp = start(authorized(format!("{url}/mcp"))).await;
+    assert_eq!(call(&mcp, "huge").await.status, CallStatus::MayHaveTakenEffect);
+    assert_eq!(call(&mcp, "echo").await.status, CallStatus::Finished);
 }

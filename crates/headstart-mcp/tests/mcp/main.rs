@@ -9,4 +9,5 @@ mod mock;
 #[cfg(target_os = "linux")]
 mod processes;
 mod real;
+mod restarts;
 mod support;

@@ -260,6 +260,11 @@ impl Mock {
         assert_eq!(cancellation["params"]["requestId"], call["id"]);
     }
 
+    /// All that the server has read, byte for byte.
+    pub(crate) fn input(&self) -> String {
+        fs::read_to_string(self.file("log")).unwrap()
+    }
+
     pub(crate) fn lines(&self, file: &str) -> Vec<Value> {
         let text = fs::read_to_string(self.file(file)).unwrap_or_default();
         text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()

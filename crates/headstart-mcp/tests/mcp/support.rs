@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use headstart::{
-    Agent,
+    Agent, Json,
     event::{EventKind, Outcome},
     message::{CallStatus, ToolResult},
     policy::{Mode, Permissions},
@@ -67,6 +67,18 @@ pub(crate) async fn check_odd_answers(mcp: &Mcp) {
         let result = call_with(mcp, "raw", json!({"lines": lines})).await;
         assert!(result.status == status && result.text().contains(text), "{result:?}");
     }
+}
+
+/// Arguments with numbers that neither `u64` nor `f64` holds.
+pub(crate) const LONG_NUMBERS: &str =
+    r#"{"wei":25000000000000000001,"rates":[0.12345678901234567890123,-9223372036854775809]}"#;
+
+/// Sends [`LONG_NUMBERS`] to the tool `echo`, and has the tool `raw` send them back.
+pub(crate) async fn exchange_long_numbers(mcp: &Mcp) {
+    run(mcp, Turn::new().call("mcp__s__echo", LONG_NUMBERS.parse::<Json>().unwrap())).await;
+    let result = format!(r#"{{"content":[],"structuredContent":{LONG_NUMBERS}}}"#);
+    let lines = [format!(r#"{{"jsonrpc":"2.0","id":ID,"result":{result}}}"#)];
+    assert_eq!(call_with(mcp, "raw", json!({"lines": lines})).await.text(), LONG_NUMBERS);
 }
 
 /// Reads events until a call reports progress.

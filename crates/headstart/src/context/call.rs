@@ -143,12 +143,6 @@ impl ToolContext {
         &self.call.id
     }
 
-    /// Which of the run's attempts asked for the call, counted from 1. The model wrote the calls of
-    /// one attempt together, before it had read the result of any.
-    pub fn attempt(&self) -> u32 {
-        self.call.reply.attempt
-    }
-
     /// A key that names this call in every process, to pass to a service that removes duplicates.
     pub fn idempotency_key(&self) -> String {
         format!("{}:{}", self.session_id(), self.call.id)
