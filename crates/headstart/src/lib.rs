@@ -46,14 +46,15 @@ mod call;
 mod context;
 mod effects;
 mod engine;
-mod error;
+mod error {
+    pub use headstart_model::{BoxError, Error, ErrorKind};
+}
 pub mod event;
 mod history;
 mod json;
 #[cfg(feature = "macros")]
 #[doc(hidden)]
 pub mod macro_support;
-pub mod message;
 pub mod model;
 pub mod policy;
 pub mod read_ahead;
@@ -67,6 +68,8 @@ mod util;
 
 #[cfg(feature = "macros")]
 pub use headstart_macros::tool;
+#[doc(inline)]
+pub use headstart_model::message;
 
 pub use crate::{
     agent::{Agent, AgentBuilder},

@@ -196,7 +196,10 @@ pub(super) async fn after_hooks(
         let is_known = |status| matches!(status, CallStatus::Finished | CallStatus::Failed);
         match changed {
             Ok(changed) if is_known(status) && is_known(changed.status) => result = changed,
-            Ok(changed) => result = ToolResult { status, ..changed },
+            Ok(changed) => {
+                result = changed;
+                result.status = status;
+            }
             Err(why) => {
                 result = wording::withheld(call, status, &why);
                 break;

@@ -51,13 +51,10 @@ pub(super) fn of_response(
 
 pub(super) fn of_output(call: &Call, output: ToolOutput) -> ToolResult {
     let ToolOutput { content, loads, hand_off } = output;
-    ToolResult {
-        id: call.id().to_owned(),
-        status: CallStatus::Finished,
-        content: content.into(),
-        loads,
-        hand_off,
-    }
+    let mut result = ToolResult::new(call.id(), CallStatus::Finished, "").with_content(content);
+    result.loads = loads;
+    result.hand_off = hand_off;
+    result
 }
 
 pub(super) fn of_error(call: &Call, error: &str, uncertain: bool) -> ToolResult {
@@ -102,5 +99,5 @@ pub(super) fn make_valid(result: ToolResult, max_bytes: usize) -> ToolResult {
             "(no output)"
         }));
     }
-    ToolResult { content: content.into(), ..result }
+    result.with_content(content)
 }

@@ -105,8 +105,6 @@ pub(super) fn after_unclean(ending: Ending, progress: Progress) -> Plan {
                 Error::new(ErrorKind::ContextTooLong, "the reply filled the context window");
             broken(error.to_string(), false, Next::Shrink(error))
         }
-        StopReason::MaxTokens | StopReason::Done | StopReason::Paused => {
-            broken("the reply was cut".into(), true, again("were cut in a tool call"))
-        }
+        _ => broken("the reply was cut".into(), true, again("were cut in a tool call")),
     }
 }

@@ -87,16 +87,14 @@ impl Engine<'_> {
             loaded.insert(0, name.clone());
         }
         let offered = tools.offer(self.model().searches_tools(), &loaded);
-        let mut request = Request {
-            system: self.system(),
-            messages,
-            tools: offered.clone(),
-            tool_choice,
-            single_call: options.single_call,
-            max_tokens: options.max_tokens,
-            output_schema: options.answer.as_ref().map(|answer| answer.schema.clone()),
-            ..Request::default()
-        };
+        let mut request = Request::default();
+        request.system = self.system();
+        request.messages = messages;
+        request.tools = offered.clone();
+        request.tool_choice = tool_choice;
+        request.single_call = options.single_call;
+        request.max_tokens = options.max_tokens;
+        request.output_schema = options.answer.as_ref().map(|answer| answer.schema.clone());
         for hook in &self.agent.policy.hooks.request {
             request = hook.run((request, self.cx.clone())).await?;
         }

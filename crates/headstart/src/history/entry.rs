@@ -141,11 +141,6 @@ impl InboxItem {
         }
     }
 
-    /// Whether `block` has the form of a [system note](Self::system_note).
-    pub(super) fn is_system_note(block: &Block) -> bool {
-        block.as_text().is_some_and(|text| text.starts_with('[') && text.ends_with(".]"))
-    }
-
     pub(crate) fn is_task_result(&self) -> bool {
         self.source.as_deref() == Some(TASK_SOURCE)
     }

@@ -321,7 +321,8 @@ fn estimate(block: &Block) -> u64 {
         Block::Call(call) => call.input.as_str().len(),
         Block::Vendor(vendor) => vendor.json.as_str().len(),
         Block::Result(result) => return result.content.iter().map(estimate).sum(),
-        Block::Image(_) | Block::Document(_) => return 2000,
+        // An image or a document.
+        _ => return 2000,
     };
     bytes as u64 / 3
 }

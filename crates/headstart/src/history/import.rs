@@ -15,7 +15,7 @@ pub(crate) fn import(messages: impl IntoIterator<Item = Message>) -> Result<Entr
     for (index, message) in messages.into_iter().enumerate() {
         let added = match message.role() {
             Role::Assistant => importer.add_reply(index, &message),
-            Role::User => importer.add_user_message(&message),
+            _ => importer.add_user_message(&message),
         };
         added.map_err(|why| refuse(format!("message {index} {why}")))?;
     }
@@ -134,7 +134,9 @@ impl OpenRound {
         }
         let id = ToolCall::unique_id(&call.id, |id| used_ids.contains(id));
         used_ids.insert(id.clone());
-        self.reply.push(Block::Call(ToolCall { id: id.clone(), ..call.clone() }));
+        let mut renamed = call.clone();
+        renamed.id.clone_from(&id);
+        self.reply.push(Block::Call(renamed));
         self.unanswered.entry(call.id.clone()).or_default().push_back(self.calls.len());
         self.calls.push(ImportedCall { message, given_id: call.id.clone(), id, result: None });
         Ok(())
@@ -166,8 +168,9 @@ impl OpenRound {
             content.push(Block::text("(no output)"));
         }
         let call = &mut self.calls[position];
-        call.result =
-            Some(ToolResult { id: call.id.clone(), content: content.into(), ..result.clone() });
+        let mut result = result.clone().with_content(content);
+        result.id.clone_from(&call.id);
+        call.result = Some(result);
         Ok(())
     }
 

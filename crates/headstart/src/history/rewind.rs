@@ -162,21 +162,3 @@ pub(super) fn latest_prompt(messages: &[Message]) -> String {
     let words = messages.iter().rev().map(Message::user_blocks).find(|words| !words.is_empty());
     Block::join_text(&words.unwrap_or_default())
 }
-
-// This is here because the messages know nothing of the inbox, which words the runtime's notes.
-impl Message {
-    /// The blocks in which the user speaks, for a screen to show. Results, notices and the runtime's
-    /// own notes are left out. The last two are known by their form, so the objection of a stop hook,
-    /// which is plain text, counts as the user's words.
-    pub fn user_blocks(&self) -> Vec<Block> {
-        if self.role() != Role::User {
-            return Vec::new();
-        }
-        let is_users = |block: &&Block| match block {
-            Block::Text(_) => !Notice::is_block(block) && !InboxItem::is_system_note(block),
-            Block::Image(_) | Block::Document(_) => true,
-            _ => false,
-        };
-        self.blocks().iter().filter(is_users).cloned().collect()
-    }
-}

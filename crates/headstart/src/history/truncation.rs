@@ -41,7 +41,7 @@ impl History {
         for message in messages.split_off(from) {
             let message = match message.role() {
                 Role::Assistant => Message::new(Role::Assistant, cut.apply(message.blocks())?),
-                Role::User => message,
+                _ => message,
             };
             lost_last_message = message.blocks().is_empty();
             if !lost_last_message {

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::Hooks;
 use crate::{
-    message::{Block, Message, ToolResult},
+    message::{Block, Message},
     model::{Model, Request, RequestKind, StopReason},
     tool::Call,
     util::clip,
@@ -45,9 +45,9 @@ impl Hooks {
                     };
                 let media =
                     result.content.iter().filter(|block| block.as_text().is_none()).cloned();
-                let content =
+                let content: Vec<_> =
                     [Block::text(clip(&short, max_bytes))].into_iter().chain(media).collect();
-                Ok(ToolResult { content, ..result })
+                Ok(result.with_content(content))
             }
         })
     }

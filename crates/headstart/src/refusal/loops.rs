@@ -123,6 +123,7 @@ fn digest(reply: &Message, results: &Message) -> u64 {
             Block::Image(media) | Block::Document(media) => match &media.source {
                 MediaSource::Base64(data) => data.hash(&mut hasher),
                 MediaSource::Url(url) => url.hash(&mut hasher),
+                _ => {}
             },
             block => block.as_text().hash(&mut hasher),
         }

@@ -106,7 +106,8 @@ impl Engine<'_> {
                 (call.input.clone(), Origin::New)
             };
             calls.open(index, &call.id, call.name.clone());
-            calls.complete(index, ToolCall { input, ..call }, origin);
+            let call = ToolCall::new(call.id, call.name, input).with_vendor(call.vendor);
+            calls.complete(index, call, origin);
         }
         self.answer_calls(calls, round, None).await.map_or(Next::Ask, Next::Stop)
     }

@@ -94,7 +94,7 @@ impl History {
             message.blocks().iter().for_each(|block| block.track_server_calls(&mut server_calls));
             let ends_round = match message.role() {
                 Role::Assistant => message.calls().next().is_none(),
-                Role::User => message.results().next().is_some(),
+                _ => message.results().next().is_some(),
             };
             if ends_round && server_calls.is_empty() {
                 ends.push(at + 1);

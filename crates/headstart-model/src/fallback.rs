@@ -1,0 +1,193 @@
+//! A second model that answers when the first cannot.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use crate::{
+    Model, ReplyStream, Request, WarmUp,
+    error::{Error, ErrorKind},
+    group,
+    message::Price,
+    race::{Entrants, Lane, Rules, race},
+    util::{deadline, lock},
+};
+
+/// A model with a spare, which answers when it is overloaded, fails or is late. The two may be on
+/// different wires, and the spare may be another `Fallback`.
+///
+/// The spare is asked at once, with no backoff. An error that is about the request, such as a prompt
+/// that is too long, is passed on instead, so that the runtime can repair it. If a reply breaks
+/// after it has begun, or stalls until the agent's timeout, the runtime retries or continues it as
+/// usual, and that request goes to the spare.
+///
+/// It has the primary's name and the smaller context window, and each reply is charged at the prices
+/// of the model that wrote it. Clones share what they know of the primary's failures.
+///
+/// ```
+/// use headstart::{Agent, model::Fallback};
+/// use headstart_sim::{Sim, Turn};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), headstart::Error> {
+/// let (primary, spare) = (Sim::new([Turn::status(529)]), Sim::new(["Hello."]));
+/// let agent = Agent::builder(Fallback::new(primary, spare)).build()?;
+/// assert_eq!(agent.query("Hi.").await?.text, "Hello.");
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Fallback {
+    /// The primary, then the spare.
+    models: [Arc<dyn Model>; 2],
+    first_token_timeout: Option<Duration>,
+    cooldown: Duration,
+    /// Until when the primary is left alone.
+    avoided_until: Arc<Mutex<Option<Instant>>>,
+}
+
+impl Fallback {
+    /// Asks `primary`, and `spare` if that fails.
+    pub fn new(primary: impl Model, spare: impl Model) -> Self {
+        Self {
+            models: [Arc::new(primary), Arc::new(spare)],
+            first_token_timeout: None,
+            cooldown: Duration::from_secs(60),
+            avoided_until: Arc::default(),
+        }
+    }
+
+    /// Also asks the spare if the primary has written nothing after this long. The first to write
+    /// answers. By default there is no such limit, since some models reason in silence for minutes.
+    #[must_use]
+    pub fn first_token_timeout(self, timeout: Duration) -> Self {
+        Self { first_token_timeout: Some(timeout), ..self }
+    }
+
+    /// Sets how long the spare is asked first after the primary has failed or been overtaken. The
+    /// default is a minute. If the primary's server asked for a longer wait, that holds, up to an
+    /// hour. Meanwhile the primary is asked only if the spare fails or is late.
+    #[must_use]
+    pub fn cooldown(self, cooldown: Duration) -> Self {
+        Self { cooldown, ..self }
+    }
+}
+
+/// The longest that a server can have its model left alone.
+const MAX_ASKED_WAIT: Duration = Duration::from_secs(3600);
+
+impl Model for Fallback {
+    fn name(&self) -> &str {
+        self.models[0].name()
+    }
+
+    fn stream(&self, request: Request) -> ReplyStream {
+        let is_avoided = lock(&self.avoided_until).is_some_and(|until| Instant::now() < until);
+        let [primary, spare] = self.models.clone();
+        let (first, second, primary_lane) = match is_avoided {
+            true => (spare, primary, Lane::Second),
+            false => (primary, spare, Lane::First),
+        };
+        let asked = self.name().to_owned();
+        let entrants = Entrants { first, second, late_after: self.first_token_timeout, asked };
+        race(entrants, request, Attempt { fallback: self.clone(), primary_lane })
+    }
+
+    fn provider(&self) -> &str {
+        self.models[0].provider()
+    }
+
+    fn price(&self, name: &str) -> Option<Price> {
+        group::price(self.models.iter(), name)
+    }
+
+    fn context_window(&self) -> Option<u64> {
+        group::context_window(self.models.iter())
+    }
+
+    fn searches_tools(&self) -> bool {
+        group::searches_tools(self.models.iter())
+    }
+
+    fn warm_up(&self, prefix: Option<Request>) -> WarmUp {
+        self.models[0].warm_up(prefix)
+    }
+}
+
+/// One request's part in a [`Fallback`].
+struct Attempt {
+    fallback: Fallback,
+    primary_lane: Lane,
+}
+
+impl Attempt {
+    fn avoid_primary(&self, asked_wait: Option<Duration>) {
+        let wait = self.fallback.cooldown.max(asked_wait.unwrap_or_default().min(MAX_ASKED_WAIT));
+        *lock(&self.fallback.avoided_until) = Some(deadline(Instant::now(), wait));
+    }
+}
+
+impl Rules for Attempt {
+    fn on_late(&mut self) -> bool {
+        true
+    }
+
+    fn on_failure(&mut self, lane: Lane, error: &Error) -> bool {
+        if lane != self.primary_lane {
+            return true;
+        }
+        if is_about_the_request(error) {
+            return false;
+        }
+        tracing::warn!(model = self.fallback.name(), %error, "falling back to the spare model");
+        self.avoid_primary(error.retry_after());
+        true
+    }
+
+    fn on_win(&mut self, lane: Lane, _: Duration, overtook: bool) {
+        match (self.primary_lane, lane) {
+            (Lane::First, Lane::Second) if overtook => self.avoid_primary(None),
+            (Lane::Second, Lane::Second) => *lock(&self.fallback.avoided_until) = None,
+            _ => {}
+        }
+    }
+
+    /// The primary's error, unless the spare's allows an earlier retry. So a request that only the
+    /// spare rejects is not repaired, and an outage costs no history.
+    fn both_failed(&self, first: Error, second: Error) -> Error {
+        let (of_primary, of_spare) = match self.primary_lane {
+            Lane::First => (first, second),
+            Lane::Second => (second, first),
+        };
+        if is_about_the_request(&of_primary) {
+            return of_primary;
+        }
+        let [primary, spare] = &self.fallback.models;
+        let message = format!(
+            "{}: {of_primary}; and its fallback, {}: {of_spare}",
+            primary.name(),
+            spare.name()
+        );
+        let spare_is_sooner =
+            !of_primary.is_retryable() || of_spare.retry_after() < of_primary.retry_after();
+        let cause = if of_spare.is_retryable() && spare_is_sooner { of_spare } else { of_primary };
+        let mut error = Error::new(cause.kind(), message).with_retryable(cause.is_retryable());
+        if let Some(status) = cause.status() {
+            error = error.with_status(status);
+        }
+        if let Some(delay) = cause.retry_after() {
+            error = error.with_retry_after(delay);
+        }
+        error.with_source(cause)
+    }
+}
+
+/// Whether the model is well, and has rejected this one request. A 404 is a model that is gone.
+fn is_about_the_request(error: &Error) -> bool {
+    use ErrorKind::{ContextTooLong, InvalidRequest, Limit, StaleThinking, Unsupported};
+    matches!(error.kind(), ContextTooLong | InvalidRequest | Limit | StaleThinking | Unsupported)
+        && !error.is_retryable()
+        && error.status() != Some(404)
+}

@@ -1,0 +1,172 @@
+//! Tool calls written as `<tool_call>` text, for models and servers that have no other kind.
+
+mod call;
+mod parser;
+mod prompt;
+mod tags;
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use futures_core::Stream;
+use futures_util::stream;
+
+use self::parser::Parser;
+use crate::{
+    Model, ModelEvent, ReplyStream, Request, ToolChoice, WarmUp,
+    error::Error,
+    message::{Message, Price},
+};
+
+/// Gives tools to a model that only writes text, in the Hermes format.
+///
+/// The tools are listed in the system prompt. The model writes each call as a JSON object in
+/// `<tool_call>` tags, and the call is complete the instant that object closes. Results go back in
+/// `<tool_response>` tags, in the order of the calls. Text in `<think>` tags is reasoning: calls
+/// in it are ignored, and it is not sent back. If the model begins to write a call's result itself,
+/// the reply ends there, without any usage that the server would have reported later.
+///
+/// | option | handling |
+/// |---|---|
+/// | [`ToolChoice::None`] | no tool is listed, and a call that the model writes anyway is dropped |
+/// | [`Request::single_call`] | the model is told, and calls after the first are dropped |
+/// | [`Request::output_schema`] | passed to the inner model if no tool can be called; else the model is told, and [`Run::answer`](crate::session::Run::answer) checks it |
+/// | [`ToolChoice::Any`], [`ToolChoice::Tool`], strict tools | refused: a prompt cannot enforce them |
+///
+/// A refusal is an error of kind [`Unsupported`](crate::ErrorKind::Unsupported).
+///
+/// ```
+/// use headstart::model::{Hermes, Model, ModelEvent, Reply, ReplyStream, Request, StopReason};
+///
+/// struct Writer;
+///
+/// impl Model for Writer {
+///     fn name(&self) -> &str {
+///         "writer"
+///     }
+///
+///     fn stream(&self, _: Request) -> ReplyStream {
+///         let text = r#"<tool_call>{"name": "weather", "arguments": {"city": "Oslo"}}</tool_call>"#;
+///         let events = [ModelEvent::Text(0, text.into()), ModelEvent::End(StopReason::Done)];
+///         Box::pin(futures_util::stream::iter(events.map(Ok)))
+///     }
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), headstart::Error> {
+/// let reply = Reply::read(Hermes::new(Writer).stream(Request::default())).await?;
+/// let call = reply.message.calls().next().unwrap();
+/// assert_eq!((call.name.as_str(), call.input.as_str()), ("weather", r#"{"city": "Oslo"}"#));
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Hermes {
+    inner: Arc<dyn Model>,
+    example: Arc<[Message]>,
+    open_think: bool,
+}
+
+impl Hermes {
+    /// Wraps a text model, which is never sent a tool, a call or a result except as text.
+    pub fn new(inner: impl Model) -> Self {
+        Self { inner: Arc::new(inner), example: prompt::example().into(), open_think: false }
+    }
+
+    /// Replaces the example exchange that goes before the history whenever tools are on offer.
+    ///
+    /// Small models copy an exchange far better than they follow an instruction. The default shows
+    /// two calls in one reply, to a tool that it marks as made up. Give messages with calls to your
+    /// own tools and their results, ending with the assistant's answer, or none to save the tokens.
+    #[must_use]
+    pub fn with_example(mut self, exchange: impl IntoIterator<Item = Message>) -> Self {
+        self.example = exchange.into_iter().collect();
+        self
+    }
+
+    /// Sets whether a reply begins as reasoning, because the chat template ends the prompt with
+    /// `<think>`. Nothing before the reply's `</think>` is then taken for a call.
+    ///
+    /// It is off by default, and changes nothing where the server sends reasoning apart from text.
+    #[must_use]
+    pub fn with_open_think(self, open_think: bool) -> Self {
+        Self { open_think, ..self }
+    }
+}
+
+impl Model for Hermes {
+    fn name(&self) -> &str {
+        self.inner.name()
+    }
+
+    fn stream(&self, request: Request) -> ReplyStream {
+        let text = match prompt::as_text(&request, &self.example) {
+            // The reply is one JSON value, in whose strings a tag is only text.
+            Ok(text) if text.output_schema.is_some() => return self.inner.stream(text),
+            Ok(text) => text,
+            Err(error) => return Box::pin(stream::iter([Err(error)])),
+        };
+        let max_calls = match request.tool_choice {
+            ToolChoice::None => 0,
+            _ if request.single_call => 1,
+            _ => usize::MAX,
+        };
+        let parser = Parser::new(max_calls, self.open_think);
+        Box::pin(ParsedReply { inner: Some(self.inner.stream(text)), parser, error: None })
+    }
+
+    fn provider(&self) -> &str {
+        self.inner.provider()
+    }
+
+    fn price(&self, model: &str) -> Option<Price> {
+        self.inner.price(model)
+    }
+
+    fn context_window(&self) -> Option<u64> {
+        self.inner.context_window()
+    }
+
+    fn warm_up(&self, prefix: Option<Request>) -> WarmUp {
+        match prefix.map(|prefix| prompt::as_text(&prefix, &self.example)).transpose() {
+            Ok(prefix) => self.inner.warm_up(prefix),
+            Err(error) => Box::pin(async { Err(error) }),
+        }
+    }
+}
+
+/// The inner model's reply, with its tags turned into blocks.
+struct ParsedReply {
+    /// `None` once the inner model's reply has ended or failed.
+    inner: Option<ReplyStream>,
+    parser: Parser,
+    /// A failure, which is delivered after the events that the parser still holds.
+    error: Option<Error>,
+}
+
+impl Stream for ParsedReply {
+    type Item = Result<ModelEvent, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        loop {
+            if let Some(event) = self.parser.pop() {
+                return Poll::Ready(Some(Ok(event)));
+            }
+            let Some(inner) = &mut self.inner else {
+                return Poll::Ready(self.error.take().map(Err));
+            };
+            let item = ready!(inner.as_mut().poll_next(cx));
+            match item.map(|event| self.parser.push(event?)) {
+                Some(Ok(())) if !self.parser.is_over() => {}
+                Some(Err(error)) => {
+                    self.inner = None;
+                    self.error = Some(error);
+                }
+                Some(Ok(())) | None => self.inner = None,
+            }
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! What only headstart's own crates use. It may change in any release, and so may the methods and
+//! fields that are marked `#[doc(hidden)]`. Those crates therefore depend on an exact version.
+
+pub use crate::{
+    assembler::{Assembler, Step, check_block_count, check_reply_size},
+    json::{Members, Scan, Scanner},
+    memo::Memo,
+    reader::{Deadlines, Reader},
+    refusal::{Adjustments, Sent, Words},
+    reply::take_over,
+    tool_lists::{ToolList, ToolLists},
+    util::{caught, clip, deadline, lock, panic_text},
+};
+
+/// The search for a request that the provider accepts.
+pub mod refusal {
+    pub use crate::refusal::{
+        Accepted, Draft, Learned, Memory, RefusedTools, Search, Step, find_refused_tools,
+        is_too_long, is_unparsed_call,
+    };
+}
+
+/// Tells a wait on our side from the model's silence.
+pub mod wait {
+    pub use crate::wait::{call_shared, open, own_wait};
+}

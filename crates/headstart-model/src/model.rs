@@ -1,0 +1,113 @@
+//! The contract between the runtime and a model.
+
+use std::{fmt, pin::Pin, sync::Arc};
+
+use futures_core::Stream;
+
+use crate::{ModelEvent, Request, error::Error, message::Price};
+
+/// The events of one reply. Dropping the stream cancels the request.
+pub type ReplyStream = Pin<Box<dyn Stream<Item = Result<ModelEvent, Error>> + Send>>;
+
+/// Something that answers a [`Request`] with a stream of [`ModelEvent`]s.
+///
+/// A model makes one attempt and reports what happened. Retries and the deadlines on silence and
+/// progress belong to the runtime, which alone knows whether a write has started.
+///
+/// ```
+/// use headstart::model::{Model, ModelEvent, ReplyStream, Request, StopReason};
+///
+/// struct Echo;
+///
+/// impl Model for Echo {
+///     fn name(&self) -> &str {
+///         "echo"
+///     }
+///
+///     fn stream(&self, request: Request) -> ReplyStream {
+///         let text = request.messages.last().map(|last| last.text()).unwrap_or_default();
+///         let events = [ModelEvent::Text(0, text), ModelEvent::End(StopReason::Done)];
+///         Box::pin(futures_util::stream::iter(events.map(Ok)))
+///     }
+/// }
+/// ```
+pub trait Model: Send + Sync + 'static {
+    /// The model's id, such as `claude-sonnet-5-6`.
+    fn name(&self) -> &str;
+
+    /// Sends the request. Every failure, even one found before sending, is an item of the stream.
+    fn stream(&self, request: Request) -> ReplyStream;
+
+    /// Who serves the model, as OpenTelemetry's `gen_ai.provider.name` spells it.
+    fn provider(&self) -> &str {
+        "custom"
+    }
+
+    /// The price of a model named in a [`ModelEvent::Usage`], if it is known.
+    fn price(&self, _model: &str) -> Option<Price> {
+        None
+    }
+
+    /// How many tokens fit in the context, if that is known. Without it a history is compacted
+    /// only once the provider has said that it is too long.
+    fn context_window(&self) -> Option<u64> {
+        None
+    }
+
+    /// Whether the provider searches deferred tools itself, and so wants them all in the request.
+    fn searches_tools(&self) -> bool {
+        false
+    }
+
+    /// Opens a connection ahead of the first request. Given a request, also fills the provider's
+    /// prompt cache with it, where there is one.
+    fn warm_up(&self, _prefix: Option<Request>) -> WarmUp {
+        Box::pin(async { Ok(()) })
+    }
+}
+
+/// The future of [`Model::warm_up`].
+pub type WarmUp = Pin<Box<dyn Future<Output = Result<(), Error>> + Send>>;
+
+macro_rules! behind_pointer {
+    ($pointer:ident) => {
+        impl<M: Model + ?Sized> Model for $pointer<M> {
+            fn name(&self) -> &str {
+                (**self).name()
+            }
+
+            fn stream(&self, request: Request) -> ReplyStream {
+                (**self).stream(request)
+            }
+
+            fn provider(&self) -> &str {
+                (**self).provider()
+            }
+
+            fn price(&self, model: &str) -> Option<Price> {
+                (**self).price(model)
+            }
+
+            fn context_window(&self) -> Option<u64> {
+                (**self).context_window()
+            }
+
+            fn searches_tools(&self) -> bool {
+                (**self).searches_tools()
+            }
+
+            fn warm_up(&self, prefix: Option<Request>) -> WarmUp {
+                (**self).warm_up(prefix)
+            }
+        }
+    };
+}
+
+behind_pointer!(Arc);
+behind_pointer!(Box);
+
+impl fmt::Debug for dyn Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Model").field(&self.name()).finish()
+    }
+}

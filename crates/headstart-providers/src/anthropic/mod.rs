@@ -1,0 +1,128 @@
+//! Anthropic's Messages API.
+
+mod advice;
+mod block;
+mod builder;
+mod catalog;
+mod decode;
+mod message;
+mod options;
+mod request;
+mod strict;
+mod threads;
+mod tool_changes;
+mod usage;
+
+use std::sync::Arc;
+
+use futures_util::TryStreamExt;
+
+pub use self::{
+    builder::AnthropicBuilder,
+    options::{Effort, PromptCache, ThinkingDisplay, ThinkingMode, ToolSearch},
+};
+use self::{decode::MessageDecoder, options::Settings, threads::Threads};
+use headstart_model::{Error, Model, ReplyStream, Request, RequestKind, WarmUp, message::Price};
+
+use crate::wire::{Body, Decoder, Endpoint, explained};
+
+/// The name on the vendor data of this wire.
+const WIRE: &str = "anthropic";
+
+/// The type of the vendor block that holds a code execution container's id. It is not a block of
+/// the API's: the id goes back as the request's `container`.
+const CONTAINER: &str = "container";
+
+/// A model behind Anthropic's Messages API, or behind any server that speaks it.
+///
+/// Clones share their connections.
+///
+/// ```
+/// use headstart::model::{Anthropic, Effort, Model, ThinkingMode};
+///
+/// let model = Anthropic::builder("claude-sonnet-5-6")
+///     .base_url("http://127.0.0.1:8080")
+///     .api_key("unused")
+///     .thinking(ThinkingMode::Adaptive)
+///     .effort(Effort::High)
+///     .build()?;
+/// assert_eq!(model.context_window(), Some(1_000_000));
+/// # Ok::<(), headstart::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Anthropic {
+    endpoint: Endpoint,
+    settings: Arc<Settings>,
+    /// Set if the server is asked to hold conversations.
+    threads: Option<Threads>,
+}
+
+impl Anthropic {
+    /// A model with the default options.
+    ///
+    /// The key is `ANTHROPIC_API_KEY` or else `ANTHROPIC_AUTH_TOKEN`, and it is an error if neither
+    /// is set. `ANTHROPIC_BASE_URL` names a server other than Anthropic's.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Config`](headstart_model::ErrorKind::Config) if there is no key, or a variable is malformed.
+    pub fn from_env(model: impl Into<String>) -> Result<Self, Error> {
+        Self::builder(model).build()
+    }
+
+    /// Starts from the default options.
+    pub fn builder(model: impl Into<String>) -> AnthropicBuilder {
+        AnthropicBuilder::new(model.into())
+    }
+
+    pub(super) fn body(&self, request: &Request) -> Result<Body, Error> {
+        request::streamed(&self.settings, self.endpoint.fields(), request, None)
+    }
+
+    pub(super) fn decoder(&self) -> impl Decoder + use<> {
+        MessageDecoder::new(self.name())
+    }
+}
+
+impl Model for Anthropic {
+    fn name(&self) -> &str {
+        &self.settings.model
+    }
+
+    fn stream(&self, request: Request) -> ReplyStream {
+        // A thread can be continued only once, and that is for the conversation's next turn.
+        let reply = match self.threads.as_ref().filter(|_| request.kind == RequestKind::Turn) {
+            Some(threads) => threads.stream(&self.endpoint, &self.settings, &request),
+            None => self.endpoint.stream(self.body(&request), self.decoder()),
+        };
+        let sent = request::sent(&self.settings, &request);
+        let (settings, choice) = (self.settings.clone(), request.tool_choice);
+        let reply = reply.map_err(move |error| advice::name_the_option(error, &settings, &choice));
+        explained(Box::pin(reply), sent, self.endpoint.fields())
+    }
+
+    fn provider(&self) -> &str {
+        "anthropic"
+    }
+
+    fn price(&self, model: &str) -> Option<Price> {
+        self.settings.price(model)
+    }
+
+    fn context_window(&self) -> Option<u64> {
+        self.settings.context_window.or_else(|| Some(catalog::find(self.name())?.context_window))
+    }
+
+    fn searches_tools(&self) -> bool {
+        self.settings.tool_search.is_some()
+    }
+
+    fn warm_up(&self, prefix: Option<Request>) -> WarmUp {
+        let Self { endpoint, settings, .. } = self.clone();
+        Box::pin(async move {
+            let body =
+                prefix.and_then(|prefix| request::warm(&settings, endpoint.fields(), prefix));
+            endpoint.warm_up(body.transpose()?).await
+        })
+    }
+}

@@ -1,0 +1,241 @@
+//! From a reply's chunks to model events. No I/O, no clock.
+
+use headstart_model::{
+    Error, ErrorKind, ModelEvent, StopReason, internal::check_reply_size, message::Block,
+};
+use serde_json::value::RawValue;
+
+use super::{
+    calls::Calls,
+    chunk::{Choice, Chunk, Delta, Part, Usage},
+    reasoning::{Detail, Field, Reasoning},
+};
+use crate::{
+    sse,
+    wire::{Decoder, Events, malformed, reported},
+};
+
+#[derive(Debug)]
+pub(super) struct ChatDecoder {
+    model: String,
+    blocks: Blocks,
+    calls: Calls,
+    stop: Option<StopReason>,
+    detail_bytes: usize,
+}
+
+/// The wire has no blocks. Here one ends when the model moves on to content of another kind.
+#[derive(Debug, Default)]
+struct Blocks {
+    next: usize,
+    /// Always the latest block.
+    open: Option<Prose>,
+    /// Whether the server has sent a `reasoning_content`, which it wants back even if it is empty.
+    owes_reasoning: bool,
+    has_reasoned: bool,
+}
+
+#[derive(Debug)]
+enum Prose {
+    Text(String),
+    Reasoning(Reasoning),
+}
+
+impl ChatDecoder {
+    pub(super) fn new(model: &str, wait_for_finish: bool) -> Self {
+        let (blocks, calls) = (Blocks::default(), Calls::new(wait_for_finish));
+        Self { model: model.to_owned(), blocks, calls, stop: None, detail_bytes: 0 }
+    }
+
+    /// How much has been kept here that the runtime has not seen, and so cannot count.
+    fn held(&self) -> usize {
+        self.calls.held + self.detail_bytes
+    }
+
+    fn choice(&mut self, choice: Choice<'_>, out: &mut Events) -> Result<(), Error> {
+        if let Some(error) = choice.error {
+            return Err(reported(error.get()));
+        }
+        let (held, events) = (self.held(), out.len());
+        if let Some(delta) = choice.delta {
+            self.delta(delta, out)?;
+        }
+        check_reply_size(self.held())?;
+        if self.held() > held && out.len() == events {
+            out.push_back(ModelEvent::Working);
+        }
+        // The reason may be repeated, and a later one cannot make a bad ending good.
+        if let Some(reason) = choice.finish_reason.filter(|reason| !reason.is_empty())
+            && matches!(self.stop, None | Some(StopReason::Done))
+        {
+            self.stop = Some(stop_reason(reason)?);
+        }
+        Ok(())
+    }
+
+    fn delta(&mut self, delta: Delta<'_>, out: &mut Events) -> Result<(), Error> {
+        self.blocks.owes_reasoning |= delta.reasoning_content.is_some();
+        // A server that fills both members puts the same text in them.
+        match (delta.reasoning_content.filter(|text| !text.is_empty()), delta.reasoning) {
+            (Some(text), _) => self.blocks.think(text, Some(Field::ReasoningContent), out)?,
+            (None, Some(text)) => self.blocks.think(text, Some(Field::Reasoning), out)?,
+            (None, None) => {}
+        }
+        if let Some(details) = delta.reasoning_details {
+            let parsed = parse::<Vec<Detail>>(details)?;
+            self.detail_bytes += if parsed.is_empty() { 0 } else { details.get().len() };
+            for detail in parsed {
+                self.blocks.with_reasoning(out, |reasoning| reasoning.add_detail(detail))?;
+            }
+        }
+        match delta.content {
+            Some(parts) if parts.get().starts_with('[') => self.parts(parse(parts)?, out)?,
+            Some(text) => self.blocks.write(parse(text)?, out)?,
+            None => {}
+        }
+        if let Some(text) = delta.refusal.filter(|text| !text.is_empty()) {
+            self.stop = Some(StopReason::Refusal);
+            self.blocks.write(text, out)?;
+        }
+        for fragment in delta.tool_calls.into_iter().flatten() {
+            self.calls.push(fragment, |out| self.blocks.open_call(out), out)?;
+        }
+        Ok(())
+    }
+
+    fn parts(&mut self, parts: Vec<Part>, out: &mut Events) -> Result<(), Error> {
+        for part in parts {
+            for text in part.thinking.into_iter().flatten().filter_map(|part| part.text) {
+                self.blocks.think(text, None, out)?;
+            }
+            self.blocks.write(part.text.unwrap_or_default(), out)?;
+        }
+        Ok(())
+    }
+}
+
+impl Decoder for ChatDecoder {
+    fn event(&mut self, event: &sse::Event<'_>, out: &mut Events) -> Result<(), Error> {
+        match (&*event.name, event.data.trim()) {
+            ("error", data) => return Err(reported(data)),
+            (_, "[DONE]") => return self.finish(out),
+            (_, "") | ("ping", _) => return Ok(()),
+            _ => {}
+        }
+        let chunk = match serde_json::from_str::<Chunk<'_>>(&event.data) {
+            Ok(chunk) => chunk,
+            Err(error) if event.name == "message" => return Err(malformed(error)),
+            // An event that is a gateway's own.
+            Err(_) => return Ok(()),
+        };
+        match chunk.usage.map(parse::<Usage>) {
+            Some(Ok(usage)) => out.push_back(ModelEvent::Usage(self.model.clone(), usage.into())),
+            Some(Err(error)) => tracing::warn!(%error, "the reply's usage cannot be read"),
+            None => {}
+        }
+        if chunk.error.is_some() {
+            return Err(reported(&event.data));
+        }
+        let mut choices = chunk.choices.into_iter().flatten();
+        match choices.find(|choice| choice.index.is_none_or(|index| index == 0)) {
+            Some(choice) => self.choice(choice, out),
+            None => Ok(()),
+        }
+    }
+
+    /// Some servers send no `[DONE]`, but without a finish reason the reply may have been cut.
+    fn finish(&mut self, out: &mut Events) -> Result<(), Error> {
+        let Some(stop) = self.stop.take() else {
+            return Err(Error::new(ErrorKind::Connection, "the reply ended with no finish reason"));
+        };
+        self.blocks.close(out)?;
+        if matches!(stop, StopReason::Done | StopReason::MaxTokens | StopReason::ContextFull) {
+            self.calls.release(out);
+        }
+        out.push_back(ModelEvent::End(stop));
+        Ok(())
+    }
+}
+
+impl Blocks {
+    fn write(&mut self, text: String, out: &mut Events) -> Result<(), Error> {
+        match &mut self.open {
+            _ if text.is_empty() => return Ok(()),
+            Some(Prose::Text(so_far)) => so_far.push_str(&text),
+            _ => self.begin(Some(Prose::Text(text.clone())), out)?,
+        }
+        out.push_back(ModelEvent::Text(self.next - 1, text));
+        Ok(())
+    }
+
+    fn think(&mut self, text: String, field: Option<Field>, out: &mut Events) -> Result<(), Error> {
+        if !text.is_empty() {
+            self.with_reasoning(out, |reasoning| {
+                reasoning.text.push_str(&text);
+                reasoning.field = reasoning.field.or(field);
+            })?;
+            out.push_back(ModelEvent::Thinking(self.next - 1, text));
+        }
+        Ok(())
+    }
+
+    fn with_reasoning(
+        &mut self,
+        out: &mut Events,
+        change: impl FnOnce(&mut Reasoning),
+    ) -> Result<(), Error> {
+        self.has_reasoned = true;
+        if let Some(Prose::Reasoning(reasoning)) = &mut self.open {
+            change(reasoning);
+            return Ok(());
+        }
+        let mut reasoning = Reasoning::default();
+        change(&mut reasoning);
+        self.begin(Some(Prose::Reasoning(reasoning)), out)
+    }
+
+    fn open_call(&mut self, out: &mut Events) -> Result<usize, Error> {
+        if self.owes_reasoning && !self.has_reasoned {
+            self.with_reasoning(out, |empty| empty.field = Some(Field::ReasoningContent))?;
+        }
+        self.begin(None, out)?;
+        Ok(self.next - 1)
+    }
+
+    fn begin(&mut self, prose: Option<Prose>, out: &mut Events) -> Result<(), Error> {
+        self.close(out)?;
+        self.open = prose;
+        self.next += 1;
+        Ok(())
+    }
+
+    fn close(&mut self, out: &mut Events) -> Result<(), Error> {
+        let block = match self.open.take() {
+            Some(Prose::Text(text)) => Block::text(text),
+            Some(Prose::Reasoning(reasoning)) => reasoning.into_block()?,
+            None => return Ok(()),
+        };
+        out.push_back(ModelEvent::Block(self.next - 1, block));
+        Ok(())
+    }
+}
+
+fn parse<T: serde::de::DeserializeOwned>(raw: &RawValue) -> Result<T, Error> {
+    serde_json::from_str(raw.get()).map_err(malformed)
+}
+
+fn stop_reason(reason: String) -> Result<StopReason, Error> {
+    Ok(match reason.to_ascii_lowercase().as_str() {
+        "stop" | "tool_calls" | "eos" | "eos_token" => StopReason::Done,
+        // Gateways pass on the words of the model behind them.
+        "end_turn" | "tool_use" | "stop_sequence" => StopReason::Done,
+        "length" | "max_tokens" => StopReason::MaxTokens,
+        "model_length" => StopReason::ContextFull,
+        "content_filter" | "refusal" => StopReason::Refusal,
+        "error" | "insufficient_system_resource" => {
+            let message = format!("the provider ended the reply with `{reason}`");
+            return Err(Error::new(ErrorKind::Server, message));
+        }
+        _ => StopReason::Other(reason),
+    })
+}

@@ -1,0 +1,116 @@
+//! OpenAI's Chat Completions API, as the many servers that copy it speak it.
+
+mod builder;
+mod calls;
+mod chunk;
+mod decode;
+mod message;
+mod reasoning;
+mod redirect;
+mod request;
+mod strict;
+
+use std::sync::Arc;
+
+use futures_util::TryStreamExt;
+
+pub use self::builder::OpenAiBuilder;
+use self::decode::ChatDecoder;
+pub(super) use self::{message::media_url, strict::tighten};
+use headstart_model::{Error, Model, ReplyStream, Request, WarmUp, message::Price};
+
+use crate::wire::{Body, Decoder, Endpoint, explained};
+
+/// The name on the vendor data of this wire.
+const WIRE: &str = "openai";
+
+/// A model behind a Chat Completions endpoint, such as llama.cpp's, Ollama's, vLLM's or OpenAI's.
+/// OpenAI's current models take tools only through [`Responses`](super::Responses).
+///
+/// This wire has no event for the end of a call, so a call starts when its JSON object closes. One
+/// with no arguments at all waits for the reply to end cleanly. Clones share their connections.
+///
+/// ```
+/// use headstart::model::{Model, OpenAi};
+///
+/// let model = OpenAi::builder("qwen3:8b")
+///     .base_url("http://127.0.0.1:11434/v1")
+///     .body_field("temperature", serde_json::json!(0.2))
+///     .context_window(32_768)
+///     .build()?;
+/// assert_eq!(model.name(), "qwen3:8b");
+/// # Ok::<(), headstart::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct OpenAi {
+    endpoint: Endpoint,
+    settings: Arc<Settings>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Settings {
+    model: String,
+    max_tokens: Option<u32>,
+    wait_for_finish: bool,
+    /// Whether the server is OpenAI's own or Azure's, whose newer models reject fields that others need.
+    is_official: bool,
+    price: Option<Price>,
+    context_window: Option<u64>,
+}
+
+impl OpenAi {
+    /// A model with the default options.
+    ///
+    /// `OPENAI_BASE_URL` names the server and `OPENAI_API_KEY` is the key. Without a base URL the
+    /// server is OpenAI's, and only then is a missing key an error.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Config`](headstart_model::ErrorKind::Config) if neither is set, or one is malformed.
+    pub fn from_env(model: impl Into<String>) -> Result<Self, Error> {
+        Self::builder(model).build()
+    }
+
+    /// Starts from the default options.
+    pub fn builder(model: impl Into<String>) -> OpenAiBuilder {
+        OpenAiBuilder::new(model.into())
+    }
+
+    pub(super) fn body(&self, request: &Request) -> Result<Body, Error> {
+        request::encode(&self.settings, self.endpoint.fields(), request)
+    }
+
+    pub(super) fn decoder(&self) -> impl Decoder + use<> {
+        ChatDecoder::new(self.name(), self.settings.wait_for_finish)
+    }
+}
+
+impl Model for OpenAi {
+    fn name(&self) -> &str {
+        &self.settings.model
+    }
+
+    fn stream(&self, request: Request) -> ReplyStream {
+        let reply = self.endpoint.stream(self.body(&request), self.decoder());
+        let reply = Box::pin(reply.map_err(redirect::point_to_responses));
+        explained(reply, request::sent(&self.settings, &request), self.endpoint.fields())
+    }
+
+    fn provider(&self) -> &str {
+        "openai"
+    }
+
+    fn price(&self, model: &str) -> Option<Price> {
+        self.settings.price.filter(|_| model == self.name())
+    }
+
+    fn context_window(&self) -> Option<u64> {
+        self.settings.context_window
+    }
+
+    /// Only connects: this wire has no request that fills a cache without writing a reply.
+    fn warm_up(&self, _prefix: Option<Request>) -> WarmUp {
+        let endpoint = self.endpoint.clone();
+        Box::pin(async move { endpoint.warm_up(None).await })
+    }
+}

@@ -1,0 +1,93 @@
+//! Sets up the built-in transport.
+
+use std::{fmt, sync::Arc};
+
+use headstart_model::{Error, ErrorKind};
+use reqwest::{Proxy, Url};
+
+use super::{Secret, Transport, client::ClientSettings, pool::Pool};
+
+const PROXY_SCHEMES: [&str; 6] = ["http", "https", "socks4", "socks4a", "socks5", "socks5h"];
+
+impl Transport {
+    /// Starts from the built-in HTTP client with its default options.
+    pub fn builder() -> TransportBuilder {
+        TransportBuilder { proxy: None, pem_bundles: Vec::new() }
+    }
+}
+
+/// The built-in HTTP client. It trusts the system's certificates, and reads `HTTPS_PROXY`,
+/// `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY` for every server that is not on loopback.
+impl Default for Transport {
+    fn default() -> Self {
+        built_in(ClientSettings::default())
+    }
+}
+
+/// The options of the built-in [`Transport`]. Its `Debug` does not show the proxy's URL.
+#[derive(Clone)]
+#[must_use]
+pub struct TransportBuilder {
+    proxy: Option<Secret>,
+    pem_bundles: Vec<Vec<u8>>,
+}
+
+impl TransportBuilder {
+    /// Sends every request through this proxy, whatever the environment says.
+    ///
+    /// The URL's scheme is `http`, `https`, `socks5`, `socks5h`, `socks4` or `socks4a`, and it can
+    /// hold a user name and a password.
+    pub fn proxy(mut self, url: impl Into<String>) -> Self {
+        self.proxy = Some(Secret::new(url));
+        self
+    }
+
+    /// Trusts the certificate authorities in this PEM text, as well as the system's.
+    pub fn root_certificates(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.pem_bundles.push(pem.into());
+        self
+    }
+
+    /// Checks the options. No connection is made yet.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Config`] if the proxy's URL is malformed, if a PEM text holds no certificate, or
+    /// if certificates are given without the `tls` feature.
+    pub fn build(self) -> Result<Transport, Error> {
+        let mut settings = ClientSettings::default();
+        if let Some(url) = &self.proxy {
+            settings.proxy = Some(parse_proxy(url.expose())?);
+        }
+        for pem in &self.pem_bundles {
+            settings.trust(pem)?;
+        }
+        Ok(built_in(settings))
+    }
+}
+
+impl fmt::Debug for TransportBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TransportBuilder").field("proxy", &self.proxy).finish_non_exhaustive()
+    }
+}
+
+fn built_in(settings: ClientSettings) -> Transport {
+    let pool = Arc::new(Pool::new(settings));
+    Transport::from_fn(move |request| {
+        let pool = pool.clone();
+        async move { pool.send(request).await }
+    })
+}
+
+fn parse_proxy(text: &str) -> Result<Proxy, Error> {
+    let url = Url::parse(text).ok();
+    let url = url.filter(|url| PROXY_SCHEMES.contains(&url.scheme()) && url.has_host());
+    url.and_then(|url| Proxy::all(url).ok()).ok_or_else(|| {
+        let message = format!(
+            "the proxy must be a URL such as http://127.0.0.1:3128, whose scheme is one of {}",
+            PROXY_SCHEMES.join(", ")
+        );
+        Error::new(ErrorKind::Config, message)
+    })
+}

@@ -1,0 +1,116 @@
+//! Sets up a reqwest client for one server.
+
+use std::{net::IpAddr, time::Duration};
+
+use headstart_model::{Error, ErrorKind};
+use http::Uri;
+use reqwest::{Client, Proxy};
+
+use super::failure;
+
+pub(crate) const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
+
+/// The request extension that brings a model's `connect_timeout` to the built-in transport, through
+/// any layers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ConnectTimeout(pub(crate) Duration);
+
+/// What all the clients of one transport have in common.
+#[derive(Default)]
+pub(super) struct ClientSettings {
+    /// `None` leaves the choice to the environment.
+    pub(super) proxy: Option<Proxy>,
+    #[cfg(feature = "tls-no-provider")]
+    roots: Vec<reqwest::Certificate>,
+}
+
+impl ClientSettings {
+    /// Adds the certificate authorities in `pem`.
+    #[cfg(feature = "tls-no-provider")]
+    pub(super) fn trust(&mut self, pem: &[u8]) -> Result<(), Error> {
+        // Some editors begin a file with a byte order mark, which would hide the first certificate.
+        let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
+        let roots = reqwest::Certificate::from_pem_bundle(pem).unwrap_or_default();
+        if roots.is_empty() {
+            let message = "the root certificates must be PEM text, each between \
+                           `-----BEGIN CERTIFICATE-----` and `-----END CERTIFICATE-----`";
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        self.roots.extend(roots);
+        Ok(())
+    }
+
+    #[cfg(not(feature = "tls-no-provider"))]
+    pub(super) fn trust(&mut self, _pem: &[u8]) -> Result<(), Error> {
+        Err(Error::new(ErrorKind::Config, "root certificates need headstart's `tls` feature"))
+    }
+
+    /// A client for the server that `uri` names. No connection is made yet.
+    pub(super) async fn client(
+        &self,
+        uri: &Uri,
+        connect_timeout: Duration,
+        is_http1_only: bool,
+    ) -> Result<Client, Error> {
+        let mut builder = Client::builder()
+            // A redirect would carry the key, and the conversation, wherever it points.
+            .redirect(reqwest::redirect::Policy::none())
+            // Any crate in the program can turn these on, and a server that compresses holds events
+            // back.
+            .no_gzip()
+            .no_brotli()
+            .no_deflate()
+            .no_zstd()
+            .connect_timeout(connect_timeout)
+            .tcp_nodelay(true)
+            .tcp_keepalive(KEEP_ALIVE)
+            .http2_keep_alive_interval(KEEP_ALIVE)
+            .http2_keep_alive_while_idle(true);
+        if is_http1_only {
+            builder = builder.http1_only();
+        }
+        let is_direct = self.proxy.is_none() && is_loopback(uri);
+        if let Some(proxy) = &self.proxy {
+            builder = builder.proxy(proxy.clone());
+        } else if is_direct {
+            builder = builder.no_proxy();
+        }
+
+        #[cfg(feature = "tls-no-provider")]
+        {
+            require_crypto_provider()?;
+            if is_direct && uri.scheme_str() == Some("http") {
+                // No certificate will be seen, so the system's need not be read.
+                return builder.tls_certs_only([]).build().map_err(setup_failed);
+            }
+            builder = builder.tls_certs_merge(self.roots.iter().cloned());
+        }
+        // This reads the system's certificates from disk, if any crate has turned TLS on.
+        let built = tokio::task::spawn_blocking(|| builder.build()).await;
+        built.map_err(setup_failed)?.map_err(setup_failed)
+    }
+}
+
+/// reqwest panics if it has no provider of its own and the application has installed none.
+#[cfg(feature = "tls-no-provider")]
+fn require_crypto_provider() -> Result<(), Error> {
+    if cfg!(feature = "tls") || rustls::crypto::CryptoProvider::get_default().is_some() {
+        return Ok(());
+    }
+    let message = "headstart's `tls-no-provider` feature needs a rustls provider: call \
+                   `CryptoProvider::install_default` before the first request";
+    Err(Error::new(ErrorKind::Config, message))
+}
+
+fn setup_failed(error: impl std::error::Error + Send + Sync + 'static) -> Error {
+    let message = format!("cannot set up an HTTP client: {}", failure::root_cause(&error));
+    Error::new(ErrorKind::Config, message).with_source(error)
+}
+
+fn is_loopback(uri: &Uri) -> bool {
+    let host = uri.host().unwrap_or_default();
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host == "localhost" || address.is_ok_and(|address| address.to_canonical().is_loopback())
+}

@@ -1,0 +1,124 @@
+//! The settings that the builders of all wires share, and their setters.
+
+use std::time::Duration;
+
+use headstart_model::Json;
+
+use crate::transport::{CredentialSource, DEFAULT_CONNECT_TIMEOUT, Secret, Transport};
+
+/// Where and how to connect. [`Endpoint::new`](super::Endpoint::new) checks it.
+#[derive(Clone, Debug)]
+pub(crate) struct Options {
+    /// It can hold a password, or a key in its query.
+    pub(crate) base_url: Option<Secret>,
+    pub(crate) key: Option<Secret>,
+    /// If it is set, `key` is not used.
+    pub(crate) credential: Option<CredentialSource>,
+    /// A later header replaces an earlier one of the same name, and any of the wire's own.
+    pub(crate) headers: Vec<(String, Secret)>,
+    /// Extra fields of the body. See [`Object::with_extras`](super::Object::with_extras).
+    pub(crate) fields: Vec<(String, Json)>,
+    pub(crate) connect_timeout: Duration,
+    /// `None` gives each model a built-in transport of its own.
+    pub(crate) transport: Option<Transport>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            base_url: None,
+            key: None,
+            credential: None,
+            headers: Vec::new(),
+            fields: Vec::new(),
+            connect_timeout: DEFAULT_CONNECT_TIMEOUT,
+            transport: None,
+        }
+    }
+}
+
+impl Options {
+    /// Sets an extra field of the body, in place of any earlier one of that name.
+    pub(crate) fn set_field(&mut self, name: String, value: Json) {
+        self.fields.retain(|(known, _)| *known != name);
+        self.fields.push((name, value));
+    }
+
+    /// Whether requests will carry a key or a token.
+    pub(crate) fn has_credential(&self) -> bool {
+        self.credential.is_some() || self.key.as_ref().is_some_and(|key| !key.expose().is_empty())
+    }
+}
+
+/// An environment variable. A blank one counts as unset.
+pub(crate) fn env(name: &str) -> Option<Secret> {
+    std::env::var(name).ok().map(Secret::new).filter(|value| !value.expose().is_empty())
+}
+
+/// Writes the setters that every wire's builder has, inside its `impl` block.
+///
+/// The builder needs the fields `http: Options` and `settings.context_window: Option<u64>`. This is
+/// a macro and not a trait, so that a caller has nothing to import.
+macro_rules! shared_setters {
+    () => {
+        /// Gets the key or token from a callback, in place of a fixed one.
+        ///
+        /// The callback runs before the first request, when its result is about to expire, and
+        /// when the server answers 401. That request is then sent once more, on the same
+        /// connections. Requests that need a new credential at the same time share one call.
+        ///
+        /// The callback's error keeps its kind if it is an [`Error`](headstart_model::Error). Any other is of
+        /// kind [`Auth`](headstart_model::ErrorKind::Auth), and is not retried.
+        pub fn credential<F>(mut self, callback: impl Fn() -> F + Send + Sync + 'static) -> Self
+        where
+            F: Future<Output = Result<$crate::transport::Credential, headstart_model::BoxError>>
+                + Send
+                + 'static,
+        {
+            self.http.credential = Some($crate::transport::CredentialSource::new(callback));
+            self
+        }
+
+        /// Sets how requests are sent: through a proxy, through layers, or by the application's
+        /// own HTTP client.
+        pub fn transport(mut self, transport: $crate::transport::Transport) -> Self {
+            self.http.transport = Some(transport);
+            self
+        }
+
+        /// Sets a header, in place of any other of that name.
+        pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+            self.http.headers.push((name.into(), $crate::wire::Secret::new(value)));
+            self
+        }
+
+        /// Sets a top-level field of every request, other than the history, `tools` and `stream`.
+        ///
+        /// It replaces a field of that name, except that two objects are merged one level deep.
+        /// `null` removes the field.
+        pub fn body_field(
+            mut self,
+            name: impl Into<String>,
+            value: impl Into<headstart_model::Json>,
+        ) -> Self {
+            self.http.set_field(name.into(), value.into());
+            self
+        }
+
+        /// Sets how many tokens fit in the context, in place of any built-in figure, so that a
+        /// history is compacted before it is full.
+        pub fn context_window(mut self, tokens: u64) -> Self {
+            self.settings.context_window = Some(tokens);
+            self
+        }
+
+        /// Sets how long the built-in transport may take to make a connection. The default is ten
+        /// seconds.
+        pub fn connect_timeout(mut self, timeout: std::time::Duration) -> Self {
+            self.http.connect_timeout = timeout;
+            self
+        }
+    };
+}
+
+pub(crate) use shared_setters;
