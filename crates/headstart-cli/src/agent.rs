@@ -1,4 +1,4 @@
-//! The coding agent that the flags describe: its prompts and its own tools.
+//! The coding agent that the flags describe: its workspace and its own tools.
 
 use std::{path, sync::Arc};
 
@@ -13,20 +13,10 @@ use headstart_tools::{
     Bash, Sandbox, SubAgent, Workspace, edit_file, glob, grep, read_file, task_tools, write_file,
 };
 
-use crate::args::Options;
+use crate::{args::Options, prompt, session};
 
 /// Running one command a few times over is ordinary work, as when a test may be flaky.
 const LOOP_REPEATS: usize = 8;
-
-const SYSTEM: &str = "\
-You are a coding agent. Look before you change anything, keep changes small, and check your work. \
-Write the slowest call of a reply first: each starts as soon as you have written it. If a call is \
-denied, do not look for another way to do the same. Your answer is shown in a terminal, so keep it \
-short and plain.";
-
-const READER_SYSTEM: &str = "\
-You answer one question about a workspace, which you can read but not change. Put all the calls \
-that you can into one reply. Answer briefly, with paths and line numbers.";
 
 const TASK: &str = "\
 Hand a question about the workspace to a sub-agent that can read and search but change nothing. \
@@ -35,8 +25,8 @@ Use it for a search whose details you do not need. Several work side by side.";
 /// The workspace. The files that say which programs and calls to run on the next start are
 /// protected in it.
 pub(crate) fn workspace(options: &Options) -> Result<Workspace, Error> {
-    let mut workspace = Workspace::new(&options.cwd)?;
-    for file in options.mcp_config.iter().chain(&options.session) {
+    let mut workspace = Workspace::new(options.workspace())?;
+    for file in options.mcp_config.iter().chain(&options.session).chain(&session::chats()) {
         // This fails only for an empty path, which is reported when the file is opened.
         if let Ok(file) = path::absolute(file) {
             workspace = workspace.protect(file);
@@ -65,7 +55,7 @@ pub(crate) fn tools(
     workspace: &Workspace,
     shell: Bash,
 ) -> Result<Vec<DynTool>, Error> {
-    let reader = base(options, model).name("task").system(briefed(READER_SYSTEM, workspace));
+    let reader = base(options, model).name("task").system(prompt::reader(workspace.path()));
     let reader = reader.tools([read_file(), glob(), grep(), shell.clone().into_tool()]).build()?;
     let mut tools = vec![read_file(), write_file(), edit_file(), glob(), grep()];
     tools.push(shell.allow_background().into_tool());
@@ -79,12 +69,15 @@ pub(crate) fn lead(
     options: &Options,
     model: &Arc<dyn Model>,
     workspace: Workspace,
-) -> AgentBuilder {
-    let role = format!("{SYSTEM}\n\n{}", AgentBuilder::SAFE_BATCH_INSTRUCTION);
-    let system = options.system.clone().unwrap_or_else(|| briefed(&role, &workspace));
+) -> Result<AgentBuilder, Error> {
+    let system = prompt::lead(options.system.as_deref(), workspace.path())?;
     // Nothing is guessed unless an MCP file opts a tool in.
     let guesses = ReadAhead::new().learn(Learner::new());
-    base(options, model).system(system).context(workspace).safe_batches(true).read_ahead(guesses)
+    Ok(base(options, model)
+        .system(system)
+        .context(workspace)
+        .safe_batches(true)
+        .read_ahead(guesses))
 }
 
 fn base(options: &Options, model: &Arc<dyn Model>) -> AgentBuilder {
@@ -110,8 +103,4 @@ fn is_polling(call: &ToolCall) -> bool {
         }
         _ => false,
     }
-}
-
-fn briefed(role: &str, workspace: &Workspace) -> String {
-    format!("{role}\n\nThe workspace is {}.", workspace.path().display())
 }

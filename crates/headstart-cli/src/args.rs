@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{
     Args, Parser,
@@ -18,15 +18,17 @@ const AFTER_HELP: &str = "\
 Examples:
   headstart demo
   headstart run 'Fix the failing test.' --allow 'bash(cargo test*)'
-  headstart chat --session work.jsonl --record times.jsonl
+  git diff | headstart run 'Review this.'
+  headstart chat --continue --record times.jsonl
   headstart check --provider responses --model gpt-6-sol
   headstart replay times.jsonl
 
 Environment:
   ANTHROPIC_API_KEY   the key for --provider anthropic (or ANTHROPIC_AUTH_TOKEN)
   ANTHROPIC_BASE_URL  its default --base-url
-  OPENAI_API_KEY      the key for the other providers; a local server needs none
+  OPENAI_API_KEY      the key for the other providers
   OPENAI_BASE_URL     their default --base-url
+  XDG_STATE_HOME      holds the stored chats [default: ~/.local/state]
   RUST_LOG            turns on tracing, as in RUST_LOG=headstart=debug
   NO_COLOR            turns off colour
 
@@ -35,6 +37,7 @@ Exit status:
   1      the run failed
   2      a flag, a key or a file is wrong, and nothing ran
   3      the run stopped short: a limit on rounds or tokens, or a refusal
+  4      a call was denied because there was no terminal to ask on
   128+N  signal N ended it: 130 for Ctrl-C, 141 for a closed standard output";
 
 /// An agent that starts each tool call while the model is still writing the next.
@@ -47,10 +50,13 @@ pub(crate) enum Command {
     /// Do one task with the coding tools, and stream the answer
     #[command(display_name = "headstart", after_help = AFTER_HELP)]
     Run {
-        /// The task, or `-` to read it from standard input. With --session it can be left out, to
-        /// go on with unfinished work
-        #[arg(required_unless_present = "session")]
+        /// The task, or `-` to read it from standard input. Piped text is added to it. With
+        /// --session or --continue it can be left out, to go on with unfinished work
+        #[arg(required_unless_present_any = ["session", "continues"])]
         prompt: Option<String>,
+        /// Wait for piped text, however long it takes to begin
+        #[arg(long)]
+        stdin: bool,
         #[command(flatten)]
         options: Options,
     },
@@ -77,7 +83,7 @@ pub(crate) enum Command {
 pub(crate) struct Options {
     #[command(flatten)]
     pub(crate) model: ModelOptions,
-    /// A system prompt, in place of the built-in one
+    /// The agent's role, in place of the built-in one. It is still told of its workspace and calls
     #[arg(long, value_name = "TEXT", help_heading = "Model")]
     pub(crate) system: Option<String>,
     /// The most replies that one prompt may take
@@ -89,9 +95,9 @@ pub(crate) struct Options {
     #[arg(long, help_heading = "Model")]
     pub(crate) no_recovery: bool,
 
-    /// The workspace: the folder that the tools work in
-    #[arg(long, value_name = "DIR", default_value = ".", help_heading = "Tools")]
-    pub(crate) cwd: PathBuf,
+    /// The workspace: the folder that the tools work in [default: .]
+    #[arg(long, value_name = "DIR", help_heading = "Tools")]
+    pub(crate) cwd: Option<PathBuf>,
     /// When calls may start
     #[arg(long, value_name = "MODE", default_value = "eager", help_heading = "Tools")]
     #[arg(value_parser = one_of(DISPATCH_MODES).try_map(|name| name.parse::<Dispatch>()))]
@@ -122,8 +128,15 @@ pub(crate) struct Options {
     pub(crate) sandbox_write: Vec<PathBuf>,
 
     /// Keep the conversation in a file, and resume it if the file exists
-    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    #[arg(long, value_name = "FILE", help_heading = "Session")]
     pub(crate) session: Option<PathBuf>,
+    /// Resume the latest chat in this workspace
+    #[arg(long = "continue", short, conflicts_with = "session", help_heading = "Session")]
+    pub(crate) continues: bool,
+    /// Do not store this chat
+    #[arg(long, conflicts_with_all = ["session", "continues"], help_heading = "Session")]
+    pub(crate) no_store: bool,
+
     /// Print one JSON event a line, in place of the answer
     #[arg(long, help_heading = "Output")]
     pub(crate) json: bool,
@@ -139,6 +152,12 @@ pub(crate) struct Options {
     /// Also record each call's input and result, and the names of its resources
     #[arg(long, requires = "record", help_heading = "Output")]
     pub(crate) record_content: bool,
+}
+
+impl Options {
+    pub(crate) fn workspace(&self) -> &Path {
+        self.cwd.as_deref().unwrap_or(Path::new("."))
+    }
 }
 
 const DISPATCH_MODES: [(&str, &str); 4] = [

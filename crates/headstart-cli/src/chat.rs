@@ -29,9 +29,13 @@ Alt-Enter     add a line to the message";
 
 /// Converses until the user leaves or the session is closed.
 pub(crate) async fn chat(app: &App, console: &mut Console) -> Result<Status, Failure> {
-    let mut events = app.session.subscribe();
+    let mut events = if console.needs_live_events() {
+        app.session.subscribe_live()
+    } else {
+        app.session.subscribe()
+    };
     let mut interrupts = signal(SignalKind::interrupt()).map_err(Failure::new)?;
-    let mut chat = Chat { app, console, sent: None, last: Status::Done, warned: false };
+    let mut chat = Chat { app, console, sent: None, status: Status::Done, warned: false };
     chat.greet();
     loop {
         // A script's next line waits for the answer to its last.
@@ -45,7 +49,9 @@ pub(crate) async fn chat(app: &App, console: &mut Console) -> Result<Status, Fai
             },
             _ = interrupts.recv(), if chat.console.has_user() => chat.interrupt(),
             entered = chat.console.next_input(accept) => match entered {
-                Some(UserInput::Line(line)) => chat.obey(line.trim()).await,
+                Some(UserInput::Line(line)) => chat.obey(line.trim_end()).await,
+                Some(UserInput::Typing) => ControlFlow::Continue(chat.warm_up()),
+                Some(UserInput::Unreadable(why)) => return Err(Failure::new(why)),
                 Some(UserInput::End) => ControlFlow::Break(()),
                 None => ControlFlow::Continue(()),
             },
@@ -59,7 +65,7 @@ pub(crate) async fn chat(app: &App, console: &mut Console) -> Result<Status, Fai
     while let Some(event) = events.next().now_or_never().flatten() {
         chat.show(&event).await?;
     }
-    Ok(if chat.console.has_user() { Status::Done } else { chat.last })
+    Ok(if chat.console.has_user() { Status::Done } else { chat.status })
 }
 
 struct Chat<'a> {
@@ -67,8 +73,8 @@ struct Chat<'a> {
     console: &'a mut Console,
     /// The prompt that has not been answered yet.
     sent: Option<(RunId, JoinHandle<Result<Outcome, RunError>>)>,
-    /// How the last prompt ended.
-    last: Status,
+    /// How the first line that went wrong ended.
+    status: Status,
     /// Whether the next Ctrl-C leaves.
     warned: bool,
 }
@@ -78,6 +84,7 @@ impl Chat<'_> {
         if self.console.has_user() {
             let greeting = format!("{}. /help lists the commands.", self.app.description);
             self.console.note(Style::Dim, &greeting);
+            self.warm_up();
         }
         let resumed = match self.app.session.messages().last() {
             None => return,
@@ -89,6 +96,24 @@ impl Chat<'_> {
         self.console.note(Style::Dim, resumed.trim_end());
     }
 
+    /// Connects while the user types, since an idle connection does not last.
+    fn warm_up(&self) {
+        if !self.is_busy() {
+            self.app.warm_up();
+        }
+    }
+
+    fn note_status(&mut self, status: Status) {
+        if self.status == Status::Done {
+            self.status = status;
+        }
+    }
+
+    fn refuse(&mut self, why: &str) {
+        self.console.note(Style::Bad, why);
+        self.note_status(Status::Failed);
+    }
+
     fn is_busy(&self) -> bool {
         self.sent.is_some() || self.console.is_working()
     }
@@ -98,7 +123,8 @@ impl Chat<'_> {
         if matches!(event.kind, EventKind::RunFinished { .. })
             && let Some((_, ended)) = self.sent.take_if(|(run, _)| *run == event.run)
         {
-            self.last = self.app.report.give(&ended.await.map_err(Failure::new)?, self.console);
+            let status = self.app.report.give(&ended.await.map_err(Failure::new)?, self.console);
+            self.note_status(status);
         }
         Ok(())
     }
@@ -125,28 +151,21 @@ impl Chat<'_> {
         self.warned = false;
         let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
         match (word, rest.trim_start()) {
-            ("", _) => {}
-            ("/exit" | "/quit", "") => return ControlFlow::Break(()),
-            ("/help", "") => self.help(),
-            ("/aside" | "/urgent", "") => {
-                self.console.note(Style::Bad, &format!("Use {word} TEXT."))
-            }
+            ("", "") => {}
+            ("/exit" | "/quit", _) => return ControlFlow::Break(()),
+            ("/help", _) => self.help(),
+            ("/aside" | "/urgent", "") => self.refuse(&format!("Use {word} TEXT.")),
             ("/aside", text) if self.is_busy() => self.post(Notice::user(text).independent()).await,
             ("/urgent", text) if self.is_busy() => self.post(Notice::user(text).urgent()).await,
             // With no work under way there is nothing to go beside, or ahead of.
             ("/aside" | "/urgent", text) => self.send(text),
-            (word, "") if self.is_unknown_command(word) => {
-                self.console.note(Style::Bad, &format!("There is no {word}. Try /help."));
-            }
-            _ if self.is_busy() => self.post(Notice::user(line).regular()).await,
-            _ => self.send(line),
+            _ => match self.app.check_command(line) {
+                Err(why) => self.refuse(&format!("{why} /help lists the commands.")),
+                Ok(()) if self.is_busy() => self.post(Notice::user(line).regular()).await,
+                Ok(()) => self.send(line),
+            },
         }
         ControlFlow::Continue(())
-    }
-
-    fn is_unknown_command(&self, word: &str) -> bool {
-        let is_skill = |name| self.app.skills.get(name).is_some_and(|it| it.is_user_invocable());
-        word.strip_prefix('/').is_some_and(|name| !name.contains('/') && !is_skill(name))
     }
 
     fn help(&mut self) {

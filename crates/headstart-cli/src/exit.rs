@@ -20,6 +20,8 @@ pub(crate) enum Status {
     /// A flag, a key or a file is wrong, and nothing ran.
     Misused,
     StoppedShort,
+    /// A call needed approval, and there was nobody to ask.
+    Unapproved,
     Signalled(SignalKind),
 }
 
@@ -45,6 +47,7 @@ impl Status {
             Self::Failed => 1,
             Self::Misused => 2,
             Self::StoppedShort => 3,
+            Self::Unapproved => 4,
             Self::Signalled(signal) => 128 + signal.as_raw_value() as u8,
         })
     }

@@ -10,11 +10,15 @@ mod demo;
 mod exit;
 mod logging;
 mod model;
+mod piped;
+mod prompt;
 mod record;
 mod replay;
 mod report;
 mod rules;
 mod run;
+mod session;
+mod text;
 
 use std::{process::ExitCode, time::Duration};
 
@@ -54,11 +58,20 @@ async fn execute(command: Command) -> Result<Status, Failure> {
     let mode = ConsoleMode::detect(logging::start()?);
     match command {
         Command::Demo => demo::show(console::chart_width().min(80)).await,
-        Command::Run { prompt, options } => {
-            let prompt = run::prompt(prompt, options.session.as_deref())?;
-            serve(Work::Run(prompt), &options, mode).await
+        Command::Run { prompt, stdin, mut options } => {
+            session::find_latest(&mut options)?;
+            let (prompt, piped) = run::prompt(prompt, stdin, options.session.as_deref())?;
+            let status = serve(Work::Run(prompt), options, mode).await?;
+            if status == Status::Done {
+                piped.check_nothing_came_late()?;
+            }
+            Ok(status)
         }
-        Command::Chat(options) => serve(Work::Chat, &options, mode).await,
+        Command::Chat(mut options) => {
+            session::find_latest(&mut options)?;
+            session::store_by_default(&mut options);
+            serve(Work::Chat, options, mode).await
+        }
         Command::Check(options) => check::run(&options).await,
         Command::Replay { paths, json } => replay::show(paths, json).await,
     }
@@ -70,11 +83,11 @@ enum Work {
 }
 
 /// Starts the agent, does the work, and ends every child process however the work ends.
-async fn serve(work: Work, options: &Options, mode: ConsoleMode) -> Result<Status, Failure> {
+async fn serve(work: Work, mut options: Options, mode: ConsoleMode) -> Result<Status, Failure> {
     let mut signals = Signals::catch().map_err(Failure::new)?;
     let (approver, questions) = console::approvals(mode);
     let app = tokio::select! {
-        app = App::start(options, approver) => app?,
+        app = App::start(&mut options, approver.clone()) => app?,
         status = signals.next() => return Ok(status),
     };
     if matches!(work, Work::Chat) && mode.has_user() {
@@ -104,5 +117,10 @@ async fn serve(work: Work, options: &Options, mode: ConsoleMode) -> Result<Statu
         }
     };
     app.report.save_record()?;
+    if matches!(ended, Ok(Status::Done)) && approver.has_lacked_a_user() {
+        let message = "a call needed approval, and there was no terminal to ask on. Grant it with \
+                       --allow or --permission-mode";
+        return Err(Failure { status: Status::Unapproved, message: Some(message.to_owned()) });
+    }
     ended
 }

@@ -1,9 +1,9 @@
 //! `--record`: the session's timing, as one more line of a trace file.
 
 use std::{
-    fs::File,
+    fs::{File, Permissions},
     io::{self, Read, Write},
-    os::unix::fs::FileExt,
+    os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
@@ -52,7 +52,11 @@ impl Recorder {
     /// Appends the session in one write, so that several processes can share the file.
     pub(crate) fn save(&self) -> io::Result<()> {
         let Some(trace) = self.trace().take() else { return Ok(()) };
-        let mut file = File::options().create(true).append(true).open(&self.path)?;
+        let mut file = File::options().create(true).append(true).mode(0o600).open(&self.path)?;
+        // The file may have begun as a trace of timing alone, which others could read.
+        if self.with_content && file.metadata()?.is_file() {
+            file.set_permissions(Permissions::from_mode(0o600))?;
+        }
         let line_break = if has_open_line(&self.path)? { "\n" } else { "" };
         file.write_all(format!("{line_break}{trace}\n").as_bytes())
     }

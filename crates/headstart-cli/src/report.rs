@@ -2,8 +2,8 @@
 
 use std::{
     fs::{self, File},
-    io,
-    os::unix::fs::MetadataExt,
+    io::{self, Write},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
@@ -23,6 +23,8 @@ pub(crate) struct Report {
     timeline: bool,
     trace: Option<PathBuf>,
     recorder: Option<Recorder>,
+    /// What to say if the server answers 401.
+    key_advice: Option<&'static str>,
 }
 
 impl Report {
@@ -39,13 +41,23 @@ impl Report {
             let made = tried.and_then(|()| Recorder::new(path, options.record_content));
             recorder = Some(made.map_err(|error| misuse(path, error))?);
         }
-        Ok(Self { timeline: options.timeline, trace: options.trace.clone(), recorder })
+        Ok(Self {
+            timeline: options.timeline,
+            trace: options.trace.clone(),
+            recorder,
+            key_advice: options.model.key_advice(),
+        })
     }
 
     /// Reports on a run, whether or not it failed, and gives the exit status that it calls for.
     pub(crate) fn give(&self, ended: &Result<Outcome, RunError>, console: &mut Console) -> Status {
         let outcome = ended.as_ref().unwrap_or_else(|it| it.outcome());
         let Outcome { timeline, stop, .. } = outcome;
+        if let (Err(failed), Some(advice)) = (ended, self.key_advice)
+            && failed.error().status() == Some(401)
+        {
+            console.note(Style::Plain, advice);
+        }
         if let Some(recorder) = &self.recorder {
             recorder.add(outcome);
         }
@@ -55,7 +67,7 @@ impl Report {
             console.note(Style::Plain, &format!("\n{chart}{LEGEND}\n\n{}", analysis.trim_end()));
         }
         if let Some(path) = &self.trace
-            && let Err(error) = fs::write(path, timeline.to_trace().as_str())
+            && let Err(error) = write_private(path, timeline.to_trace().as_str())
         {
             console.note(Style::Bad, &format!("error: {}", unwritable(path, &error)));
             return Status::Failed;
@@ -85,6 +97,12 @@ fn try_out(trace: &Path, others: &[(&str, Option<&Path>)]) -> io::Result<()> {
         Some((flag, _)) => Err(io::Error::other(format!("that is the file of {flag}"))),
         None => Ok(()),
     }
+}
+
+fn write_private(path: &Path, text: &str) -> io::Result<()> {
+    let mut file =
+        File::options().create(true).write(true).truncate(true).mode(0o600).open(path)?;
+    file.write_all(text.as_bytes())
 }
 
 fn unwritable(path: &Path, error: &io::Error) -> String {

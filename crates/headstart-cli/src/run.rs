@@ -1,50 +1,40 @@
 //! `headstart run`: one prompt, to its end.
 
-use std::{
-    io::{self, Read},
-    path::Path,
-};
+use std::path::Path;
 
-use headstart::event::Stop;
+use headstart::{event::Stop, message::Role};
 
 use crate::{
     app::App,
     console::{Accept, Console, Style},
     exit::{Failure, Status},
+    piped::Piped,
 };
 
-const MAX_PROMPT_BYTES: u64 = 16 << 20;
-
-/// The prompt, or none if the work of `session` is to go on.
+/// The prompt with any piped text, or none if the work of `session` is to go on.
 pub(crate) fn prompt(
     argument: Option<String>,
+    waits_for_stdin: bool,
     session: Option<&Path>,
-) -> Result<Option<String>, Failure> {
-    match session {
-        Some(file) if argument.is_none() && !file.exists() => Err(Failure::misuse(format!(
+) -> Result<(Option<String>, Piped), Failure> {
+    let is_dash = argument.as_deref() == Some("-");
+    let (text, piped) = Piped::read(waits_for_stdin || is_dash)?;
+    let text = Some(text).filter(|text| !text.trim().is_empty());
+    let prompt = match (argument, text) {
+        (_, text) if is_dash => Some(text.unwrap_or_default()),
+        (Some(argument), Some(text)) => Some(format!("{argument}\n\n{text}")),
+        (argument, text) => argument.or(text),
+    };
+    match (&prompt, session) {
+        (Some(prompt), _) if prompt.trim().is_empty() => {
+            Err(Failure::misuse("the prompt is empty"))
+        }
+        (None, Some(file)) if !file.exists() => Err(Failure::misuse(format!(
             "there is no {} to go on with; give a prompt to begin that session",
             file.display()
         ))),
-        _ => argument.map(read_prompt).transpose(),
+        _ => Ok((prompt, piped)),
     }
-}
-
-/// The prompt that an argument stands for: itself, or for `-` all of standard input.
-fn read_prompt(argument: String) -> Result<String, Failure> {
-    let mut prompt = argument;
-    if prompt == "-" {
-        let mut bytes = Vec::new();
-        let read = io::stdin().take(MAX_PROMPT_BYTES + 1).read_to_end(&mut bytes);
-        read.map_err(|error| Failure::misuse(format!("cannot read the prompt: {error}")))?;
-        if bytes.len() as u64 > MAX_PROMPT_BYTES {
-            return Err(Failure::misuse("the prompt is longer than 16 MiB"));
-        }
-        prompt = String::from_utf8_lossy(&bytes).into_owned();
-    }
-    if prompt.trim().is_empty() {
-        return Err(Failure::misuse("the prompt is empty"));
-    }
-    Ok(prompt)
 }
 
 /// Answers `prompt`, or without one goes on with the session's unfinished work.
@@ -54,7 +44,16 @@ pub(crate) async fn run(
     prompt: Option<String>,
 ) -> Result<Status, Failure> {
     let session = &app.session;
-    let mut run = prompt.map_or_else(|| session.resume(), |it| session.send(it)).into_query();
+    let is_unfinished = || session.messages().last().is_some_and(|it| it.role() == Role::User);
+    let run = match prompt {
+        Some(prompt) => {
+            app.check_command(&prompt).map_err(Failure::misuse)?;
+            session.send(prompt)
+        }
+        None if app.has_news() && is_unfinished() => session.send("Go on."),
+        None => session.resume(),
+    };
+    let mut run = if console.needs_live_events() { run.live() } else { run }.into_query();
     loop {
         tokio::select! {
             biased;

@@ -1,5 +1,10 @@
 //! Carries approval questions from the calls that need them to the console, and verdicts back.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
 use headstart::{
     BoxError,
     policy::{Approval, Verdict},
@@ -22,16 +27,28 @@ const NO_TERMINAL: &str = "This call needs approval and there is no terminal to 
 /// Creates the channel for questions: the agent's approver, and the console's end of it.
 pub(crate) fn approvals(mode: ConsoleMode) -> (Approver, Questions) {
     let (sender, waiting) = mpsc::channel(1);
-    (Approver(mode.has_user().then_some(sender)), Questions { waiting, current: None })
+    let console = mode.has_user().then_some(sender);
+    (Approver { console, has_lacked_a_user: Arc::default() }, Questions { waiting, current: None })
 }
 
 /// Asks the user, or denies if there is none.
 #[derive(Clone, Debug)]
-pub(crate) struct Approver(Option<mpsc::Sender<Question>>);
+pub(crate) struct Approver {
+    console: Option<mpsc::Sender<Question>>,
+    has_lacked_a_user: Arc<AtomicBool>,
+}
 
 impl Approver {
+    /// Whether a call was denied because there was nobody to ask.
+    pub(crate) fn has_lacked_a_user(&self) -> bool {
+        self.has_lacked_a_user.load(Relaxed)
+    }
+
     pub(crate) async fn ask(self, approval: Approval) -> Result<Verdict, BoxError> {
-        let Some(console) = self.0 else { return Ok(Verdict::deny(NO_TERMINAL)) };
+        let Some(console) = self.console else {
+            self.has_lacked_a_user.store(true, Relaxed);
+            return Ok(Verdict::deny(NO_TERMINAL));
+        };
         let (reply, verdict) = oneshot::channel();
         let label = calls::label(approval.call().name(), approval.call().input());
         let call = approval.call().id().to_owned();
@@ -131,7 +148,10 @@ pub(super) fn verdict(line: &str) -> Option<Verdict> {
     match (word.to_lowercase().as_str(), reason.trim()) {
         ("y" | "yes", "") => Some(Verdict::Allow),
         ("n" | "no", "") => Some(denied_by_user()),
-        ("n" | "no", reason) => Some(Verdict::deny(format!("The user said no: {reason}"))),
+        // The first word may be part of the sentence, as in "no need for tests".
+        ("n" | "no", _) => {
+            Some(Verdict::deny(format!("The user did not approve, and wrote: {line}")))
+        }
         _ => None,
     }
 }
@@ -147,7 +167,10 @@ mod tests {
     #[test]
     fn only_a_bare_yes_allows() {
         assert_eq!(verdict(" Yes\n"), Some(Verdict::Allow));
-        assert_eq!(verdict("no, use git"), Some(Verdict::deny("The user said no: use git")));
+        for line in ["no, use git", "No need for more tests, go ahead"] {
+            let reason = format!("The user did not approve, and wrote: {line}");
+            assert_eq!(verdict(line), Some(Verdict::deny(reason)));
+        }
         for line in ["", "yesterday", "yes but not yet", "now run the tests"] {
             assert_eq!(verdict(line), None, "{line}");
         }

@@ -2,7 +2,7 @@
 
 use std::{
     future::pending,
-    io::{self, BufRead, Read, stdin},
+    io::{self, BufRead, BufReader, IsTerminal, Read, stdin},
     thread,
 };
 
@@ -14,14 +14,16 @@ use tokio::{
 };
 
 use super::terminal::{ConsoleMode, KeyMode};
+use crate::text;
 
-/// The longest line that is read whole. A longer one is split.
-const MAX_LINE_BYTES: u64 = 16 << 20;
-
-/// A whole line that the user has entered, or the end of the input.
+/// What the user has done.
 #[derive(Debug)]
 pub(crate) enum UserInput {
+    /// A message's first key has been pressed.
+    Typing,
     Line(String),
+    /// A line could not be read, for this reason.
+    Unreadable(String),
     End,
 }
 
@@ -30,7 +32,7 @@ pub(crate) enum UserInput {
 pub(super) enum InputEvent {
     Key(KeyEvent),
     Paste(String),
-    Line(String),
+    Line(io::Result<String>),
     /// The terminal has a new size.
     Resized,
     /// The program is back after Ctrl-Z.
@@ -47,7 +49,7 @@ pub(super) enum Input {
         continued: Signal,
     },
     /// The reader starts on first use, so `run` in a script leaves the script's input alone.
-    Lines(Option<mpsc::Receiver<String>>),
+    Lines(Option<mpsc::Receiver<io::Result<String>>>),
     Ended,
 }
 
@@ -90,15 +92,24 @@ impl Input {
 
 /// Reads lines on a separate thread, since a blocking read cannot be cancelled and must not delay
 /// the exit.
-fn read_lines() -> mpsc::Receiver<String> {
+fn read_lines() -> mpsc::Receiver<io::Result<String>> {
     let (sender, lines) = mpsc::channel(1);
     thread::spawn(move || {
-        let mut line = Vec::new();
-        while let Ok(1..) = stdin().lock().take(MAX_LINE_BYTES).read_until(b'\n', &mut line) {
-            if sender.blocking_send(String::from_utf8_lossy(&line).into_owned()).is_err() {
+        // Looking for a byte-order mark takes three bytes, which a typed answer may not have.
+        let input: Box<dyn Read> = if stdin().is_terminal() {
+            Box::new(stdin())
+        } else {
+            Box::new(text::decoder(stdin()))
+        };
+        let mut input = BufReader::new(input);
+        while !input.fill_buf().is_ok_and(<[u8]>::is_empty) {
+            let mut bytes = Vec::new();
+            let read =
+                input.by_ref().take(text::MAX_PROMPT_BYTES + 1).read_until(b'\n', &mut bytes);
+            let line = read.and_then(|_| text::checked(bytes, text::MAX_PROMPT_BYTES));
+            if sender.blocking_send(line).is_err() {
                 break;
             }
-            line.clear();
         }
     });
     lines

@@ -83,6 +83,11 @@ impl Console {
         })
     }
 
+    /// Whether [`show`](Self::show) must be given the live events too.
+    pub(crate) fn needs_live_events(&self) -> bool {
+        self.view.waits_for_kept_reply()
+    }
+
     /// Shows an event. Fails if standard output does.
     pub(crate) fn show(&mut self, event: &Event) -> io::Result<()> {
         self.view.show(event, &mut self.screen)
@@ -140,6 +145,7 @@ impl Console {
 
     fn handle_input(&mut self, event: InputEvent, accept: Accept) -> Option<UserInput> {
         let is_asking = self.questions.current().is_some();
+        let had_draft = !self.editor.is_empty();
         let mut entered = None;
         match event {
             InputEvent::Continued => self.screen.forget_footer(),
@@ -147,17 +153,22 @@ impl Console {
             _ if !is_asking && accept == Accept::Answers => {}
             InputEvent::Key(key) => entered = self.editor.press(key),
             InputEvent::Paste(text) => self.editor.paste(&text),
-            InputEvent::Line(line) => entered = Some(UserInput::Line(line)),
+            InputEvent::Line(Ok(line)) => entered = Some(UserInput::Line(line)),
+            InputEvent::Line(Err(why)) => {
+                entered = Some(UserInput::Unreadable(format!("cannot read standard input: {why}")));
+            }
             InputEvent::End => entered = Some(UserInput::End),
         }
         let may_answer = is_asking && !self.draft_predates_question;
         self.draft_predates_question &= !self.editor.is_empty();
+        if !had_draft && !self.editor.is_empty() && !is_asking {
+            return Some(UserInput::Typing);
+        }
         match entered? {
             UserInput::End if is_asking => {
                 self.questions.answer(approval::denied_by_user());
                 self.input.has_ended().then_some(UserInput::End)
             }
-            UserInput::End => Some(UserInput::End),
             UserInput::Line(line) => match approval::verdict(&line).filter(|_| may_answer) {
                 Some(verdict) => {
                     let answer_prefix =
@@ -176,6 +187,7 @@ impl Console {
                     Some(UserInput::Line(line))
                 }
             },
+            other => Some(other),
         }
     }
 
@@ -232,6 +244,11 @@ pub(crate) fn print_error(message: &str) {
 /// Prints a warning, when no console is open.
 pub(crate) fn warn(message: &str) {
     print_labelled(Style::Asking, "warning", message);
+}
+
+/// Prints a line about the program's own progress, when no console is open.
+pub(crate) fn inform(message: &str) {
+    screen::to_stderr(&format!("{}\n", Style::Dim.paint(message, terminal::has_colour())));
 }
 
 fn print_labelled(style: Style, kind: &str, message: &str) {

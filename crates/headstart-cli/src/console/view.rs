@@ -1,6 +1,10 @@
 //! Turns a session's events into the answer on standard output, and notes on standard error.
 
-use std::{collections::HashSet, io, time::Instant};
+use std::{
+    collections::HashSet,
+    io::{self, IsTerminal},
+    time::Instant,
+};
 
 use headstart::{
     event::{Event, EventKind, RunId, Stop},
@@ -21,6 +25,8 @@ pub(super) struct View {
     /// Whether a footer shows the calls that are under way.
     live: bool,
     json: bool,
+    /// Whether the answer is printed as it arrives. A pipe or a file could not take it back.
+    streams: bool,
     /// The session that the user talks to: that of the first run.
     session: Option<String>,
     /// The session's run that is under way.
@@ -32,7 +38,13 @@ pub(super) struct View {
 
 impl View {
     pub(super) fn new(live: bool, json: bool) -> Self {
-        Self { live, json, ..Self::default() }
+        let streams = !json && io::stdout().is_terminal();
+        Self { live, json, streams, ..Self::default() }
+    }
+
+    /// Whether a reply's text is printed only once the history has kept it.
+    pub(super) fn waits_for_kept_reply(&self) -> bool {
+        !self.json && !self.streams
     }
 
     pub(super) fn show(&mut self, event: &Event, screen: &mut Screen) -> io::Result<()> {
@@ -90,10 +102,10 @@ impl View {
                 self.reply_text = ReplyText::default();
                 screen.end_line()?;
             }
-            EventKind::TextDelta { index, text, .. } if !self.json => {
+            EventKind::TextDelta { index, text, .. } if self.streams => {
                 screen.answer(&self.reply_text.delta(*index, text))?;
             }
-            EventKind::BlockComplete { index, block: Block::Text(whole), .. } if !self.json => {
+            EventKind::BlockComplete { index, block: Block::Text(whole), .. } if self.streams => {
                 screen.answer(&self.reply_text.rest(*index, &whole.text))?;
             }
             EventKind::BlockComplete { block: Block::Thinking(thinking), .. }
@@ -101,6 +113,15 @@ impl View {
             {
                 screen.end_line()?;
                 note(screen, Style::Dim, thinking.text.trim());
+            }
+            EventKind::ReplyKept { reply, .. } if self.waits_for_kept_reply() => {
+                for block in reply.blocks() {
+                    match block {
+                        Block::Text(text) => screen.answer(&escape::prose(&text.text))?,
+                        _ => screen.end_line()?,
+                    }
+                }
+                screen.end_line()?;
             }
             EventKind::CallQueued { .. } => screen.end_line()?,
             EventKind::AttemptVoid { reason, .. } if self.reply_text.has_begun() => {
@@ -222,5 +243,9 @@ fn stop_message(stop: &Stop, error: Option<&str>) -> Option<String> {
 fn cost(usage: &Usage) -> String {
     let tokens = usage.tokens();
     let price = usage.cost().map(|dollars| format!(", ${dollars:.4}")).unwrap_or_default();
-    format!("{} tokens in, {} out{price}", tokens.prompt(), tokens.output)
+    let cached = match tokens.cache_read {
+        0 => String::new(),
+        read => format!(" ({read} from the cache)"),
+    };
+    format!("{} tokens in{cached}, {} out{price}", tokens.prompt(), tokens.output)
 }

@@ -4,7 +4,10 @@ use headstart_sim::{Fault, Turn};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{LINGER, Rig, ended, signal, until};
+use crate::{
+    support::{LINGER, Rig, count, ended, signal, until},
+    tty::Tty,
+};
 
 /// An MCP server with one tool. It stays when its input closes, so it has to be killed.
 const SERVER: &str = r#"echo $$ > pid
@@ -103,4 +106,26 @@ async fn a_skill_is_invoked_by_name_and_a_bad_one_is_reported() {
     assert!(requests[0].first_user_text().contains("Look hard at lib.rs."));
     assert!(requests[0].tool_names().contains(&"skill"));
     assert!(requests[1].first_user_text().contains("Look hard at main.rs."));
+}
+
+#[tokio::test]
+async fn a_resumed_session_hears_once_that_its_servers_are_new() {
+    let level = Turn::new().call("mcp__tide__level", json!({}));
+    let rig = Rig::new([level, "High.".into(), "Two.".into(), "Three.".into()]).await;
+    configure(&rig, &SERVER.replace("exec sleep 300", ""), false);
+    let chat = ["chat", "--mcp-config=mcp.json", "--allow=mcp__*", "--session=s.jsonl"];
+    rig.feed(&chat, "Tide?").await.expect(0);
+    rig.feed(&chat, "Two?\nThree?").await.expect(0);
+    let told: Vec<_> = rig.requests().iter().map(|it| count(it, "started anew")).collect();
+    assert_eq!(told, [0, 0, 1, 1]);
+}
+
+#[tokio::test]
+async fn the_wait_for_a_slow_server_is_announced() {
+    let rig = Rig::new(["unused"]).await;
+    configure(&rig, "cat > /dev/null", false);
+    let mut tty = Tty::start(rig.command(&["chat", "--mcp-config=mcp.json"]));
+    tty.ends_with("Waiting for the MCP servers to start.").await;
+    signal(&tty.child, Signal::INT);
+    assert_eq!(tty.exit().await, 130);
 }

@@ -3,11 +3,13 @@
 mod check;
 mod demo;
 mod extensions;
+mod input;
 mod model_flags;
 mod output;
 mod released;
 mod repair;
 mod replay;
+mod resuming;
 #[cfg(target_os = "linux")]
 mod sandbox;
 mod sessions;

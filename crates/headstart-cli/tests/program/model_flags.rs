@@ -4,7 +4,7 @@ use headstart::message::Tokens;
 use headstart_sim::{Sim, Turn};
 use serde_json::{Value, json};
 
-use crate::support::{Rig, ended, shell};
+use crate::support::{Rig, count, ended, shell};
 
 fn body(rig: &Rig, index: usize) -> Value {
     serde_json::from_str(rig.requests()[index].body().unwrap()).unwrap()
@@ -137,5 +137,32 @@ async fn a_fallback_model_takes_over_from_one_that_is_overloaded_or_late() {
         let ended = rig.run(&[&args[..], &flags].concat()).await.expect(0);
         assert!(ended.out.contains("From the spare."), "{ended:#?}");
         assert_eq!([&body(&rig, 0)["model"], &body(&rig, 1)["model"]], ["m", "spare"]);
+    }
+}
+
+#[tokio::test]
+async fn with_server_state_a_request_carries_only_what_is_new() {
+    for provider in ["anthropic", "responses"] {
+        let rig =
+            Rig::new([Turn::new().call("glob", json!({"pattern": "*"})), "None.".into()]).await;
+        let run = ["run", "Find the heron.", "--provider", provider, "--model=m", "--server-state"];
+        rig.run(&run).await.expect(0);
+        let uploads: Vec<_> = rig.requests().iter().map(|it| count(it, "the heron")).collect();
+        assert_eq!(uploads, [1, 0], "{provider}");
+    }
+}
+
+#[tokio::test]
+async fn another_server_gets_the_key_that_a_flag_names_and_its_401_says_how() {
+    for (provider, header) in [("anthropic", "x-api-key"), ("openai", "authorization")] {
+        let rig = Rig::new(["unused"]).await;
+        let other = Rig::new([Turn::status(401), "Hi.".into()]).await;
+        let url = other.server.openai_url();
+        let run = ["run", "Hi.", "--provider", provider, "--model=m", "--base-url", &url];
+        rig.run(&run).await.expect(1).says("--api-key-env");
+        let mut command = rig.command(&run);
+        command.arg("--api-key-env=MINE").env("MINE", "heron");
+        ended(command.spawn().unwrap()).await.expect(0);
+        assert!(other.requests()[1].header(header).unwrap().ends_with("heron"));
     }
 }

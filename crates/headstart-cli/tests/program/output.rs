@@ -2,7 +2,8 @@
 
 use std::fs::File;
 
-use headstart_sim::{Fault, Turn};
+use headstart::message::Tokens;
+use headstart_sim::{Fault, Gate, Turn};
 use serde_json::{Value, json};
 
 use crate::support::{Rig, ended, shell, until};
@@ -73,10 +74,31 @@ async fn every_provider_runs_a_call() {
 }
 
 #[tokio::test]
-async fn a_reply_that_breaks_is_marked_void() {
+async fn a_pipe_gets_nothing_of_a_reply_that_breaks() {
     let rig = Rig::new([Turn::new().text("Half").fail(Fault::Error), "Whole.".into()]).await;
-    let run = rig.run(&["run", "Hi."]).await.expect(0).says("void").says("Retrying");
-    assert_eq!(run.out, "Half\nWhole.\n");
+    let run = rig.run(&["run", "Hi."]).await.expect(0).says("Retrying");
+    assert_eq!(run.out, "Whole.\n");
+}
+
+#[tokio::test]
+async fn a_pipe_gets_only_what_is_kept_of_a_reply_that_breaks_after_a_write() {
+    let gate = Gate::new();
+    let write = json!({"path": "new", "content": "x"});
+    let broken =
+        Turn::new().text("Kept.").call("write_file", write).gate(&gate).text("Half").unclosed();
+    let rig = Rig::new([broken.fail(Fault::Error), "Whole.".into()]).await;
+    let run = rig.spawn(&["run", "Hi.", "--permission-mode=bypass", "--dispatch=eager"]);
+    until(|| rig.path("new").exists()).await;
+    gate.open();
+    assert_eq!(ended(run).await.expect(0).out, "Kept.\nWhole.\n");
+}
+
+#[tokio::test]
+async fn cache_hits_are_shown() {
+    let mut tokens = Tokens::new(10, 5);
+    tokens.cache_read = 990;
+    let rig = Rig::new([Turn::new().text("Hi.").usage(tokens)]).await;
+    rig.run(&["run", "Hi."]).await.expect(0).says("1000 tokens in (990 from the cache), 5 out");
 }
 
 #[tokio::test]
@@ -128,9 +150,9 @@ async fn the_timeline_is_drawn_and_the_trace_is_written() {
 async fn a_piped_chat_answers_each_line_in_turn() {
     let rig = Rig::new(["One.", "Two."]).await;
 
-    let chat = rig.feed(&["chat"], "First.\n\n/typo\nSecond.").await;
+    let chat = rig.feed(&["chat"], "First.\n\nSecond.").await;
 
-    assert_eq!(chat.expect(0).says("There is no /typo").out, "One.\nTwo.\n");
+    assert_eq!(chat.expect(0).out, "One.\nTwo.\n");
     let history: Vec<_> = rig.requests()[1].messages().iter().map(|it| it.text()).collect();
     assert_eq!(history, ["First.", "One.", "Second."]);
 }

@@ -69,7 +69,7 @@ async fn with_no_terminal_a_call_that_would_ask_is_denied() {
     let writes = shell("touch made").call("write_file", json!({"path": "new", "content": "x"}));
     let rig = Rig::new([writes, "I may not.".into()]).await;
 
-    rig.feed(&["run", "Write."], "y\ny\n").await.expect(0).says("denied");
+    rig.feed(&["run", "Write."], "y\ny\n").await.expect(4).says("denied").says("--allow");
 
     assert!(!rig.path("made").exists() && !rig.path("new").exists());
     assert_eq!(count(&rig.requests()[1], "no terminal to ask on"), 2);

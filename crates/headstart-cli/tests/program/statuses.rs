@@ -15,6 +15,12 @@ async fn a_failed_run_exits_with_1() {
 }
 
 #[tokio::test]
+async fn a_piped_chat_fails_if_any_prompt_does() {
+    let rig = Rig::new([Turn::status(401), "Bye.".into()]).await;
+    assert_eq!(rig.feed(&["chat"], "Migrate.\nSay bye.\n").await.expect(1).out, "Bye.\n");
+}
+
+#[tokio::test]
 async fn a_mistake_exits_with_2_and_asks_no_model() {
     let rig = Rig::new(["unused"]).await;
     rig.write("notes.txt", "not a session\n");
@@ -27,6 +33,8 @@ async fn a_mistake_exits_with_2_and_asks_no_model() {
         (&["run", "Hi.", "--deny=Bash(rm *)"], "`Bash(rm *)` names no tool"),
         (&["run", "Hi.", "--allow=Edit*"], "edit_file"),
         (&["run", "--session=absent.jsonl"], "there is no absent.jsonl"),
+        (&["run", "Hi.", "--api-key-env=UNSET"], "not set"),
+        (&["run", "Hi.", "--provider=openai", "--model=m", "--server-state"], "--server-state"),
         (&["run", "Hi.", "--max-rounds=0"], "--max-rounds"),
         (&["run", "Hi.", "--cwd=absent"], "cannot work in absent"),
         (&["run", "Hi.", "--provider=openai"], "--model"),

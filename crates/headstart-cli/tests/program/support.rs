@@ -26,6 +26,7 @@ pub(crate) const LINGER: &str = "echo $$ >> pid; exec sleep 300";
 
 pub(crate) struct Rig {
     folder: TempDir,
+    state: TempDir,
     pub(crate) server: Server,
 }
 
@@ -35,7 +36,8 @@ impl Rig {
     }
 
     pub(crate) async fn with(sim: Sim) -> Self {
-        Self { folder: TempDir::new().unwrap(), server: Server::start(sim).await.unwrap() }
+        let [folder, state] = [(); 2].map(|()| TempDir::new().unwrap());
+        Self { folder, state, server: Server::start(sim).await.unwrap() }
     }
 
     /// The program, with a dummy key and with no address but the scripted server's.
@@ -43,6 +45,7 @@ impl Rig {
         let mut command = Command::new(env!("CARGO_BIN_EXE_headstart"));
         command.args(args).current_dir(self.folder.path()).kill_on_drop(true);
         command.env_clear().env("PATH", env::var_os("PATH").unwrap());
+        command.env("XDG_STATE_HOME", self.state());
         command.env("ANTHROPIC_API_KEY", "dummy").env("OPENAI_API_KEY", "dummy");
         command.env("ANTHROPIC_BASE_URL", self.server.anthropic_url());
         command.env("OPENAI_BASE_URL", self.server.openai_url());
@@ -58,9 +61,9 @@ impl Rig {
         ended(self.spawn(args)).await
     }
 
-    pub(crate) async fn feed(&self, args: &[&str], input: &str) -> Ended {
+    pub(crate) async fn feed(&self, args: &[&str], input: impl AsRef<[u8]>) -> Ended {
         let mut child = self.command(args).stdin(Stdio::piped()).spawn().unwrap();
-        child.stdin.take().unwrap().write_all(input.as_bytes()).await.unwrap();
+        child.stdin.take().unwrap().write_all(input.as_ref()).await.unwrap();
         ended(child).await
     }
 
@@ -77,6 +80,11 @@ impl Rig {
 
     pub(crate) fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    /// Where the program keeps what it stores by default.
+    pub(crate) fn state(&self) -> &Path {
+        self.state.path()
     }
 
     pub(crate) fn write(&self, name: &str, content: &str) {

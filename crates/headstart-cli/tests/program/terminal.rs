@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::{
-    support::{LINGER, Rig, count, shell, signal},
+    support::{LINGER, Rig, count, shell, signal, until},
     tty::Tty,
 };
 
@@ -42,7 +42,7 @@ async fn questions_come_one_at_a_time_and_each_answer_reaches_its_call() {
 
         assert_eq!(tty.exit().await, 0);
         assert!(rig.path(first).exists() && !rig.path(second).exists());
-        assert_eq!(count(&rig.requests()[1], "The user said no: not that one"), 1);
+        assert_eq!(count(&rig.requests()[1], "and wrote: n, not that one"), 1);
     }
 }
 
@@ -208,4 +208,15 @@ async fn leaving_says_what_was_cut_short_and_resuming_says_that_it_is_unfinished
     tty.shows(|screen| screen.contains("may have taken effect")).await;
     command.gone().await;
     chat(&rig, &flags).await.shows(|screen| screen.contains("work is unfinished")).await;
+}
+
+#[tokio::test]
+async fn a_chat_connects_before_the_first_message_and_streams_a_reply_that_may_be_void() {
+    let rig = Rig::new([Turn::new().text("Half").fail(Fault::Error), "Whole.".into()]).await;
+    let mut tty = chat(&rig, &[]).await;
+    until(|| rig.server.connections() == 1).await;
+    assert!(rig.requests().is_empty());
+
+    tty.type_in("Hi.\r");
+    tty.shows(|it| it.contains("Half\nThe reply above is void") && it.contains("Whole.")).await;
 }

@@ -1,32 +1,32 @@
 //! The model that the flags describe.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+mod betas;
+mod destination;
+
+use std::{env, sync::Arc, time::Duration};
 
 use clap::{Args, ValueEnum, value_parser};
 use headstart::{
     Error, ErrorKind, Json,
     model::{
-        Anthropic, AnthropicBuilder, Effort, Fallback, Hedge, Hermes, Layered, Model, ModelService,
-        OpenAi, Request, Responses, ThinkingDisplay, transport::Transport,
+        Anthropic, Effort, Fallback, Hedge, Hermes, Layered, Model, OpenAi, Responses,
+        transport::Transport,
     },
 };
+use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tower::{ServiceExt, layer::layer_fn, service_fn};
+
+use self::betas::with_betas_if_taken;
+pub(crate) use self::destination::Destination;
 
 const DEFAULT_MODEL: &str = "claude-sonnet-5-6";
 
 /// The flags that choose a model and shape its requests.
 #[derive(Debug, Args)]
 pub(crate) struct ModelOptions {
-    /// The API that the server speaks
-    #[arg(long, value_enum, default_value = "anthropic", help_heading = "Model")]
-    provider: Provider,
+    /// The API that the server speaks [default: anthropic]
+    #[arg(long, value_enum, help_heading = "Model")]
+    provider: Option<Provider>,
     /// The model's name; required with any provider but anthropic [default: claude-sonnet-5-6]
     #[arg(long, value_name = "NAME", help_heading = "Model")]
     model: Option<String>,
@@ -43,6 +43,12 @@ pub(crate) struct ModelOptions {
     /// The server's address, in place of the provider's own
     #[arg(long, value_name = "URL", help_heading = "Model")]
     base_url: Option<String>,
+    /// The variable that holds the key. A server that --base-url names gets no key without this
+    #[arg(long, value_name = "NAME", help_heading = "Model")]
+    pub(crate) api_key_env: Option<String>,
+    /// Let the server hold the conversation, and upload only what is new (anthropic and responses)
+    #[arg(long, help_heading = "Model")]
+    server_state: bool,
     /// How many tokens fit in the context, so that a long history is summarised in time
     #[arg(long, value_name = "TOKENS", help_heading = "Model")]
     #[arg(value_parser = value_parser!(u64).range(1..))]
@@ -62,7 +68,8 @@ pub(crate) struct ModelOptions {
     body_field: Vec<(String, Json)>,
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 enum Provider {
     /// Anthropic Messages
     Anthropic,
@@ -104,6 +111,9 @@ macro_rules! with_common_flags {
         if let Some(url) = &$options.base_url {
             builder = builder.base_url(url);
         }
+        if let Some(key) = $options.api_key()? {
+            builder = builder.api_key(key);
+        }
         if let Some(tokens) = $options.context_window {
             builder = builder.context_window(tokens);
         }
@@ -123,11 +133,7 @@ macro_rules! with_common_flags {
 
 impl ModelOptions {
     pub(crate) fn build(&self) -> Result<Arc<dyn Model>, Error> {
-        let name = match (self.model.as_deref(), self.provider) {
-            (Some(name), _) => name,
-            (None, Provider::Anthropic) => DEFAULT_MODEL,
-            (None, _) => return Err(config("this provider needs --model NAME")),
-        };
+        let name = self.model_name().ok_or_else(|| config("this provider needs --model NAME"))?;
         let mut model = self.named(name)?;
         if self.hedge {
             model = Arc::new(Hedge::new(model));
@@ -142,8 +148,35 @@ impl ModelOptions {
         Ok(Arc::new(fallback))
     }
 
+    /// What to do if the server answers 401, when it has been sent no key.
+    pub(crate) fn key_advice(&self) -> Option<&'static str> {
+        let is_keyless = self.api_key_env.is_none() && self.has_other_server();
+        is_keyless.then_some(
+            "A server that --base-url names gets no key from the environment. If it needs one, name \
+             the variable that holds it with --api-key-env NAME.",
+        )
+    }
+
+    fn provider(&self) -> Provider {
+        self.provider.unwrap_or(Provider::Anthropic)
+    }
+
+    fn model_name(&self) -> Option<&str> {
+        let default = (self.provider() == Provider::Anthropic).then_some(DEFAULT_MODEL);
+        self.model.as_deref().or(default)
+    }
+
+    /// The key of `--api-key-env`. The error leaves out the name, in case it is the key itself.
+    fn api_key(&self) -> Result<Option<String>, Error> {
+        let Some(name) = &self.api_key_env else { return Ok(None) };
+        match env::var(name) {
+            Ok(key) if !key.trim().is_empty() => Ok(Some(key)),
+            _ => Err(config("--api-key-env takes the name of a variable, and that one is not set")),
+        }
+    }
+
     fn named(&self, name: &str) -> Result<Arc<dyn Model>, Error> {
-        Ok(match self.provider {
+        Ok(match self.provider() {
             Provider::Anthropic => Arc::new(self.anthropic(name)?),
             Provider::Responses => Arc::new(self.responses(name)?),
             Provider::Openai => Arc::new(self.chat(name)?),
@@ -152,7 +185,7 @@ impl ModelOptions {
     }
 
     fn anthropic(&self, name: &str) -> Result<Layered, Error> {
-        let mut builder = Anthropic::builder(name);
+        let mut builder = Anthropic::builder(name).threads(self.server_state);
         if let Some(level) = self.effort {
             builder = builder.effort(level.names().0);
         }
@@ -160,7 +193,7 @@ impl ModelOptions {
     }
 
     fn responses(&self, name: &str) -> Result<Responses, Error> {
-        let mut builder = Responses::builder(name);
+        let mut builder = Responses::builder(name).websocket(self.server_state);
         if let Some(level) = self.effort {
             builder = builder.effort(level.names().0);
         }
@@ -168,68 +201,15 @@ impl ModelOptions {
     }
 
     fn chat(&self, name: &str) -> Result<OpenAi, Error> {
+        if self.server_state {
+            return Err(config("--server-state needs --provider anthropic or responses"));
+        }
         let mut builder = OpenAi::builder(name);
         if let Some(level) = self.effort {
             builder = builder.body_field("reasoning_effort", json!(level.names().1));
         }
         with_common_flags!(builder, self).build()
     }
-}
-
-/// Asks for the notes that recent models write between their calls, and keeps the cache when the
-/// tools change, unless the server turns out to reject that. Each option needs a beta header, which
-/// a gateway may drop or refuse.
-fn with_betas_if_taken(builder: AnthropicBuilder) -> Result<Layered, Error> {
-    let with_notes = builder.clone().thinking_display(ThinkingDisplay::Updates);
-    let with_both = with_notes.clone().inline_tool_changes(true).build()?;
-    let with_betas = until_rejected(with_both, with_notes.build()?, rejects_only_tool_changes);
-    Ok(until_rejected(with_betas, builder.build()?, may_reject_betas))
-}
-
-/// Asks `preferred`, until an error `is_rejection` and `plain` takes the same request.
-fn until_rejected(
-    preferred: impl Model,
-    plain: impl Model,
-    is_rejection: fn(&Error) -> bool,
-) -> Layered {
-    let plain = ModelService::new(plain);
-    let is_rejected = Arc::new(AtomicBool::new(false));
-    let fall_back = layer_fn(move |preferred: ModelService| {
-        let (plain, is_rejected) = (plain.clone(), is_rejected.clone());
-        service_fn(move |request: Request| {
-            let (preferred, plain) = (preferred.clone(), plain.clone());
-            let is_rejected = is_rejected.clone();
-            async move {
-                if is_rejected.load(Relaxed) {
-                    return plain.oneshot(request).await;
-                }
-                match preferred.oneshot(request.clone()).await {
-                    Err(error) if is_rejection(&error) => {
-                        let reply = plain.oneshot(request).await?;
-                        is_rejected.store(true, Relaxed);
-                        Ok(reply)
-                    }
-                    result => result,
-                }
-            }
-        })
-    });
-    Layered::new(preferred, fall_back)
-}
-
-fn rejects_only_tool_changes(error: &Error) -> bool {
-    is_rejection_naming(error, &["inline-tools", "system", "tool_addition", "tool_removal"])
-        && !is_rejection_naming(error, &["display"])
-}
-
-fn may_reject_betas(error: &Error) -> bool {
-    is_rejection_naming(error, &["beta", "display", "thinking"])
-}
-
-fn is_rejection_naming(error: &Error, words: &[&str]) -> bool {
-    let text = error.to_string().to_lowercase();
-    let names_them = words.iter().any(|word| text.contains(word));
-    error.kind() == ErrorKind::InvalidRequest && names_them
 }
 
 /// This is not left to clap, whose error would print a header that may hold a key.

@@ -1,0 +1,31 @@
+//! Turns what a user has piped or saved into text: UTF-8, or what a byte-order mark says.
+
+use std::io::{self, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+pub(crate) const MAX_PROMPT_BYTES: u64 = 16 << 20;
+
+/// All of `source`, which may have up to `limit` bytes.
+pub(crate) fn read(source: impl Read, limit: u64) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    decoder(source).take(limit + 1).read_to_end(&mut bytes)?;
+    checked(bytes, limit)
+}
+
+/// Drops a byte-order mark and decodes what follows one. Other bytes pass, for [`checked`].
+pub(crate) fn decoder(source: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source)
+}
+
+pub(crate) fn checked(bytes: Vec<u8>, limit: u64) -> io::Result<String> {
+    if bytes.len() as u64 > limit {
+        return Err(io::Error::other(format!("it is longer than {} KiB", limit >> 10)));
+    }
+    // UTF-16 without a mark is often valid UTF-8, with a NUL beside each letter.
+    String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).ok_or_else(|| {
+        io::Error::other(
+            "it is neither UTF-8 nor UTF-16 with a byte-order mark; convert it, as with iconv",
+        )
+    })
+}
