@@ -7,7 +7,7 @@
 use std::env;
 
 use headstart::{
-    Agent, BoxError, Effects, Resource,
+    Agent, BoxError, Dispatch, Effects, Resource,
     model::{Anthropic, Hermes, OpenAi, Responses},
     tool::{DynTool, ToolError, tool_fn},
 };
@@ -71,6 +71,8 @@ async fn main() -> Result<(), BoxError> {
                 .effects(|input| Effects::writes(input.resource()))
                 .irreversible(),
         )
+        // `update` may start before its reply has ended. By default only `lookup` would.
+        .dispatch(Dispatch::Eager)
         .max_rounds(1000)
         .build()?;
     println!("{}", agent.query("Do the work.").await?.text);

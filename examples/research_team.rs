@@ -44,9 +44,9 @@ async fn research(dispatch: Dispatch) -> Result<Outcome, BoxError> {
 async fn main() -> Result<(), BoxError> {
     println!("The models are scripted. ░ writing   · waiting   █ running\n");
     let (eager, after) =
-        tokio::try_join!(research(Dispatch::Eager), research(Dispatch::AfterMessage))?;
+        tokio::try_join!(research(Dispatch::EagerReads), research(Dispatch::AfterMessage))?;
     let shortest = critical_path();
-    for (dispatch, outcome) in [(Dispatch::Eager, &eager), (Dispatch::AfterMessage, &after)] {
+    for (dispatch, outcome) in [(Dispatch::EagerReads, &eager), (Dispatch::AfterMessage, &after)] {
         let (timeline, took) = (&outcome.timeline, outcome.timeline.ended);
         let ratio = took.div_duration_f64(shortest);
         println!("{dispatch}: {took:.3?}, {ratio:.3} times the critical path of {shortest:.3?}");

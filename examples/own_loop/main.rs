@@ -43,7 +43,7 @@ async fn main() -> Result<(), BoxError> {
         let request = json!({"model": "scripted", "messages": messages, "tools": script::tools()});
         let mut reply = client.chat().create_stream(serde_json::from_value(request)?).await?;
         // An early return drops the batch, and then none of its calls starts any more.
-        let batch = scheduler.batch(Dispatch::Eager);
+        let batch = scheduler.batch(Dispatch::default());
         let (mut open, mut running) = (BTreeMap::new(), BTreeMap::new());
         let (mut text, mut finish) = (String::new(), None);
         while let Some(chunk) = reply.next().await {

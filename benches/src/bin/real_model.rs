@@ -1,4 +1,4 @@
-//! One three-call task on a real model behind a Chat Completions server, Eager against AfterMessage.
+//! One three-call task on a real model behind a Chat Completions server, early reads against AfterMessage.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use headstart::{
 use headstart_benches::Samples;
 
 const TASK: &str = "Get the weather in Tokyo, Osaka and Kyoto. Make all three calls in one reply.";
-const MODES: [Dispatch; 2] = [Dispatch::AfterMessage, Dispatch::Eager];
+const MODES: [Dispatch; 2] = [Dispatch::AfterMessage, Dispatch::EagerReads];
 
 /// Runs a three-call task through the Hermes wire. The tools sleep.
 #[derive(Parser)]
@@ -39,7 +39,7 @@ struct Weather {
 async fn main() -> Result<(), BoxError> {
     let args = Args::parse();
     // The first run fills the server's prompt cache, and is not counted.
-    println!("{}\n", run(&args, Dispatch::Eager).await?.text);
+    println!("{}\n", run(&args, Dispatch::EagerReads).await?.text);
     let mut outcomes: [Vec<Outcome>; 2] = Default::default();
     for _ in 0..args.repeat {
         for (mode, outcomes) in MODES.into_iter().zip(&mut outcomes) {

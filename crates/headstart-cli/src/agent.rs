@@ -76,7 +76,6 @@ pub(crate) fn lead(
     Ok(base(options, model)
         .system(system)
         .context(workspace)
-        .safe_batches(true)
         .read_ahead(guesses))
 }
 

@@ -99,7 +99,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "DIR", help_heading = "Tools")]
     pub(crate) cwd: Option<PathBuf>,
     /// When calls may start
-    #[arg(long, value_name = "MODE", default_value = "eager", help_heading = "Tools")]
+    #[arg(long, value_name = "MODE", default_value = "eager-reads", help_heading = "Tools")]
     #[arg(value_parser = one_of(DISPATCH_MODES).try_map(|name| name.parse::<Dispatch>()))]
     pub(crate) dispatch: Dispatch,
     /// Start the servers of a {"mcpServers": …} file. Repeatable
@@ -161,8 +161,8 @@ impl Options {
 }
 
 const DISPATCH_MODES: [(&str, &str); 4] = [
-    ("eager", "Each as soon as the model has written it"),
     ("eager-reads", "Reads at once, and writes when the reply has ended"),
+    ("eager", "Declared writes at once too, even if the reply then breaks off"),
     ("after-message", "When the reply has ended, in parallel"),
     ("sequential", "When the reply has ended, one at a time"),
 ];

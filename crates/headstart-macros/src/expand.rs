@@ -1,7 +1,7 @@
-//! The code that `#[tool]` writes: a hidden struct for the input, and a call of `tool_fn`.
+//! The code that `#[tool]` writes: a struct for the input, and a call of `tool_fn`.
 
 use proc_macro2::{Span, TokenStream};
-use quote::{ToTokens, format_ident, quote, quote_spanned};
+use quote::{format_ident, quote, quote_spanned};
 use syn::{
     Error, Expr, Ident, ItemFn, LitStr, Result, ReturnType, ext::IdentExt, spanned::Spanned,
 };
@@ -38,26 +38,29 @@ pub(crate) fn expand(options: TokenStream, function: ItemFn) -> Result<TokenStre
     let input = format_ident!("__{}_input", ident.unraw(), span = ours(ident.span()));
     let input_struct = input_struct(&function, &input);
     let call = call(&function, &input);
-    let effects = options.effects.as_ref().map(|effects| classifier(&function, effects));
     let read_ahead = options.read_ahead.as_ref().map(|max_age| quote!(.read_ahead(#max_age)));
     let flags = &options.flags;
     let has_must_use = attributes.iter().any(|it| it.path().is_ident("must_use"));
     let must_use = (!has_must_use).then(|| quote!(#[must_use]));
 
     // An error about the whole future, such as that it is not `Send`, points at the name.
-    let tool = quote_spanned! {ours(ident.span())=>
+    let mut tool = quote_spanned! {ours(ident.span())=>
         ::headstart::tool::tool_fn(#name, ::headstart::macro_support::describe(&[#(#docs),*]), #call)
     };
+    if let Some(effects) = &options.effects {
+        let classifier = classifier(&function, effects);
+        tool = quote!(::headstart::macro_support::with_effects(#tool, #classifier));
+    }
     Ok(quote! {
-        #input_struct
-
         #(#attributes)*
         #must_use
-        #visibility fn #ident() -> ::headstart::tool::DynTool<#input> {
+        #visibility fn #ident() -> ::headstart::tool::DynTool {
+            #input_struct
+
             #[allow(clippy::too_many_arguments, clippy::unused_async)]
             #body
 
-            #tool #effects #read_ahead #(.#flags())*
+            #tool #read_ahead #(.#flags())*.with_input()
         }
     })
 }
@@ -76,26 +79,18 @@ fn tool_name(options: &Options, ident: &Ident) -> Result<LitStr> {
 }
 
 fn input_struct(function: &Function, input: &Ident) -> TokenStream {
-    let visibility = function.visibility.to_token_stream().into_iter().map(|mut token| {
-        token.set_span(ours(token.span()));
-        token
-    });
-    let visibility: TokenStream = visibility.collect();
-    let allowed = function.attributes.iter().filter(|it| it.path().is_ident("allow"));
     let fields = function.fields().map(|(conditions, field)| {
         let (Field { attributes, ty, .. }, name) = (field, member(field));
-        quote!(#(#conditions)* #(#attributes)* #visibility #name: #ty)
+        quote!(#(#conditions)* #(#attributes)* #name: #ty)
     });
     quote! {
-        #[doc(hidden)]
-        #(#allowed)*
         #[derive(
             ::headstart::macro_support::serde::Deserialize,
             ::headstart::macro_support::schemars::JsonSchema,
         )]
         #[serde(crate = "::headstart::macro_support::serde")]
         #[schemars(crate = "::headstart::macro_support::schemars")]
-        #visibility struct #input { #(#fields,)* }
+        struct #input { #(#fields,)* }
     }
 }
 
@@ -120,14 +115,22 @@ fn call(function: &Function, input_type: &Ident) -> TokenStream {
     quote!(|#input: #input_type, #cx| async move { #answer })
 }
 
-/// The call of `DynTool::effects`, with each parameter in scope as a reference.
+/// The closure that works out a call's effects, with each parameter in scope as a reference.
 fn classifier(function: &Function, effects: &Expr) -> TokenStream {
-    let input = Ident::new("__input", Span::mixed_site());
+    let [input, cx] = ["__input", "__cx"].map(|name| Ident::new(name, Span::mixed_site()));
     let bindings = function.fields().map(|(conditions, field)| {
         let (name, member) = (&field.name, member(field));
         quote!(#(#conditions)* let #name = &#input.#member; #(#conditions)* let _ = #name;)
     });
-    quote!(.effects(|#input| { #(#bindings)* #effects }))
+    let context = function.context_name().map(|name| quote!(let #name = #cx; let _ = #name;));
+    quote! {
+        |#input, #cx| ::std::boxed::Box::pin(async move {
+            #(#bindings)*
+            #context
+            let effects: ::headstart::Effects = #effects;
+            ::core::result::Result::Ok(effects)
+        })
+    }
 }
 
 fn member(field: &Field) -> Ident {

@@ -65,6 +65,17 @@ impl Function {
         Ok(Self { visibility, attributes, docs, parameters, body })
     }
 
+    /// The name of the `ToolContext` parameter, if there is one and it has a name.
+    pub(crate) fn context_name(&self) -> Option<&Ident> {
+        self.body.sig.inputs.iter().find_map(|input| match input {
+            FnArg::Typed(PatType { pat, ty, .. }) if is_context(ty) => match &**pat {
+                Pat::Ident(pattern) => Some(&pattern.ident),
+                _ => None,
+            },
+            _ => None,
+        })
+    }
+
     /// The parameters that the model supplies, each with its conditions.
     pub(crate) fn fields(&self) -> impl Iterator<Item = (&[Attribute], &Field)> {
         let parameters = self.parameters.iter();

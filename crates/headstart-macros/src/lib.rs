@@ -32,7 +32,7 @@ use proc_macro::TokenStream;
 /// ```
 ///
 /// The result is an ordinary `DynTool` made by `tool_fn`, so its methods apply:
-/// `weather().deferred()`. A closure such as that of `effects` gets the parameters as fields.
+/// `weather().deferred()`.
 ///
 /// # Parameters
 ///
@@ -54,10 +54,9 @@ use proc_macro::TokenStream;
 /// |---|---|
 /// | `pure` | no call touches anything |
 /// | `read_only` | a call may read anything, and writes nothing |
-/// | `effects = EXPR` | each call's `Effects`; the expression sees the parameters, by reference |
-/// | `irreversible` | a call waits until the model's message has ended cleanly |
+/// | `effects = EXPR` | each call's `Effects`; it sees the parameters, the `ToolContext` too, by reference, and may use `.await` and `?` |
+/// | `irreversible` | a call waits for the reply to end cleanly, even under `Dispatch::Eager` |
 /// | `strict` | the provider is asked to hold the model to the schema |
-/// | `lenient` | arguments with one reading, such as `"4"` for a number, are converted |
 /// | `ends_run` | a call that succeeds ends the run, with its result as the answer |
 /// | `read_ahead = EXPR` | a read may start before the model asks, at most this `Duration` ahead |
 /// | `name = "…"` | the name that the model calls, in place of the function's |

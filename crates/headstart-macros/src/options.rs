@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use syn::{Error, Expr, Ident, LitStr, Result, Token, meta::ParseNestedMeta, parse::Parser};
 
 const UNKNOWN: &str = "unknown option: expected `pure`, `read_only`, `effects = …`, \
-                       `irreversible`, `strict`, `lenient`, `ends_run`, \
+                       `irreversible`, `strict`, `ends_run`, \
                        `read_ahead = …` or `name = \"…\"`";
 
 /// The pairs of options that cannot both be true.
@@ -55,7 +55,7 @@ impl Options {
             "name" => self.name = Some(option.value()?.parse()?),
             "effects" => self.effects = Some(option.value()?.parse()?),
             "read_ahead" => self.read_ahead = Some(option.value()?.parse()?),
-            "pure" | "read_only" | "irreversible" | "strict" | "lenient" | "ends_run" => {
+            "pure" | "read_only" | "irreversible" | "strict" | "ends_run" => {
                 if !is_bare {
                     return fail(format!("`{key}` takes no value"));
                 }

@@ -52,7 +52,7 @@ pub(crate) fn external(
             timeout: settings.call_timeout,
         };
         let hinted = EffectsTemplate::from_hints(&entry["annotations"]);
-        let tool = with_settings(server, settings, tool.into_tool().lenient(), Some(hinted));
+        let tool = with_settings(server, settings, tool.into_tool(), Some(hinted));
         tools.entry(name).or_insert(tool);
     }
     warn_of_unknown_tools(server, settings, |name| tools.contains_key(name));

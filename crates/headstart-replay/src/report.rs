@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use crate::{
     play::Played,
-    rows::{AFTER_MESSAGE, EAGER, READ_AHEAD},
+    rows::{AFTER_MESSAGE, DEFAULT, READ_AHEAD},
     script::Script,
 };
 
@@ -21,7 +21,7 @@ pub struct Report {
     /// The extra requests of the row that hedges.
     pub(crate) hedges: usize,
     pub(crate) rows: Vec<RowFigures>,
-    /// Where the time goes under eager dispatch.
+    /// Where the time goes in the default mode.
     pub(crate) split: Split,
     /// How many guesses were run when reading ahead, and how many of them were taken.
     pub(crate) guesses: usize,
@@ -60,7 +60,7 @@ impl Report {
             let row = played.iter().find(|(name, _)| *name == wanted);
             &row.expect("every row is played").1
         };
-        let (baseline, eager) = (find(AFTER_MESSAGE), find(EAGER));
+        let (baseline, default) = (find(AFTER_MESSAGE), find(DEFAULT));
         let rows = played.iter().map(|(name, row)| RowFigures {
             name,
             time: row.sessions.iter().sum(),
@@ -77,10 +77,10 @@ impl Report {
             guesses: find(READ_AHEAD).guesses,
             guesses_taken: find(READ_AHEAD).guesses_taken,
             split: Split {
-                first_tokens: millis(eager.first_tokens),
-                writing: millis(eager.writing),
-                guards: millis(eager.guards),
-                tools: millis(eager.tools),
+                first_tokens: millis(default.first_tokens),
+                writing: millis(default.writing),
+                guards: millis(default.guards),
+                tools: millis(default.tools),
             },
         }
     }

@@ -19,10 +19,10 @@ pub(crate) struct Row {
 }
 
 pub(crate) const ROWS: &[Row] = &[
-    Row { name: SEQUENTIAL, agent: |script| plain(script).dispatch(Dispatch::Sequential) },
+    Row { name: DEFAULT, agent: plain },
+    Row { name: "eager", agent: |script| plain(script).dispatch(Dispatch::Eager) },
     Row { name: AFTER_MESSAGE, agent: |script| plain(script).dispatch(Dispatch::AfterMessage) },
-    Row { name: "eager-reads", agent: |script| plain(script).dispatch(Dispatch::EagerReads) },
-    Row { name: EAGER, agent: |script| plain(script).dispatch(Dispatch::Eager) },
+    Row { name: SEQUENTIAL, agent: |script| plain(script).dispatch(Dispatch::Sequential) },
     Row { name: READ_AHEAD, agent: reading_ahead },
     Row { name: HEDGED, agent: hedged },
 ];
@@ -30,10 +30,10 @@ pub(crate) const ROWS: &[Row] = &[
 pub(crate) const SEQUENTIAL: &str = "sequential";
 /// The row that savings are measured against.
 pub(crate) const AFTER_MESSAGE: &str = "after-message";
-/// The row whose time the bar divides up.
-pub(crate) const EAGER: &str = "eager";
+/// The default mode, whose time the bar divides up.
+pub(crate) const DEFAULT: &str = "eager-reads";
 pub(crate) const READ_AHEAD: &str = "read-ahead";
-/// Eager dispatch with a default [`Hedge`]. It is an estimate.
+/// The default mode with a default [`Hedge`]. It is an estimate.
 pub(crate) const HEDGED: &str = "hedged";
 
 fn hedged(script: &Script) -> AgentBuilder {
@@ -44,7 +44,7 @@ fn plain(script: &Script) -> AgentBuilder {
     script.agent(script.clone(), script.tools())
 }
 
-/// Eager dispatch, with every read opted in and a learner that starts from nothing.
+/// The default mode, with every read opted in and a learner that starts from nothing.
 fn reading_ahead(script: &Script) -> AgentBuilder {
     let agent = script.agent(script.clone(), script.tools_that_read_ahead());
     agent.read_ahead(ReadAhead::new().learn(Learner::new()))

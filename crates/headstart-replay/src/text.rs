@@ -4,7 +4,7 @@ use std::fmt::{self, Formatter};
 
 use crate::{
     report::{Report, Savings, percent_saved},
-    rows::{AFTER_MESSAGE, EAGER, HEDGED, SEQUENTIAL},
+    rows::{AFTER_MESSAGE, DEFAULT, HEDGED, SEQUENTIAL},
 };
 
 const BAR_WIDTH: f64 = 72.0;
@@ -20,10 +20,10 @@ impl fmt::Display for Report {
             count(self.calls, "call", "calls"),
         )?;
         write_table(self, f)?;
-        let saved = |row| percent_saved(self.time_of(EAGER), self.time_of(row));
+        let saved = |row| percent_saved(self.time_of(DEFAULT), self.time_of(row));
         writeln!(
             f,
-            "\nEager saves {:.2}% against {AFTER_MESSAGE}, and {:.2}% against {SEQUENTIAL}.",
+            "\nThe default saves {:.2}% against {AFTER_MESSAGE}, and {:.2}% against {SEQUENTIAL}.",
             saved(AFTER_MESSAGE),
             saved(SEQUENTIAL),
         )?;
@@ -41,9 +41,9 @@ impl fmt::Display for Report {
         }
         writeln!(
             f,
-            "Hedging saves {:.2}% against {EAGER}, for {:.1}% more requests. This is an estimate:\n\
+            "Hedging saves {:.2}% against {DEFAULT}, for {:.1}% more requests. This is an estimate:\n\
              the first token of each second request is drawn from the same file.",
-            percent_saved(self.time_of(HEDGED), self.time_of(EAGER)),
+            percent_saved(self.time_of(HEDGED), self.time_of(DEFAULT)),
             self.hedges as f64 * 100.0 / self.replies.max(1) as f64,
         )?;
         write_bar(self, f)
@@ -93,7 +93,7 @@ fn write_bar(report: &Report, f: &mut Formatter<'_>) -> fmt::Result {
         bar += &glyph.repeat(cells);
         legend.push(format!("{glyph} {name} {:.0}%", share * 100.0));
     }
-    writeln!(f, "\nWhere the time goes under {EAGER}:\n{bar}\n{}", legend.join("   "))
+    writeln!(f, "\nWhere the time goes under {DEFAULT}:\n{bar}\n{}", legend.join("   "))
 }
 
 fn count(number: usize, one: &str, many: &str) -> String {

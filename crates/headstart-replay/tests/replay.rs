@@ -101,7 +101,7 @@ fn round_ms(round: &Value, mode: Dispatch) -> u64 {
     let mut ends: Vec<(&Value, u64)> = Vec::new();
     for call in round["calls"].as_array().unwrap() {
         let is_early = call["irreversible"] == false
-            && (mode == Dispatch::Eager
+            && (mode == Dispatch::Eager && call["writes"][0] != "*"
                 || mode == Dispatch::EagerReads && call["writes"].is_null());
         let mut start = number(if is_early { &call["complete_ms"] } else { &round["end_ms"] });
         for &(earlier, end) in &ends {

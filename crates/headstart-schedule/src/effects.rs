@@ -150,15 +150,15 @@ impl Effects {
         self
     }
 
-    /// Marks the call as one that cannot be taken back, such as a payment or an e-mail. It does
-    /// not start until the model's message has ended cleanly.
+    /// Marks the call as one that cannot be taken back, such as a payment or an e-mail. Even under
+    /// [`Dispatch::Eager`](crate::Dispatch::Eager) it waits for the message to end cleanly.
     #[must_use]
     pub fn irreversible(mut self) -> Self {
         self.irreversible = true;
         self
     }
 
-    /// Whether the call waits for the message to end cleanly.
+    /// Whether the call cannot be taken back.
     pub fn is_irreversible(&self) -> bool {
         self.irreversible
     }
@@ -167,6 +167,10 @@ impl Effects {
     /// dropped part-way and run again.
     pub fn is_write(&self) -> bool {
         self.irreversible || !self.writes.is_empty()
+    }
+
+    pub(crate) fn writes_everything(&self) -> bool {
+        self.writes.contains(&Resource::everything())
     }
 
     /// Whether the two calls must run in order.

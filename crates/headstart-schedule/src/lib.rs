@@ -24,7 +24,7 @@
 //!     .service_fn(|file: &'static str| async move { Ok::<_, BoxError>(format!("Wrote {file}.")) });
 //!
 //! let scheduler = Scheduler::new(); // One for each conversation.
-//! let batch = scheduler.batch(Dispatch::Eager); // One for each reply.
+//! let batch = scheduler.batch(Dispatch::default()); // One for each reply.
 //! let mut calls = JoinSet::new();
 //! for file in ["a.txt", "b.txt", "a.txt"] {
 //!     // The second call runs beside the first, and the third after it.

@@ -4,16 +4,18 @@ use std::{fmt, str::FromStr};
 
 use crate::effects::Effects;
 
-/// When calls may start. Whichever it is, conflicting calls keep their order, results go back in
-/// call order, and irreversible calls wait for the message to end cleanly.
+/// When calls may start. Whichever it is, conflicting calls keep their order, and results go back in
+/// call order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Dispatch {
-    /// Each call starts as soon as it is complete.
+    /// Reads start as soon as they are complete, and writes once the message has ended cleanly.
     #[default]
-    Eager,
-    /// Reads start as soon as they are complete, and writes once the message has ended.
     EagerReads,
+    /// Writes start as soon as they are complete too, so one may run for a message that is then cut
+    /// or refused. Those that are irreversible or may write [everything](Effects::everything) still
+    /// wait.
+    Eager,
     /// Calls start once the message has ended, in parallel.
     AfterMessage,
     /// Calls start once the message has ended, one at a time.
@@ -21,7 +23,7 @@ pub enum Dispatch {
 }
 
 impl Dispatch {
-    const ALL: [Self; 4] = [Self::Eager, Self::EagerReads, Self::AfterMessage, Self::Sequential];
+    const ALL: [Self; 4] = [Self::EagerReads, Self::Eager, Self::AfterMessage, Self::Sequential];
 
     #[doc(hidden)]
     pub fn name(self) -> &'static str {
@@ -33,10 +35,10 @@ impl Dispatch {
         }
     }
 
-    /// Whether a call with these effects waits until its batch is committed.
-    pub(crate) fn waits_for_commit(self, effects: &Effects) -> bool {
+    /// Whether a call with these effects waits until its batch is [committed](crate::Batch::commit).
+    pub fn waits_for_commit(self, effects: &Effects) -> bool {
         match self {
-            Self::Eager => effects.is_irreversible(),
+            Self::Eager => effects.is_irreversible() || effects.writes_everything(),
             Self::EagerReads => effects.is_write(),
             Self::AfterMessage | Self::Sequential => true,
         }

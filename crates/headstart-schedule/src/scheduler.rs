@@ -88,8 +88,8 @@ impl Batch {
         Reservation::new(&self.line, self.id, Some(label))
     }
 
-    /// Says that the reply has ended cleanly, which lets its irreversible calls start, and any
-    /// others that its [`Dispatch`] mode holds back.
+    /// Says that the reply has ended cleanly, which lets the calls start that its [`Dispatch`] mode
+    /// holds back.
     pub fn commit(&self) {
         self.line.commit(self.id);
     }

@@ -43,7 +43,7 @@ pub fn task_tools() -> Vec<DynTool> {
     let cancel = tool_fn("cancel_task", "Stop a background task.", cancel)
         .fixed_effects(Effects::writes(Resource::local("tasks")));
     [list.pure().into_tool(), wait.pure().into_tool(), cancel.into_tool()]
-        .map(|tool| tool.barrier().lenient())
+        .map(|tool| tool.barrier())
         .into()
 }
 

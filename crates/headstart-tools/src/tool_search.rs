@@ -92,7 +92,7 @@ struct CachedIndex {
 impl Search {
     /// The tool, which builds its index while the model is still writing the query.
     fn tool(self) -> DynTool {
-        self.clone().into_tool().lenient().prepare(move |_, cx| {
+        self.clone().into_tool().prepare(move |_, cx| {
             let building = self.with_index(&cx, |_| ());
             async { _ = building.await }
         })

@@ -1,9 +1,13 @@
 //! What the code that `#[tool]` writes refers to. Not part of the public API.
 
+use futures_util::future::BoxFuture;
 pub use schemars;
 pub use serde;
 
-use crate::tool::{ToolError, ToolOutput};
+use crate::{
+    Effects,
+    tool::{DynTool, ToolContext, ToolError, ToolOutput},
+};
 
 /// What a `#[tool]` function may return.
 #[diagnostic::on_unimplemented(
@@ -35,6 +39,16 @@ impl<O: Into<ToolOutput>, E: Into<ToolError>> Answer for Result<O, E> {
 /// Converts what a tool's function returned.
 pub fn answer(returned: impl Answer) -> Result<ToolOutput, ToolError> {
     returned.into_result()
+}
+
+/// Gives a tool the classifier of its `effects = …`.
+pub fn with_effects<I, F>(tool: DynTool<I>, classify: F) -> DynTool<I>
+where
+    I: serde::de::DeserializeOwned + 'static,
+    F: for<'a> Fn(&'a I, &'a ToolContext) -> BoxFuture<'a, Result<Effects, ToolError>>,
+    F: Send + Sync + 'static,
+{
+    tool.classify_own(classify)
 }
 
 /// Joins doc attributes into a description, without the margin that the comments gave them.

@@ -9,7 +9,7 @@ const LEFT: f64 = 200.0;
 const LONGEST_BAR: f64 = 410.0;
 const BAR_HEIGHT: f64 = 11.0;
 const GROUP_HEIGHT: f64 = 58.0;
-const COLOURS: [&str; 4] = ["#c3c8cf", "#7d8793", "#8fbdf0", "#1259c3"];
+const COLOURS: [&str; 4] = ["#1259c3", "#8fbdf0", "#7d8793", "#c3c8cf"];
 const HEADING: &str = r#"font-size="14" font-weight="bold""#;
 
 /// Groups of bars on one scale.
@@ -34,11 +34,16 @@ pub fn svg(panels: &[Panel]) -> String {
         parts.push(rectangle(left, 38.0, BAR_HEIGHT, BAR_HEIGHT, colour));
         parts.push(text(left + 17.0, 48.0, "", &mode.to_string()));
     }
-    parts.push(text(WIDTH - MARGIN, 48.0, r#"text-anchor="end""#, "eager against after-message"));
+    parts.push(text(
+        WIDTH - MARGIN,
+        48.0,
+        r#"text-anchor="end""#,
+        "eager-reads, the default, against after-message",
+    ));
 
     let mut top = 60.0;
     for panel in panels {
-        parts.push(rectangle(MARGIN, top, WIDTH - 2.0 * MARGIN, 1.0, COLOURS[0]));
+        parts.push(rectangle(MARGIN, top, WIDTH - 2.0 * MARGIN, 1.0, COLOURS[3]));
         parts.push(text(MARGIN, top + 22.0, HEADING, panel.title));
         parts.push(text(MARGIN, top + 39.0, "", &panel.caption));
         top += 52.0;

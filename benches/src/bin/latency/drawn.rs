@@ -44,14 +44,14 @@ struct Split {
 
 impl Replayed {
     pub fn times(&self) -> Times {
-        [self.sequential_ms, self.after_message_ms, self.eager_reads_ms, self.eager_ms]
+        [self.eager_reads_ms, self.eager_ms, self.after_message_ms, self.sequential_ms]
             .map(Duration::from_millis)
     }
 
-    /// The percentages of the time under `Eager` that go to first tokens, writing and tools.
+    /// The percentages of the time in the default mode that go to first tokens, writing and tools.
     pub fn split(&self) -> [f64; 3] {
         let Split { first_tokens, writing, tools } = self.eager_split_ms;
-        [first_tokens, writing, tools].map(|part| 100.0 * part as f64 / self.eager_ms as f64)
+        [first_tokens, writing, tools].map(|part| 100.0 * part as f64 / self.eager_reads_ms as f64)
     }
 }
 

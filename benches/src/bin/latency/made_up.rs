@@ -1,7 +1,7 @@
 //! Measures the made-up tasks.
 //!
 //! The modes are compared on a paused clock, which a busy machine cannot disturb. That clock hides
-//! the runtime's own cost, so `Eager` also runs on the real one, over HTTP.
+//! the runtime's own cost, so the default mode also runs on the real one, over HTTP.
 
 use std::time::Duration;
 
@@ -27,7 +27,7 @@ pub struct Row {
     pub bound: Duration,
     /// On the paused clock.
     pub times: Times,
-    /// `Eager` on the real clock.
+    /// The default mode on the real clock.
     pub real: Samples,
 }
 
@@ -65,7 +65,7 @@ async fn over_http(workload: Workload, pace: Pace, repeat: u32) -> Result<Sample
         let server = Server::start(Sim::new(workload.script(pace))).await?;
         let model =
             Anthropic::builder("scripted").api_key("dummy").base_url(server.anthropic_url());
-        times.push(run(model.build()?, Dispatch::Eager).await?);
+        times.push(run(model.build()?, Dispatch::default()).await?);
     }
     Ok(times.into_iter().collect())
 }

@@ -5,13 +5,13 @@ use std::time::Duration;
 use headstart::Dispatch;
 
 pub const MODES: [Dispatch; 4] =
-    [Dispatch::Sequential, Dispatch::AfterMessage, Dispatch::EagerReads, Dispatch::Eager];
+    [Dispatch::EagerReads, Dispatch::Eager, Dispatch::AfterMessage, Dispatch::Sequential];
 
 /// A time for each of [`MODES`].
 pub type Times = [Duration; 4];
 
-/// How much of the time under `AfterMessage` is saved by `Eager`.
+/// How much of the time under `AfterMessage` is saved by the default, `EagerReads`.
 pub fn percent_saved(times: Times) -> f64 {
-    let [_, after_message, _, eager] = times;
-    100.0 * (1.0 - eager.div_duration_f64(after_message))
+    let [default, _, after_message, _] = times;
+    100.0 * (1.0 - default.div_duration_f64(after_message))
 }

@@ -26,9 +26,9 @@ pub fn of_made_up(rows: &[made_up::Row], pace: Pace, repeat: u32) -> String {
         lines.push(cells);
     }
     format!(
-        "Made-up tasks, in milliseconds on a paused clock. \"Saved\" is eager against after-message.\n\
+        "Made-up tasks, in milliseconds on a paused clock. \"Saved\" is the default against after-message.\n\
          {pace}\n\
-         \"Real clock\" is eager over HTTP: the median and spread (largest less smallest) of {repeat} runs.\n\n{}",
+         \"Real clock\" is the default over HTTP: the median and spread (largest less smallest) of {repeat} runs.\n\n{}",
         markdown(lines)
     )
 }
@@ -39,18 +39,18 @@ pub fn of_drawn(rows: &[drawn::Row], draw: Draw) -> String {
     let mut lines = vec![headings.map(String::from).into()];
     for row in rows {
         for (source, replayed) in [("drawn", &row.drawn), ("traces", &row.traces)] {
-            let times @ [sequential, .., eager] = replayed.times();
+            let times @ [default, .., sequential] = replayed.times();
             let mut cells = vec![format!("{}, {source}", row.name)];
             cells.extend(replayed.split().map(|percent| format!("{percent:.0}%")));
             cells.push(format!("{:.2}%", percent_saved(times)));
-            cells.push(format!("{:.1}%", 100.0 * (1.0 - eager.div_duration_f64(sequential))));
+            cells.push(format!("{:.1}%", 100.0 * (1.0 - default.div_duration_f64(sequential))));
             lines.push(cells);
         }
     }
     let Draw { tasks, seed } = draw;
     format!(
         "{tasks} tasks of each shape, drawn with seed {seed} and replayed on a paused clock, beside the\n\
-         stored figures of the traces that the shape comes from. The split of time is eager's.\n\n{}",
+         stored figures of the traces that the shape comes from. The split of time is the default's.\n\n{}",
         markdown(lines)
     )
 }

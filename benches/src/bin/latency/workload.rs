@@ -169,14 +169,14 @@ impl Workload {
     }
 
     /// The critical path: each call starts once it is complete and its conflicts are done, or at the
-    /// end of the message if it is irreversible, and nothing else takes any time.
+    /// end of the message if it is a write, and nothing else takes any time.
     pub fn bound(&self, pace: Pace) -> Duration {
         let round = |calls: &&[Call]| {
             let schedule = pace.turn(calls).schedule();
             let mut ends: Vec<(Effects, Duration)> = Vec::new();
             for (&(tool, key, _, multiple), &complete) in calls.iter().zip(schedule.calls()) {
                 let effects = tool.effects(key);
-                let ready = if effects.is_irreversible() { schedule.end() } else { complete };
+                let ready = if effects.is_write() { schedule.end() } else { complete };
                 let conflicts = ends.iter().filter(|(earlier, _)| earlier.conflicts_with(&effects));
                 let start = conflicts.map(|&(_, end)| end).fold(ready, Duration::max);
                 ends.push((effects, start + pace.takes(multiple)));

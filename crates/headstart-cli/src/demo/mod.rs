@@ -5,6 +5,7 @@ mod trip;
 
 use std::io::{self, Write};
 
+use futures_util::future::try_join_all;
 use headstart::{Agent, AgentBuilder, Dispatch, event::Outcome, model::Anthropic};
 use headstart_sim::{Conversation, Server, Sim, Turn};
 
@@ -25,7 +26,7 @@ But some of those calls can be foreseen. Rows marked ? are guesses, and ▒ is o
 /// One way to run a scene's task: its title, and the agent's settings.
 type Way = (&'static str, fn(AgentBuilder) -> AgentBuilder);
 
-/// A task, and the ways to run it. The slowest comes first, and its time is the scale of the charts.
+/// A task, and the ways to run it.
 struct Scene<const N: usize> {
     prompt: &'static str,
     script: fn(&Conversation) -> Turn,
@@ -38,9 +39,9 @@ const TRIP: Scene<3> = Scene {
     script: trip::script,
     with_tools: trip::with_tools,
     ways: [
-        ("Sequential: after the reply, one call at a time", |it| it.dispatch(Dispatch::Sequential)),
+        ("The default: each read as soon as the model has written it", |it| it),
         ("AfterMessage: after the reply, in parallel", |it| it.dispatch(Dispatch::AfterMessage)),
-        ("Eager: each call as soon as the model has written it", |it| it.dispatch(Dispatch::Eager)),
+        ("Sequential: after the reply, one call at a time", |it| it.dispatch(Dispatch::Sequential)),
     ],
 };
 
@@ -56,13 +57,13 @@ const ORDERS: Scene<2> = Scene {
     ],
 };
 
-/// Plays both scenes, and draws each timeline `width` columns wide as soon as it is known.
+/// Plays both scenes, and draws each timeline `width` columns wide.
 pub(crate) async fn show(width: usize) -> Result<Status, Failure> {
     let say = |text: &str| print(&fill(text, width));
     say(&format!("{INTRODUCTION}\n\n{LEGEND}\n"))?;
-    let [sequential, after, eager] = TRIP.play(width).await?;
+    let [default, after, sequential] = TRIP.play(width).await?;
     say(&format!(
-        "Eager took {eager:.2} s, AfterMessage {after:.2} s and Sequential {sequential:.2} s.\n\
+        "The default took {default:.2} s, AfterMessage {after:.2} s and Sequential {sequential:.2} s.\n\
          The results were the same: read_plan waits for add_to_plan in every mode.\n"
     ))?;
     say(&format!("{SECOND_SCENE}\n"))?;
@@ -72,27 +73,34 @@ pub(crate) async fn show(width: usize) -> Result<Status, Failure> {
 }
 
 impl<const N: usize> Scene<N> {
-    /// Runs the task in each way, and returns the seconds that each took.
+    /// Runs the task in all ways at once, draws them on one scale, and returns the seconds that each took.
     async fn play(&self, width: usize) -> Result<[f64; N], Failure> {
         let server = Server::start(Sim::from_fn(self.script)).await;
         let server =
             server.map_err(|why| Failure::new(format!("cannot serve on loopback: {why}")))?;
-        let mut outcomes: Vec<Outcome> = Vec::new();
-        for (title, configure) in self.ways {
+        let runs = self.ways.map(|(_, configure)| self.run(&server, configure));
+        let outcomes = try_join_all(runs).await?;
+        let longest = outcomes.iter().map(|it| it.timeline.ended).max().unwrap_or_default();
+        for ((title, _), outcome) in self.ways.iter().zip(&outcomes) {
             print(&fill(title, width))?;
-            let model =
-                Anthropic::builder("scripted").api_key("unused").base_url(server.anthropic_url());
-            let agent = (self.with_tools)(Agent::builder(model.build().map_err(Failure::new)?));
-            let agent = configure(agent).build().map_err(Failure::new)?;
-            let outcome = agent.query(self.prompt).await.map_err(Failure::new)?;
-            let first = outcomes.first().unwrap_or(&outcome);
-            if outcome.text != first.text {
+            if outcome.text != outcomes[0].text {
                 return Err(Failure::new(format!("this way gave other results: {}", outcome.text)));
             }
-            print(&format!("{}\n", outcome.timeline.chart(width, first.timeline.ended)))?;
-            outcomes.push(outcome);
+            print(&format!("{}\n", outcome.timeline.chart(width, longest)))?;
         }
         Ok(std::array::from_fn(|way| outcomes[way].timeline.ended.as_secs_f64()))
+    }
+
+    async fn run(
+        &self,
+        server: &Server,
+        configure: fn(AgentBuilder) -> AgentBuilder,
+    ) -> Result<Outcome, Failure> {
+        let model =
+            Anthropic::builder("scripted").api_key("unused").base_url(server.anthropic_url());
+        let agent = (self.with_tools)(Agent::builder(model.build().map_err(Failure::new)?));
+        let agent = configure(agent).build().map_err(Failure::new)?;
+        agent.query(self.prompt).await.map_err(Failure::new)
     }
 }
 

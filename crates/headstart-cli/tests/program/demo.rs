@@ -7,7 +7,7 @@ async fn the_demo_draws_three_timelines_in_80_columns_with_no_key() {
     let out = ended(demo).await.expect(0).out;
 
     assert!(out.contains("The model is scripted"), "{out}");
-    for title in ["Sequential:", "AfterMessage:", "Eager:"] {
+    for title in ["Sequential:", "AfterMessage:", "The default:"] {
         assert!(out.contains(title), "{out}");
     }
     let bars = out.lines().filter(|line| line.starts_with("find_flights") && line.contains('█'));

@@ -22,7 +22,7 @@ async fn a_replay_prints_a_table_or_one_object() {
     rig.write("b", SESSION);
 
     let table = rig.run(&["replay", "traces"]).await.expect(0).out;
-    assert!(table.contains("Eager saves 35.29% against after-message"), "{table}");
+    assert!(table.contains("The default saves 35.29% against after-message"), "{table}");
     assert!(table.contains("░█"), "{table}");
 
     let json = rig.run(&["replay", "traces", "b", "--json"]).await.expect(0).events();

@@ -36,16 +36,12 @@ pub(crate) trait Request: Send + Sync + 'static {
 
 /// A tool whose requests only read.
 pub(crate) fn reader<R: Request + DeserializeOwned>(spec: ToolSpec) -> DynTool {
-    PathTool::<R> { spec, max_effects: Effects::reads(files()), request: PhantomData }
-        .into_tool()
-        .lenient()
+    PathTool::<R> { spec, max_effects: Effects::reads(files()), request: PhantomData }.into_tool()
 }
 
 /// A tool whose requests may write.
 pub(super) fn writer<R: Request + DeserializeOwned>(spec: ToolSpec) -> DynTool {
-    PathTool::<R> { spec, max_effects: Effects::writes(files()), request: PhantomData }
-        .into_tool()
-        .lenient()
+    PathTool::<R> { spec, max_effects: Effects::writes(files()), request: PhantomData }.into_tool()
 }
 
 struct PathTool<R> {

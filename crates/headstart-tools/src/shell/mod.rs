@@ -164,6 +164,6 @@ impl Default for Bash {
 
 impl IntoTool for Bash {
     fn into_tool(self) -> DynTool {
-        BashTool(self).into_tool().lenient()
+        BashTool(self).into_tool()
     }
 }

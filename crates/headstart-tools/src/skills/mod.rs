@@ -108,8 +108,7 @@ impl Skills {
     /// It loads a skill's instructions and reads the files in its folder, and no others. It runs
     /// without asking; a rule such as `skill(deploy)` matches the skill's name.
     pub fn tools(&self) -> Vec<DynTool> {
-        let tool =
-            (!self.by_name.is_empty()).then(|| SkillTool(self.clone()).into_tool().lenient());
+        let tool = (!self.by_name.is_empty()).then(|| SkillTool(self.clone()).into_tool());
         tool.into_iter().collect()
     }
 

@@ -41,7 +41,6 @@ pub fn report_finding() -> DynTool {
     })
     .fixed_effects(Effects::writes(Resource::local("findings")))
     .into_tool()
-    .lenient()
 }
 
 /// How findings reach the parent's model.

@@ -137,7 +137,7 @@ impl SubAgent {
 
 impl IntoTool for SubAgent {
     fn into_tool(self) -> DynTool {
-        SubAgentTool(self).into_tool().lenient()
+        SubAgentTool(self).into_tool()
     }
 }
 

@@ -98,15 +98,15 @@ async fn no_call_exceeds_what_its_tool_declares() {
 #[tokio::test]
 async fn an_applications_own_file_tool_takes_its_turn() {
     /// Look at one file and change another.
-    #[tool]
-    async fn copy(from: String, to: String) -> String {
-        format!("{from} {to}")
+    #[tool(effects = {
+        let workspace = Workspace::of(cx)?;
+        workspace.reads(from, cx).await?.and(workspace.writes(to, cx).await?)
+    })]
+    async fn copy(from: String, to: String, cx: headstart::tool::ToolContext) -> String {
+        format!("{from} {to} {}", cx.call_id())
     }
 
-    let copy = copy().classify(|input, cx| async move {
-        let workspace = Workspace::of(&cx)?;
-        Ok(workspace.reads(input.from, &cx).await?.and(workspace.writes(input.to, &cx).await?))
-    });
+    let copy = copy();
     let folder = Folder::new().file("a", "").file("real/b", "");
     let calls = [
         ("bash", json!({"command": "ln -s real link"})),

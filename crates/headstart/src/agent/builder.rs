@@ -35,7 +35,6 @@ pub struct AgentBuilder {
     dispatch: Dispatch,
     shared_resources: Option<SharedResources>,
     read_ahead: Option<ReadAhead>,
-    safe_batches: bool,
     compaction: Option<Compaction>,
     recovers: bool,
     loop_guard: Option<LoopGuard>,
@@ -60,7 +59,7 @@ macro_rules! limits {
 
 impl AgentBuilder {
     /// Tells a model that it may put calls that depend on each other into one reply. Add it to the
-    /// system prompt of an agent that has [`safe_batches`](Self::safe_batches).
+    /// system prompt to save requests.
     pub const SAFE_BATCH_INSTRUCTION: &str = "\
         Put all the tool calls that you can already write into one reply, even those that depend on \
         each other's effects, such as two edits and then the tests. They take effect in the order \
@@ -81,7 +80,6 @@ impl AgentBuilder {
             dispatch: Dispatch::default(),
             shared_resources: None,
             read_ahead: None,
-            safe_batches: false,
             compaction: Some(Compaction::default()),
             cache_refresh: None,
             recovers: true,
@@ -189,7 +187,7 @@ impl AgentBuilder {
         self
     }
 
-    /// Sets when calls may start. The default is [`Dispatch::Eager`].
+    /// Sets when calls may start. The default is [`Dispatch::EagerReads`].
     pub fn dispatch(self, dispatch: Dispatch) -> Self {
         Self { dispatch, ..self }
     }
@@ -204,16 +202,6 @@ impl AgentBuilder {
     /// [opt in](crate::tool::DynTool::read_ahead).
     pub fn read_ahead(self, read_ahead: ReadAhead) -> Self {
         Self { read_ahead: Some(read_ahead), ..self }
-    }
-
-    /// Sets whether a write that does not succeed stops the later writes of its reply that conflict
-    /// with it. They are "not run", and their results name it. Reads and unrelated calls go on. By
-    /// default every call runs.
-    ///
-    /// With this, a model can put an edit and its test into one reply, and so save a request. Tell
-    /// it so with [`SAFE_BATCH_INSTRUCTION`](Self::SAFE_BATCH_INSTRUCTION).
-    pub fn safe_batches(self, safe_batches: bool) -> Self {
-        Self { safe_batches, ..self }
     }
 
     /// Sets how a long history is summarised, or with `None` that it never is.
@@ -358,7 +346,6 @@ impl AgentBuilder {
             stacks: self.stacks,
             shared_resources: self.shared_resources,
             read_ahead: self.read_ahead,
-            safe_batches: self.safe_batches,
             dispatch: self.dispatch,
             compaction: self.compaction,
             recovers: self.recovers,

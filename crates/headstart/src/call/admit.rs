@@ -36,10 +36,7 @@ pub(super) async fn admit(
     let state = valid.call.cx.call.clone();
     match valid.origin {
         Origin::StillDeferred => return Err(Rejected::Deferred(valid.call.input)),
-        // Boxed, so that this option does not add to the size of every call's task.
-        Origin::New if state.agent().safe_batches => {
-            Box::pin(safe_batch::check(&valid.call)).await?
-        }
+        Origin::New if state.effects().is_write() => safe_batch::check(&valid.call).await?,
         _ => {}
     }
     let is_plain_read =

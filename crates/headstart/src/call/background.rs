@@ -2,7 +2,7 @@
 
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{result::after_hooks, tasks::Task, wording};
+use super::{result::after_hooks, safe_batch, tasks::Task, wording};
 use crate::{
     context::{Call, CallState},
     error::BoxError,
@@ -46,6 +46,9 @@ impl Running {
         let cancel = &call.cx.cancel;
         let result = wording::of_response(call, Some(response));
         let result = after_hooks(call, result, &cancel.abort).await;
+        if result.is_error() {
+            safe_batch::note_failure(state, &result);
+        }
         drop(self.permit);
         let ended = Child::Task { ended: state.now() };
         state.run().children.record(state.reply.attempt, call.id(), ended);

@@ -11,9 +11,6 @@ use crate::{
 
 /// Records a call that has ended in an error, before the calls that wait for it are let go.
 pub(super) fn note_failure(call: &CallState, result: &ToolResult) {
-    if !call.agent().safe_batches {
-        return;
-    }
     // A call with invalid input was never classified, so it may have been any call of its tool. A
     // call of a tool that does not exist may have been meant to do anything.
     let effects = match (call.ticket.effects(), call.reply.tools.get(&call.name)) {
@@ -38,9 +35,6 @@ pub(super) fn note_failure(call: &CallState, result: &ToolResult) {
 /// with it have all ended.
 pub(super) async fn check(call: &Call) -> Result<(), Rejected> {
     let state = call.state();
-    if !call.effects().is_write() {
-        return Ok(());
-    }
     for failed in lock(&state.reply.failed_writes).iter() {
         if failed.call.is_before(&state.ticket) && failed.effects.conflicts_with(call.effects()) {
             return Err(skipped(&failed.name, &failed.id, failed.denial.as_deref()));
@@ -49,7 +43,8 @@ pub(super) async fn check(call: &Call) -> Result<(), Rejected> {
     // A reply that was suspended has failures from before that, of which only the results remain.
     for failed in state.session().journal.read(|history| history.failed_before_resuming(call.id()))
     {
-        let effects = classify_again(&failed, call).await;
+        // Boxed, so that this rare step does not add to the size of every call's task.
+        let effects = Box::pin(classify_again(&failed, call)).await;
         if effects.is_write() && effects.conflicts_with(call.effects()) {
             return Err(skipped(&failed.name, &failed.id, None));
         }

@@ -21,7 +21,7 @@ use crate::{
 const MAX_LISTED_TOOLS: usize = 40;
 
 /// Finds the call's tool, and checks the input against its schema, before and after each rewrite
-/// hook. A lenient tool's input is converted first, so no later stage sees the model's spelling.
+/// hook. The input is converted first, so no later stage sees the model's spelling.
 pub(super) async fn validate(
     (mut call, origin): (Call, Origin),
     next: impl Next<Ticketed<ValidCall>, Output = Result<ToolResult, Rejected>>,

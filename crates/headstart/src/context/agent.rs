@@ -29,7 +29,6 @@ pub(crate) struct AgentState {
     pub(crate) dispatch: Dispatch,
     pub(crate) shared_resources: Option<SharedResources>,
     pub(crate) read_ahead: Option<ReadAhead>,
-    pub(crate) safe_batches: bool,
     pub(crate) compaction: Option<Compaction>,
     /// How often the prompt cache is refreshed while calls run.
     pub(crate) cache_refresh: Option<Duration>,

@@ -20,7 +20,6 @@ pub(crate) struct ReplyState {
     pub(crate) cancel: Cancel,
     /// The reason, if a call was denied with an order to stop the run.
     stop_reason: OnceLock<String>,
-    /// Kept only if the agent has safe batches.
     pub(crate) failed_writes: Mutex<Vec<FailedWrite>>,
 }
 

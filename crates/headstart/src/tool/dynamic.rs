@@ -42,7 +42,6 @@ pub(crate) struct Parts {
     pub(crate) barrier: bool,
     /// Whether calls run elsewhere, and suspend the run until their results are supplied.
     pub(crate) external: bool,
-    pub(crate) lenient: bool,
     pub(crate) ends_run: bool,
     /// How old a guess may be, if the tool may be guessed.
     pub(crate) read_ahead: Option<Duration>,
@@ -55,7 +54,8 @@ pub(crate) struct Parts {
 }
 
 type OfInput<T> = dyn Fn(&Parsed, &Json) -> Result<T, Error> + Send + Sync;
-type AsyncClassifier = dyn Fn(&Json, ToolContext) -> Answer<'static, Effects> + Send + Sync;
+type AsyncClassifier =
+    dyn for<'a> Fn(&'a Parsed, &Json, &'a ToolContext) -> Answer<'a, Effects> + Send + Sync;
 type Prepare = dyn Fn(Fields, ToolContext) -> BoxFuture<'static, ()> + Send + Sync;
 
 #[derive(Clone)]
@@ -73,7 +73,6 @@ impl<I> DynTool<I> {
             trusted: tool.is_trusted(),
             barrier: false,
             external: false,
-            lenient: false,
             ends_run: false,
             read_ahead: None,
             prepare: None,
@@ -109,18 +108,6 @@ impl<I> DynTool<I> {
         self.map_spec(|spec| spec.with_strict(true))
     }
 
-    /// Accepts arguments as models write them, where the schema allows only one reading: `"4"` for
-    /// a number, an array inside a string, `null` for an optional field, or an unknown field that
-    /// only comments on the call, such as `explanation`.
-    ///
-    /// Hooks, permissions and the tool all see the converted input, and the history keeps what the
-    /// model wrote. Input that is valid is never changed, and cut or invalid JSON is never repaired.
-    #[must_use]
-    pub fn lenient(mut self) -> Self {
-        self.parts.lenient = true;
-        self
-    }
-
     /// Keeps the tool out of the prompt until a search finds it.
     #[must_use]
     pub fn deferred(self) -> Self {
@@ -146,7 +133,8 @@ impl<I> DynTool<I> {
         self
     }
 
-    /// Holds every call until the model's message has ended cleanly, whatever its other effects.
+    /// Marks every call as a write that cannot be taken back. Even under
+    /// [`Dispatch::Eager`](crate::Dispatch::Eager) it waits for the reply to end cleanly.
     #[must_use]
     pub fn irreversible(mut self) -> Self {
         self.parts.irreversible = true;
@@ -255,10 +243,24 @@ impl<I: DeserializeOwned + 'static> DynTool<I> {
         F: Fn(I, ToolContext) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Effects, ToolError>> + Send + 'static,
     {
-        self.parts.classifier = Classifier::Async(Arc::new(move |input, cx| {
-            let classifying = input.decode().map(|input| classify(input, cx));
+        self.parts.classifier = Classifier::Async(Arc::new(move |_, input, cx| {
+            let classifying = input.decode().map(|input| classify(input, cx.clone()));
             Box::pin(async { classifying?.await })
         }));
+        self
+    }
+
+    /// Like [`classify`](Self::classify), for a tool whose own input is an `I`, which it borrows.
+    #[cfg(feature = "macros")]
+    pub(crate) fn classify_own<F>(mut self, classify: F) -> Self
+    where
+        F: for<'a> Fn(&'a I, &'a ToolContext) -> Answer<'a, Effects> + Send + Sync + 'static,
+    {
+        self.parts.classifier =
+            Classifier::Async(Arc::new(move |parsed, _, cx| match parsed.downcast_ref() {
+                Some(input) => classify(input, cx),
+                None => Box::pin(async { Err("the input was decoded for another tool".into()) }),
+            }));
         self
     }
 
@@ -303,7 +305,7 @@ impl Parts {
                 effects.clone()
             }
             Classifier::Sync(classify) => classify(parsed, input)?,
-            Classifier::Async(classify) => classify(input, cx.clone()).await?,
+            Classifier::Async(classify) => classify(parsed, input, cx).await?,
         }))
     }
 

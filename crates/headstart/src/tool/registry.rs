@@ -42,12 +42,10 @@ impl Registered {
         Ok(Self { parts: tool.parts.clone(), schema })
     }
 
-    /// Validates the model's input. If it is not valid and the tool is lenient, it is first
-    /// replaced by its converted form.
+    /// Validates the model's input. If it is not valid, it is first replaced by its converted form.
     pub(crate) fn convert_and_validate(&self, input: &mut Json) -> Result<Parsed, String> {
         let validated = self.validate(input);
         if validated.is_err()
-            && self.parts.lenient
             && let Ok(schema) = self.parts.spec.schema().decode()
             && let Some(converted) = convert(input, &schema)
         {

@@ -49,7 +49,5 @@ fn visibility_and_attributes_are_kept() {
     #[expect(deprecated)]
     let old = exported::old();
     assert_eq!(old.spec().name(), "old");
-
-    let read_city = |city: &str| headstart::Effects::reads(headstart::Resource::new(city));
-    assert_eq!(weather().effects(move |input| read_city(&input.city)).spec().name(), "weather");
+    assert_eq!(weather().spec().name(), "weather");
 }

@@ -291,15 +291,10 @@ async fn a_tool_gets_typed_data_and_a_key_of_its_own() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_a_lenient_tools_input_is_converted_and_hooks_see_the_result() {
-    /// Adds numbers.
-    #[headstart::tool(pure, lenient)]
-    async fn sum(numbers: Vec<u32>) -> String {
-        numbers.iter().sum::<u32>().to_string()
-    }
+async fn input_is_converted_and_hooks_see_the_result() {
     /// Adds numbers.
     #[headstart::tool(pure)]
-    async fn exact_sum(numbers: Vec<u32>) -> String {
+    async fn sum(numbers: Vec<u32>) -> String {
         numbers.iter().sum::<u32>().to_string()
     }
 
@@ -312,15 +307,14 @@ async fn only_a_lenient_tools_input_is_converted_and_hooks_see_the_result() {
     let written = json!({"numbers": "[1, \"2\", 3.0]"});
     let turn = Turn::new()
         .call("sum", written.clone())
-        .call("exact_sum", written.clone())
         .call("sum", json!({"numbers": "[1, 2"}))
         .call("sum", json!({"numbers": ["-1"]}));
     let sim = one_turn(turn);
-    let outcome = ask(Agent::builder(sim.clone()).tool(sum()).tool(exact_sum()).hooks(hooks)).await;
+    let outcome = ask(Agent::builder(sim.clone()).tool(sum()).hooks(hooks)).await;
 
-    assert_eq!(statuses(&outcome), [Finished, Failed, Failed, Failed]);
+    assert_eq!(statuses(&outcome), [Finished, Failed, Failed]);
     assert_eq!(texts(&outcome)[0], "6");
-    assert_has(&texts(&outcome)[3], "less than the minimum");
+    assert_has(&texts(&outcome)[2], "less than the minimum");
     assert_eq!(world.log(), [r#"{"numbers":[1,2,3]}"#]);
     let first = outcome.messages.iter().flat_map(|message| message.calls()).next().unwrap();
     assert_eq!(first.input, written.into());

@@ -38,35 +38,40 @@ async fn a_write_that_does_not_succeed_stops_only_the_later_writes_that_conflict
     for (first, status) in firsts {
         let turn = first.write("a", 0).read("a", 0).write("b", 0).send("a", 0);
         let sim = Sim::new([turn, Turn::new().write("a", 0), "Done.".into()]);
-        let outcome =
-            ask(agent(&World::default(), &sim).tool_timeout(ms(100)).safe_batches(true)).await;
+        let outcome = ask(agent(&World::default(), &sim).tool_timeout(ms(100))).await;
         assert_eq!(statuses(&outcome), [status, NotRun, Finished, Finished, NotRun, Finished]);
         assert_has(&texts(&outcome)[1], &format!("({})", results(&outcome)[0].id));
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_is_off_by_default_and_neither_a_failed_read_nor_a_later_failure_stops_anything() {
-    let sim = one_turn(Turn::new().op("fail", "a", 0).write("a", 0));
-    assert_eq!(statuses(&ask(agent(&World::default(), &sim)).await), [Failed, Finished]);
-
+async fn neither_a_failed_read_nor_a_later_failure_stops_anything() {
     let turn = Turn::new().read("a", 0).id("denied").send("a", 0).call("fail", json!({"key": 5}));
-    let outcome =
-        ask(agent(&World::default(), &one_turn(turn.wait(ms(10)))).safe_batches(true)).await;
+    let outcome = ask(agent(&World::default(), &one_turn(turn.wait(ms(10))))).await;
     assert_eq!(statuses(&outcome), [Denied, Finished, Failed]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_background_write_that_fails_stops_the_write_that_waited_for_it() {
+    let job = tool_fn("job", "Fails.", |_: Op, _| async { Err::<(), _>("No.".into()) });
+    let job = job.fixed_effects(Effects::writes(Resource::new("a"))).background();
+    let turn = Turn::new().op("job", "a", 0).write("a", 0).write("b", 0);
+    let (world, sim) = (World::default(), Sim::new([turn, "Done.".into(), "Done.".into()]));
+    ask(world.agent(&sim).tool(job)).await;
+    assert_eq!(world.log(), ["write b"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_write_with_invalid_input_may_have_been_any_write_of_its_tool() {
     let sim = one_turn(Turn::new().call("write", json!({"key": 5})).write("b", 0).read("b", 0));
-    let outcome = ask(agent(&World::default(), &sim).safe_batches(true)).await;
+    let outcome = ask(agent(&World::default(), &sim)).await;
     assert_eq!(statuses(&outcome), [Failed, NotRun, Finished]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_call_of_a_tool_that_does_not_exist_may_have_been_any_write() {
     let sim = one_turn(Turn::new().op("apply_patch", "a", 0).write("b", 0).read("b", 0));
-    let outcome = ask(agent(&World::default(), &sim).safe_batches(true)).await;
+    let outcome = ask(agent(&World::default(), &sim)).await;
     assert_eq!(statuses(&outcome), [Failed, NotRun, Finished]);
 }
 
@@ -81,7 +86,7 @@ async fn a_denial_in_another_process_stops_the_writes_that_waited_for_it() {
         .write("b", 0);
     let (world, sim, store) = (World::default(), one_turn(turn), MemoryStore::new());
     let open = async || {
-        let agent = agent(&world, &sim).safe_batches(true).store(store.clone());
+        let agent = agent(&world, &sim).store(store.clone());
         agent.build().unwrap().open("s").await.unwrap()
     };
     open().await.send("Go.").await.unwrap();

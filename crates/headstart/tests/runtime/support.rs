@@ -8,7 +8,7 @@ use std::{
 
 use futures_util::{StreamExt, stream};
 use headstart::{
-    Agent, AgentBuilder, Effects, Resource,
+    Agent, AgentBuilder, Dispatch, Effects, Resource,
     event::{Event, Outcome, RunError},
     message::{CallStatus, Message, ToolResult},
     model::{Anthropic, Model, ModelEvent, ReplyStream, Request},
@@ -42,9 +42,11 @@ struct State {
 }
 
 impl World {
-    /// An agent with the tools `read`, `write` and `send`.
+    /// An agent with the tools `read`, `write` and `send`. It starts writes early, since more can go
+    /// wrong then.
     pub(crate) fn agent(&self, model: &(impl Model + Clone)) -> AgentBuilder {
-        Agent::builder(model.clone()).tools([self.read(), self.write(), self.send()])
+        let tools = [self.read(), self.write(), self.send()];
+        Agent::builder(model.clone()).tools(tools).dispatch(Dispatch::Eager)
     }
 
     /// Answers with a counter as it is at the end of the call.

@@ -103,8 +103,8 @@ async fn every_mode_shows_what_the_early_start_is_worth_and_exports_the_same_tra
     let cases = [
         (Dispatch::Eager, 250, "Saved against waiting for each message: 0.25 s"),
         (Dispatch::EagerReads, 0, "Saved against waiting for each message: 0.00 s"),
-        (Dispatch::AfterMessage, 250, "Eager dispatch would have saved 0.25 s"),
-        (Dispatch::Sequential, 550, "Eager dispatch would have saved 0.55 s"),
+        (Dispatch::AfterMessage, 250, "Starting reads early would have saved 0.25 s"),
+        (Dispatch::Sequential, 550, "Starting reads early would have saved 0.55 s"),
     ];
     for (mode, saved, line) in cases {
         let outcome = ask(World::default().agent(&one_turn(turn.clone())).dispatch(mode)).await;

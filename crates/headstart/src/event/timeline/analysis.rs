@@ -32,11 +32,11 @@ pub struct Analysis<'a> {
     ///
     /// If its calls did start early, this is the time saved against [`Dispatch::AfterMessage`].
     /// If it ran under that mode or [`Dispatch::Sequential`], this is the time that
-    /// [`Dispatch::Eager`] would have saved.
+    /// [`Dispatch::EagerReads`] would have saved.
     pub saved: Duration,
     /// Of the tools that have no classifier and whose calls wrote "everything", the one that cost
     /// the most, with an estimate of the most that declaring its effects could save.
-    pub costliest_undeclared: Option<(&'a str, Duration)>,
+    costliest_undeclared: Option<(&'a str, Duration)>,
     started_early: bool,
     timeline: &'a Timeline,
 }
@@ -50,7 +50,7 @@ impl Timeline {
         let (slow, fast) = if started_early {
             (Dispatch::AfterMessage, self.dispatch)
         } else {
-            (self.dispatch, Dispatch::Eager)
+            (self.dispatch, Dispatch::default())
         };
         let saved = rounds.iter().map(|round| {
             let end = |mode| round.estimated_end(mode, |_| false);
@@ -179,7 +179,7 @@ impl fmt::Display for Analysis<'_> {
         if self.started_early {
             writeln!(f, "Saved against waiting for each message: {saved} (an estimate)")?;
         } else {
-            writeln!(f, "Eager dispatch would have saved {saved} (an estimate)")?;
+            writeln!(f, "Starting reads early would have saved {saved} (an estimate)")?;
         }
         if let Some((tool, cost)) = self.costliest_undeclared {
             let (tool, cost) = (printable(tool), seconds(cost));

@@ -65,25 +65,21 @@ impl<'a> Round<'a> {
         mode: Dispatch,
         is_pure: impl Fn(&CallTiming) -> bool,
     ) -> Duration {
+        static PURE: Effects = Effects::pure();
         let mut claims = Claims::default();
         let mut round_end = self.request.ended;
         for call in self.calls {
             let Some(effects) = &call.effects else { continue };
+            let effects = if is_pure(call) { &PURE } else { effects };
             let earliest = match mode {
-                Dispatch::Eager if !effects.is_irreversible() => call.complete,
-                Dispatch::EagerReads if !effects.is_write() => call.complete,
                 Dispatch::Sequential => round_end,
-                _ => self.request.ended,
+                _ if mode.waits_for_commit(effects) => self.request.ended,
+                _ => call.complete,
             };
             let took =
                 length(call.in_guards()) + length(call.in_approval()) + length(call.running());
-            let end = if is_pure(call) {
-                earliest + took
-            } else {
-                let end = earliest.max(claims.free_at(effects)) + took;
-                claims.hold(effects, end);
-                end
-            };
+            let end = earliest.max(claims.free_at(effects)) + took;
+            claims.hold(effects, end);
             round_end = round_end.max(end);
         }
         round_end

@@ -11,7 +11,6 @@ use crate::support::ms;
 #[derive(Clone, Debug)]
 pub(super) struct Case {
     pub(super) mode: Dispatch,
-    pub(super) safe_batches: bool,
     pub(super) ops: Vec<Op>,
     /// The last one repeats, and does not break.
     replies: Vec<Reply>,
@@ -41,12 +40,13 @@ impl Case {
     pub(super) fn draw(seed: u64) -> Self {
         use Dispatch::*;
         let dice = &mut Rng::with_seed(seed);
-        let mode = pick(dice, [Eager, Eager, Eager, EagerReads, AfterMessage, Sequential]);
+        let mode =
+            pick(dice, [Eager, Eager, Eager, EagerReads, EagerReads, AfterMessage, Sequential]);
         let ops = (0..dice.usize(1..=9)).map(|number| draw_op(dice, number)).collect();
         let mut endings: Vec<_> = (0..dice.usize(..=3)).map(|_| draw_ending(dice)).collect();
         endings.push(Ending::Stop(StopReason::Done));
         let reply = |ending| Reply { seed: dice.u64(..), max_calls: dice.usize(2..=9), ending };
-        Self { mode, safe_batches: false, ops, replies: endings.into_iter().map(reply).collect() }
+        Self { mode, ops, replies: endings.into_iter().map(reply).collect() }
     }
 
     /// The reply to a request, which asks for the first of the `wanted` calls. If the run is to be

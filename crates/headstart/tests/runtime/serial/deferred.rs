@@ -4,7 +4,7 @@ use fastrand::Rng;
 use headstart::{
     Agent,
     event::Stop,
-    message::CallStatus::Denied,
+    message::CallStatus::{Denied, NotRun},
     policy::{Hooks, Verdict},
     store::MemoryStore,
 };
@@ -48,16 +48,24 @@ async fn deferred_calls_decided_in_any_order_are_serial_in_effect() {
         }
 
         assert_eq!(outcome.stop, Stop::Done, "seed {seed}");
-        assert_eq!(decided, deferred & ((1 << ops.len()) - 1), "seed {seed}");
-        let mut values = Cells::default();
+        let (mut values, mut failed, mut ran) = (Cells::default(), Vec::<&Op>::new(), 0);
         for (op, result) in ops.iter().zip(results(&outcome)) {
-            match denied.contains(&op.number) {
-                true => assert_eq!(result.status, Denied, "seed {seed}"),
-                false => assert_eq!(result.text(), op.run_alone(&mut values), "seed {seed}"),
+            let follows_failure = op.is_write() && failed.iter().any(|it| it.conflicts_with(op));
+            let was_asked = (decided >> op.number) & 1 == 1;
+            let is_deferred = (deferred >> op.number) & 1 == 1;
+            assert_eq!(was_asked, is_deferred && !follows_failure, "seed {seed}");
+            if follows_failure {
+                assert_eq!(result.status, NotRun, "seed {seed}");
+            } else if denied.contains(&op.number) {
+                assert_eq!(result.status, Denied, "seed {seed}");
+            } else {
+                assert_eq!(result.text(), op.run_alone(&mut values), "seed {seed}");
+                ran += 1;
             }
+            failed.extend((op.is_write() && result.is_error()).then_some(op));
         }
         assert_eq!(values, *world.values.lock().unwrap(), "seed {seed}");
-        assert_eq!(world.begun.lock().unwrap().len(), ops.len() - denied.len(), "seed {seed}");
+        assert_eq!(world.begun.lock().unwrap().len(), ran, "seed {seed}");
         assert_valid(&sim);
     }
 }

@@ -1,7 +1,7 @@
 //! The promise under the failure rule of safe batches: a write is skipped exactly if an earlier write
 //! of its reply conflicts with it and did not succeed, and all other calls run as they would have.
 
-use headstart::message::CallStatus::NotRun;
+use headstart::{Effects, message::CallStatus::NotRun};
 
 use crate::serial::{
     PROPERTIES,
@@ -51,9 +51,8 @@ fn count_skipped(trace: &Trace) -> Result<usize, String> {
 }
 
 /// A case in which about half of the calls fail.
-fn draw(seed: u64, safe_batches: bool) -> Case {
+fn draw(seed: u64) -> Case {
     let mut case = Case::draw(seed);
-    case.safe_batches = safe_batches;
     for op in &mut case.ops {
         op.fails |= (op.number as u64 + seed).is_multiple_of(3);
     }
@@ -66,7 +65,7 @@ async fn only_the_writes_behind_a_failed_one_are_skipped_with_any_break() {
     let cases = std::env::var("HEADSTART_CASES").map_or(400, |cases| cases.parse().unwrap());
     let mut skipped = 0;
     for seed in 0..cases {
-        let case = draw(seed, true);
+        let case = draw(seed);
         let trace = play(&case, Op::effects).await;
         let checked = PROPERTIES.iter().try_for_each(|property| property(&case, &trace));
         match checked.and_then(|()| count_skipped(&trace)) {
@@ -78,10 +77,11 @@ async fn only_the_writes_behind_a_failed_one_are_skipped_with_any_break() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_property_notices_when_the_rule_is_off() {
+async fn the_property_notices_a_write_that_runs_after_a_failed_one() {
+    let hides_writes = |_: &Op| Effects::pure();
     let mut is_noticed = false;
     for seed in 0..30 {
-        is_noticed |= count_skipped(&play(&draw(seed, false), Op::effects).await).is_err();
+        is_noticed |= count_skipped(&play(&draw(seed), hides_writes).await).is_err();
     }
     assert!(is_noticed);
 }

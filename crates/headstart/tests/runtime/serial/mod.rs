@@ -100,7 +100,7 @@ fn starts_on_time(case: &Case, trace: &Trace) -> Result<(), String> {
     let mut ends = Vec::new();
     for (at, call) in trace.calls.iter().enumerate() {
         let is_held = match case.mode {
-            Dispatch::Eager => call.op.irreversible,
+            Dispatch::Eager => call.op.irreversible || call.op.writes.contains(&String::new()),
             Dispatch::EagerReads => call.op.is_write(),
             _ => true,
         };
@@ -110,7 +110,7 @@ fn starts_on_time(case: &Case, trace: &Trace) -> Result<(), String> {
         });
         let ready = if is_held { call.message_end } else { call.complete };
         let due = blockers.map(|(_, end)| *end).fold(ready, Ord::max);
-        if case.safe_batches && failing::must_be_skipped(trace, at) {
+        if failing::must_be_skipped(trace, at) {
             ends.push(if is_held { due.max(call.closed) } else { due });
             continue;
         }

@@ -63,7 +63,6 @@ pub(super) async fn play(case: &Case, declare: fn(&Op) -> Effects) -> Trace {
         }
     });
     let agent = Agent::builder(sim.clone()).tool(world.tool().effects(declare)).dispatch(case.mode);
-    let agent = agent.safe_batches(case.safe_batches);
     let run = agent.silence_timeout(ms(90)).progress_timeout(ms(150)).build().unwrap().query("Go.");
     let session = run.session().clone();
     let interrupter = async {
