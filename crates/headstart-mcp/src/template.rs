@@ -107,7 +107,9 @@ impl EffectsTemplate {
     pub(crate) fn resolve(&self, root: &Resource, input: &Value) -> Effects {
         let each = self.claims.iter().flat_map(|claim| {
             let access = if claim.writes { Effects::writes } else { Effects::reads };
-            fill(&claim.pattern, root, input).into_iter().map(access)
+            // A claim on the whole server stands for unknown effects, so it holds up no other session.
+            let scoped = |it: Resource| if it == *root { it.per_session() } else { it };
+            fill(&claim.pattern, root, input).into_iter().map(scoped).map(access)
         });
         let effects = each.fold(Effects::pure(), Effects::and);
         if self.irreversible { effects.irreversible() } else { effects }

@@ -1,96 +1,6 @@
 //! What a call touches.
 
-use std::fmt;
-
-/// A name for something that calls read and write: a path of segments, which covers everything
-/// below it.
-///
-/// Names mean only what the tools that share them agree on.
-///
-/// ```
-/// use headstart_schedule::Resource;
-///
-/// let stock = Resource::new("stock");
-/// assert!(stock.covers(&stock.child("A-17")));
-/// assert!(!stock.covers(&Resource::new("stockists")));
-/// ```
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-// Each segment is escaped and followed by `/`, so that covering is being a prefix.
-pub struct Resource(String);
-
-/// The root of the local resources. No escaped segment is spelled like this.
-const LOCAL: &str = "%/";
-
-impl Resource {
-    /// The root, which covers every resource but the [local](Self::local) ones.
-    pub const fn everything() -> Self {
-        Self(String::new())
-    }
-
-    /// A resource just below the root. The name is one segment, whatever it contains.
-    pub fn new(name: impl fmt::Display) -> Self {
-        Self::everything().child(name)
-    }
-
-    /// State of the call's own session, such as a to-do list,
-    /// which only calls that name it can see or change.
-    ///
-    /// [Everything](Self::everything) does not cover it, so writing it holds up no other tool. A
-    /// sub-agent has its own, so it is no part of an agent's effects.
-    pub fn local(name: impl fmt::Display) -> Self {
-        Self(LOCAL.into()).child(name)
-    }
-
-    /// The resource one segment below this one.
-    #[must_use]
-    pub fn child(&self, segment: impl fmt::Display) -> Self {
-        let mut segment = segment.to_string();
-        if segment.contains(['%', '/']) {
-            segment = segment.replace('%', "%25").replace('/', "%2F");
-        }
-        Self([&self.0, &segment, "/"].concat())
-    }
-
-    /// Whether `other` is this resource or lies below it.
-    pub fn covers(&self, other: &Self) -> bool {
-        other.0.starts_with(&self.0) && self.is_local() == other.is_local()
-    }
-
-    fn is_local(&self) -> bool {
-        self.0.starts_with(LOCAL)
-    }
-
-    fn overlaps(&self, other: &Self) -> bool {
-        self.covers(other) || other.covers(self)
-    }
-
-    #[doc(hidden)]
-    pub fn key(&self) -> &str {
-        &self.0
-    }
-
-    /// The keys of the resources that cover this one, itself left out.
-    #[doc(hidden)]
-    pub fn keys_above(&self) -> impl Iterator<Item = &str> {
-        let ends = self.0.match_indices('/').map(|(at, _)| at + 1);
-        let root = (!self.is_local()).then_some(0);
-        root.into_iter().chain(ends).filter(|&end| end < self.0.len()).map(|end| &self.0[..end])
-    }
-}
-
-impl fmt::Display for Resource {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (prefix, path) =
-            self.0.strip_prefix(LOCAL).map_or(("", &*self.0), |path| ("local:", path));
-        write!(f, "{prefix}{}", path.strip_suffix('/').unwrap_or("*"))
-    }
-}
-
-impl fmt::Debug for Resource {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
+use crate::resource::{Resource, ResourceSet};
 
 /// The resources that a call reads and writes.
 ///
@@ -107,25 +17,25 @@ impl fmt::Debug for Resource {
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Effects {
-    reads: Vec<Resource>,
-    writes: Vec<Resource>,
+    reads: ResourceSet,
+    writes: ResourceSet,
     irreversible: bool,
 }
 
 impl Effects {
     /// Touches nothing that another call can change or see.
     pub const fn pure() -> Self {
-        Self { reads: Vec::new(), writes: Vec::new(), irreversible: false }
+        Self { reads: ResourceSet::new(), writes: ResourceSet::new(), irreversible: false }
     }
 
     /// Reads one resource.
     pub fn reads(resource: Resource) -> Self {
-        Self { reads: vec![resource], ..Self::pure() }
+        Self::pure().claiming(resource, false)
     }
 
     /// Reads and writes one resource.
     pub fn writes(resource: Resource) -> Self {
-        Self { writes: vec![resource], ..Self::pure() }
+        Self::pure().claiming(resource, true)
     }
 
     /// May read anything, and writes nothing.
@@ -141,11 +51,8 @@ impl Effects {
     /// The effects of both.
     #[must_use]
     pub fn and(mut self, other: Self) -> Self {
-        for (ours, theirs) in [(&mut self.reads, other.reads), (&mut self.writes, other.writes)] {
-            ours.extend(theirs);
-            ours.sort_unstable_by(|a, b| (a.is_local(), a).cmp(&(b.is_local(), b)));
-            ours.dedup_by(|later, earlier| earlier.covers(later));
-        }
+        self.reads.append(other.reads);
+        self.writes.append(other.writes);
         self.irreversible |= other.irreversible;
         self
     }
@@ -170,27 +77,33 @@ impl Effects {
     }
 
     pub(crate) fn writes_everything(&self) -> bool {
-        self.writes.contains(&Resource::everything())
+        self.writes.covers(&Resource::everything())
     }
 
     /// Whether the two calls must run in order.
     pub fn conflicts_with(&self, other: &Self) -> bool {
-        self.claims().any(|(ours, we_write)| {
-            other
-                .claims()
-                .any(|(theirs, they_write)| (we_write || they_write) && ours.overlaps(theirs))
+        other.claims().any(|(theirs, they_write)| {
+            self.writes.overlaps(theirs) || they_write && self.reads.overlaps(theirs)
         })
     }
 
     /// Whether `other` does nothing outside its own session that these effects do not.
     pub fn covers(&self, other: &Self) -> bool {
+        let mut claims = other.claims().filter(|(theirs, _)| !theirs.is_local());
         (self.irreversible || !other.irreversible)
-            && other.claims().filter(|(theirs, _)| !theirs.is_local()).all(
-                |(theirs, they_write)| {
-                    self.claims()
-                        .any(|(ours, we_write)| (we_write || !they_write) && ours.covers(theirs))
-                },
-            )
+            && claims.all(|(theirs, they_write)| {
+                self.writes.covers(theirs) || !they_write && self.reads.covers(theirs)
+            })
+    }
+
+    /// The same effects, with every resource [per session](Resource::per_session). It suits a call
+    /// that only delegates, as to a sub-agent, whose own calls then wait for other sessions.
+    #[must_use]
+    pub fn per_session(&self) -> Self {
+        let nothing = Self { irreversible: self.irreversible, ..Self::pure() };
+        self.claims().fold(nothing, |effects, (resource, is_write)| {
+            effects.claiming(resource.clone().per_session(), is_write)
+        })
     }
 
     /// Each resource, and whether it is written.
@@ -202,20 +115,32 @@ impl Effects {
     /// Conflicts with every call that is not pure, even one that touches only local resources.
     #[doc(hidden)]
     pub fn everything_and_local() -> Self {
-        Self::everything().and(Self::writes(Resource(LOCAL.into())))
+        Self::everything().and(Self::writes(Resource::everything_local()))
     }
 
-    /// The claims of these effects that fall on `resources`. Local ones are left out.
-    pub(crate) fn restricted_to(&self, resources: &[Resource]) -> Self {
-        let mut restricted = Self::pure();
+    /// The claims that concern other sessions: those that are not per session, and the parts of the
+    /// others that fall on `listed`.
+    pub(crate) fn between_sessions(&self, listed: &[Resource]) -> Self {
+        let mut shared = Self::pure();
         for (claimed, is_write) in self.claims().filter(|(claimed, _)| !claimed.is_local()) {
-            for resource in resources.iter().filter(|resource| resource.overlaps(claimed)) {
-                let narrower = if resource.covers(claimed) { claimed } else { resource };
-                let claim = if is_write { Self::writes } else { Self::reads };
-                restricted = restricted.and(claim(narrower.clone()));
+            if !claimed.is_per_session() || listed.iter().any(|it| it.covers(claimed)) {
+                shared = shared.claiming(claimed.clone(), is_write);
+                continue;
+            }
+            for resource in listed.iter().filter(|resource| claimed.covers(resource)) {
+                shared = shared.claiming(resource.clone(), is_write);
             }
         }
-        restricted
+        shared
+    }
+
+    fn claiming(mut self, resource: Resource, is_write: bool) -> Self {
+        if is_write {
+            self.writes.insert(resource);
+        } else {
+            self.reads.insert(resource);
+        }
+        self
     }
 
     /// These effects as they look from outside their session.
@@ -228,8 +153,41 @@ impl Effects {
 
     /// These effects without their claims on everything: what background work keeps a place on.
     pub(crate) fn named(mut self) -> Self {
-        self.reads.retain(|resource| !resource.0.is_empty());
-        self.writes.retain(|resource| !resource.0.is_empty());
+        self.reads.retain(|resource| !resource.is_everything());
+        self.writes.retain(|resource| !resource.is_everything());
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_catch_all_does_not_swallow_a_name_that_other_sessions_share() {
+        let stock = || Effects::writes(Resource::new("stock"));
+        let cart = || Effects::writes(Resource::new("cart").per_session().child(1));
+        for effects in [
+            Effects::everything().and(stock()).and(cart()),
+            cart().and(stock()).and(Effects::everything()),
+            stock().per_session().and(stock()),
+            stock().and(stock().per_session()),
+        ] {
+            assert_eq!(effects.between_sessions(&[]), stock(), "{effects:?}");
+        }
+        assert_eq!(Effects::everything().and(cart()), Effects::everything());
+    }
+
+    /// Comparing every pair of these would take minutes.
+    #[test]
+    fn a_call_can_name_very_many_resources() {
+        let rows = |numbers: std::ops::Range<u32>| {
+            let each = numbers.map(|number| Effects::writes(Resource::new("rows").child(number)));
+            each.fold(Effects::pure(), Effects::and)
+        };
+        let (low, high) = (rows(0..30_000), rows(30_000..60_000));
+        assert!(!low.conflicts_with(&high) && low.conflicts_with(&rows(29_999..30_001)));
+        assert!(low.covers(&low.between_sessions(&[])) && !low.covers(&high));
+        assert_eq!(low.and(Effects::writes(Resource::new("rows"))).claims().count(), 1);
     }
 }

@@ -71,7 +71,7 @@ impl Index {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::effects::Resource;
+    use crate::resource::Resource;
 
     fn draw(dice: &mut fastrand::Rng) -> Effects {
         (0..dice.usize(..3)).fold(Effects::pure(), |effects, _| {

@@ -49,9 +49,11 @@ mod effects;
 mod gate;
 mod index;
 mod line;
+mod locks;
 mod mode;
 mod order;
 mod refused;
+mod resource;
 mod scheduler;
 mod shared;
 mod state;
@@ -61,11 +63,12 @@ mod turn;
 mod write_log;
 
 pub use self::{
-    effects::{Effects, Resource},
+    effects::Effects,
     gate::{Gate, GateFuture, GateLayer},
     mode::{Dispatch, ParseDispatchError},
     order::{Order, OrderFuture, OrderLayer},
     refused::Refused,
+    resource::Resource,
     scheduler::{Aborted, Batch, Scheduler},
     shared::SharedResources,
     ticket::{Reservation, Ticket, Ticketed},

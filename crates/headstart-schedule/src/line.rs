@@ -9,6 +9,7 @@ use std::{
 };
 
 use crate::{
+    locks::{Lock, LockId, Table},
     state::{BatchId, State, TicketId},
     sync::{Mutex, MutexGuard, lock},
 };
@@ -27,8 +28,8 @@ pub(crate) struct Locked {
     pub(crate) state: State,
     wakers: BTreeMap<(Topic, u64), Waker>,
     last_waiter: u64,
-    /// The places that this line's tickets have in lines of shared resources.
-    shared_places: BTreeMap<TicketId, Vec<SharedPlace>>,
+    /// The locks that this line's tickets hold on shared resources.
+    locks: BTreeMap<TicketId, Vec<Lock>>,
 }
 
 /// What a task can wait to hear of. An abort wakes every waiter, whatever its topic.
@@ -37,12 +38,6 @@ pub(crate) enum Topic {
     Ticket(TicketId),
     Commit(BatchId),
     Abort,
-}
-
-/// A place in another line, given up when it is dropped.
-pub(crate) struct SharedPlace {
-    pub(crate) line: Arc<Line>,
-    pub(crate) _reservation: Box<dyn Send>,
 }
 
 impl Line {
@@ -64,9 +59,9 @@ impl Line {
             return;
         }
         let wakers = locked.take_wakers(Topic::Ticket(id));
-        let shared_places = if after.is_none() { locked.take_shared_places(id) } else { None };
+        let locks = if after.is_none() { locked.take_locks(id) } else { None };
         drop(locked);
-        drop(shared_places);
+        drop(locks);
         wakers.into_iter().for_each(Waker::wake);
     }
 
@@ -96,27 +91,35 @@ impl Line {
 }
 
 impl Locked {
-    /// Keeps a place in another line until the ticket is done. Hands it back if the ticket already
-    /// is, so that it can be dropped outside the lock.
-    pub(crate) fn keep_shared_place(
-        &mut self,
-        id: TicketId,
-        place: SharedPlace,
-    ) -> Result<(), SharedPlace> {
+    /// Keeps a lock until the ticket is done. Hands it back if the ticket already is, so that it can
+    /// be dropped outside the line's mutex.
+    pub(crate) fn keep_lock(&mut self, id: TicketId, lock: Lock) -> Result<(), Lock> {
         if self.state.phase(id).is_none() {
-            return Err(place);
+            return Err(lock);
         }
-        self.shared_places.entry(id).or_default().push(place);
+        self.locks.entry(id).or_default().push(lock);
         Ok(())
     }
 
-    pub(crate) fn has_shared_place(&self, id: TicketId, line: &Arc<Line>) -> bool {
-        let mut places = self.shared_places.get(&id).into_iter().flatten();
-        places.any(|place| Arc::ptr_eq(&place.line, line))
+    pub(crate) fn lock_of(&self, id: TicketId, table: &Arc<Mutex<Table>>) -> Option<LockId> {
+        self.locks.get(&id)?.iter().find_map(|lock| lock.id_in(table))
     }
 
-    pub(crate) fn take_shared_places(&mut self, id: TicketId) -> Option<Vec<SharedPlace>> {
-        self.shared_places.remove(&id)
+    /// The locks of this line that the ticket does not wait for: a barrier passes background work.
+    pub(crate) fn locks_passed_by(&self, id: TicketId, table: &Arc<Mutex<Table>>) -> Vec<LockId> {
+        if !self.state.is_barrier(id) {
+            return Vec::new();
+        }
+        self.locks.values().flatten().filter_map(|lock| lock.id_in(table)).collect()
+    }
+
+    pub(crate) fn take_locks(&mut self, id: TicketId) -> Option<Vec<Lock>> {
+        let locks = self.locks.remove(&id)?;
+        if self.locks.is_empty() {
+            // An emptied map keeps a node, which every idle session would pay for.
+            self.locks = BTreeMap::new();
+        }
+        Some(locks)
     }
 
     fn take_wakers(&mut self, topic: Topic) -> Vec<Waker> {

@@ -20,6 +20,8 @@ pub enum Reason {
     BehindDeferred,
     /// Other schedulers' calls kept a shared resource for this long.
     SharedBusy(Duration),
+    /// The call and one of another scheduler would each wait for the other.
+    Deadlock,
     /// The call is a write that has already been admitted.
     Repeated,
     /// The call reached the gate before its turn, or after its answer.
@@ -38,8 +40,14 @@ impl fmt::Display for Refused {
             }
             Reason::BehindDeferred => f.write_str("it conflicts with a call that awaits approval"),
             Reason::SharedBusy(waited) => {
-                write!(f, "a resource that it needs was still in use elsewhere after {waited:?}")
+                write!(
+                    f,
+                    "another session was still using a resource that it needs after {waited:?}"
+                )
             }
+            Reason::Deadlock => f.write_str(
+                "another session holds a resource that it needs, and is waiting for this one",
+            ),
             Reason::Repeated => {
                 f.write_str("the call was already tried, and a write is never run twice")
             }

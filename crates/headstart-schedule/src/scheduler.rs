@@ -23,15 +23,10 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    /// An empty line, with a grace period of 30 seconds.
+    /// An empty line. A call in it waits up to 30 seconds for a conflicting one that has its
+    /// response, as after a timeout, but is still running. It is then [refused](crate::Refused).
     pub fn new() -> Self {
-        Self::with_grace_period(GRACE_PERIOD)
-    }
-
-    /// An empty line in which a call waits this long for a conflicting one that has its response,
-    /// as after a timeout, but is still running. The waiting call is then [refused](crate::Refused).
-    pub fn with_grace_period(grace_period: Duration) -> Self {
-        Self::with_limits(grace_period, grace_period)
+        Self::with_limits(GRACE_PERIOD, GRACE_PERIOD)
     }
 
     #[doc(hidden)]
@@ -57,7 +52,7 @@ impl Scheduler {
     ///
     /// The last 1,024 writes are remembered. For a version older than those, the answer is no.
     pub fn is_current(&self, since: Version, effects: &Effects) -> bool {
-        self.line.lock().state.writes.is_current(since, effects, None)
+        self.line.lock().state.writes.is_current(since, effects, &[])
     }
 }
 

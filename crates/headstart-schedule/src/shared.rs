@@ -1,106 +1,129 @@
-//! Exclusion between schedulers, on the resources that they share.
+//! Exclusion between schedulers, on the resources that their calls name.
 
-use std::{sync::Arc, time::Duration};
+use std::{future::poll_fn, sync::Arc, task::Poll, time::Duration};
 
 use crate::{
-    effects::{Effects, Resource},
-    line::SharedPlace,
-    mode::Dispatch,
+    effects::Effects,
+    locks::{Lock, LockId, Table},
     refused::{Reason, Refused},
-    scheduler::Scheduler,
+    resource::Resource,
+    sync::{Mutex, lock},
     ticket::Ticket,
     write_log::Version,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Resources on which the calls of different sessions must not overlap, such as a shop's stock.
-/// Clones are the same lock, so several agents can share
-/// one.
+/// Keeps the conflicting calls of different sessions from overlapping, on every resource that is
+/// not [per session](Resource::per_session). Each agent has one. Clones are the same locks, so
+/// several agents can share them.
 ///
-/// A call locks all the shared resources that it touches at once, and keeps them until its tool has
-/// really ended. Reads overlap with each other, and calls get the lock in the order that they asked.
+/// A call locks all its resources at once, and keeps them until its tool has really ended. Reads
+/// overlap with each other, and calls get a lock in the order that they asked.
 ///
-/// **This is exclusion for one call in one process, not a transaction.** Another session can write
-/// between a session's read and its next write, and another process is not held back at all.
-///
-/// ```
-/// use headstart_schedule::{Resource, SharedResources};
-///
-/// let shared = SharedResources::new([Resource::new("stock")]);
-/// ```
+/// This is exclusion for one call in one process, not a transaction. Another session can write
+/// between a session's read and its next write, and another process is not held back.
 #[derive(Clone, Debug)]
 pub struct SharedResources {
-    resources: Arc<[Resource]>,
-    /// A line of its own. A call joins it already classified and with its turn come, so a slow
-    /// reply or a pending approval in one session never holds up another.
-    scheduler: Scheduler,
+    listed: Arc<[Resource]>,
+    table: Arc<Mutex<Table>>,
     timeout: Duration,
 }
 
 impl SharedResources {
-    /// Shares these resources and all that lies below them. A [local](Resource::local) resource
-    /// belongs to one session, and is never shared.
+    /// Like the [default](Self::default), but a call also locks these resources if it only might
+    /// touch them, as that of a tool which declares nothing might.
+    ///
+    /// ```
+    /// use headstart_schedule::{Resource, SharedResources};
+    ///
+    /// let shared = SharedResources::new([Resource::new("stock")]);
+    /// ```
     pub fn new(resources: impl IntoIterator<Item = Resource>) -> Self {
-        let resources = resources.into_iter().collect();
-        Self { resources, scheduler: Scheduler::new(), timeout: TIMEOUT }
+        Self { listed: resources.into_iter().collect(), table: Arc::default(), timeout: TIMEOUT }
     }
 
-    /// Sets how long a call waits for the lock before it is refused. The default is 30 seconds.
+    /// Sets how long a call waits for its lock before it is refused. The default is 30 seconds.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 
-    /// Locks the shared resources that the ticket's call touches, until its tool has really ended.
-    /// Call it between the [`OrderLayer`](crate::OrderLayer) and the
-    /// [`GateLayer`](crate::GateLayer), after any wait for a person. Calling it again does nothing.
+    /// Locks the resources of the ticket's call, until its tool has really ended. Call it between
+    /// the [`OrderLayer`](crate::OrderLayer) and the [`GateLayer`](crate::GateLayer), after any wait
+    /// for a person. Calling it again does nothing.
     ///
     /// # Errors
     ///
     /// If the timeout passes first, or the call is not classified yet or already has its response.
     pub async fn lock(&self, ticket: &Ticket) -> Result<(), Refused> {
+        self.lock_under(ticket, &[]).await
+    }
+
+    /// Like [`lock`](Self::lock), for a call that works on behalf of the calls `above`.
+    #[doc(hidden)]
+    pub async fn lock_under(&self, ticket: &Ticket, above: &[&Ticket]) -> Result<(), Refused> {
         let effects = ticket.effects().ok_or(Refused(Reason::OutOfTurn))?;
-        let claims = effects.restricted_to(&self.resources);
-        if claims == Effects::pure() || self.is_locked_by(ticket) {
+        let claims = effects.between_sessions(&self.listed);
+        if claims == Effects::pure() || self.lock_of(ticket).is_some() {
             return Ok(());
         }
-        let batch = self.scheduler.batch(Dispatch::Eager);
-        batch.commit();
-        let reservation = batch.reserve();
-        reservation.ticket().classify(claims);
-        match tokio::time::timeout(self.timeout, reservation.ticket().turn()).await {
-            Ok(turn) => turn?,
-            Err(_) => return Err(Refused(Reason::SharedBusy(self.timeout))),
-        }
-        reservation.ticket().log_write();
+        let mut under = self.locks_of(above);
+        under.extend(ticket.0.line.lock().locks_passed_by(ticket.0.id, &self.table));
 
-        let line = self.scheduler.line.clone();
-        let place = SharedPlace { line, _reservation: Box::new(reservation) };
-        let kept = ticket.0.line.lock().keep_shared_place(ticket.0.id, place);
+        let lock = Lock::request(&self.table, claims, under);
+        // A lock that is free sets no timer.
+        match poll_fn(|cx| Poll::Ready(lock.poll_granted(cx))).await {
+            Poll::Ready(granted) => granted?,
+            Poll::Pending => {
+                let waiting =
+                    tokio::time::timeout(self.timeout, poll_fn(|cx| lock.poll_granted(cx)));
+                waiting.await.map_err(|_| Refused(Reason::SharedBusy(self.timeout)))??;
+            }
+        }
+        let kept = ticket.0.line.lock().keep_lock(ticket.0.id, lock);
         kept.map_err(|_| Refused(Reason::OutOfTurn))
     }
 
-    #[doc(hidden)]
-    pub fn is_locked_by(&self, ticket: &Ticket) -> bool {
-        ticket.0.line.lock().has_shared_place(ticket.0.id, &self.scheduler.line)
-    }
-
-    /// The version of what all sessions have written to these resources.
-    #[doc(hidden)]
-    pub fn version(&self) -> Version {
-        self.scheduler.version()
-    }
-
-    /// Whether no session has had the lock for a write that conflicts with `effects` since `since`.
-    #[doc(hidden)]
-    pub fn is_current(&self, since: Version, effects: &Effects) -> bool {
-        self.scheduler.is_current(since, effects)
-    }
-
-    /// Whether a call with these effects needs the lock.
+    /// Whether a call with these effects needs a lock.
     #[doc(hidden)]
     pub fn concerns(&self, effects: &Effects) -> bool {
-        effects.restricted_to(&self.resources) != Effects::pure()
+        effects.between_sessions(&self.listed) != Effects::pure()
+    }
+
+    /// Whether the two are the same locks.
+    #[doc(hidden)]
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.table, &other.table)
+    }
+
+    /// The version of what all sessions have written under these locks.
+    #[doc(hidden)]
+    pub fn version(&self) -> Version {
+        lock(&self.table).writes.version()
+    }
+
+    /// Whether no call but those `above` has held a lock for a write that conflicts with `effects`
+    /// at any time since `since`.
+    #[doc(hidden)]
+    pub fn is_current(&self, since: Version, effects: &Effects, above: &[&Ticket]) -> bool {
+        let own = self.locks_of(above);
+        lock(&self.table).writes.is_current(since, effects, &own)
+    }
+
+    fn lock_of(&self, ticket: &Ticket) -> Option<LockId> {
+        ticket.0.line.lock().lock_of(ticket.0.id, &self.table)
+    }
+
+    fn locks_of(&self, tickets: &[&Ticket]) -> Vec<LockId> {
+        tickets.iter().filter_map(|ticket| self.lock_of(ticket)).collect()
+    }
+}
+
+impl Default for SharedResources {
+    /// Locks the resources that calls name. A claim on [everything](Resource::everything) names
+    /// none.
+    fn default() -> Self {
+        Self::new([])
     }
 }

@@ -188,6 +188,10 @@ impl State {
         self.tickets.get(&id).is_some_and(|ticket| ticket.holds > 0)
     }
 
+    pub(crate) fn is_barrier(&self, id: TicketId) -> bool {
+        self.tickets.get(&id).is_some_and(|ticket| ticket.kind.barrier)
+    }
+
     pub(crate) fn set_kind(&mut self, id: TicketId, kind: Kind) {
         if let Some(ticket) = self.tickets.get_mut(&id) {
             ticket.kind = kind;

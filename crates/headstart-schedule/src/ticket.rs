@@ -164,8 +164,8 @@ impl Ticket {
     pub fn defer(&self) {
         let Inner { line, id, .. } = &*self.0;
         line.change_ticket(*id, |state| state.defer(*id));
-        let shared_places = line.lock().take_shared_places(*id);
-        drop(shared_places);
+        let locks = line.lock().take_locks(*id);
+        drop(locks);
     }
 
     /// Counts the call as a write that ran, although it never reached the gate.
@@ -178,7 +178,7 @@ impl Ticket {
     /// behalf: the call's own writes do not count.
     #[doc(hidden)]
     pub fn is_current(&self, since: Version, effects: &Effects) -> bool {
-        self.0.line.lock().state.writes.is_current(since, effects, Some(self.0.id))
+        self.0.line.lock().state.writes.is_current(since, effects, &[self.0.id])
     }
 
     /// Whether this ticket's place comes before that of `other`, in the same line.

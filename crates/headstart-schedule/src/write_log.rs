@@ -60,18 +60,13 @@ impl WriteLog {
     }
 
     /// Whether no write that conflicts with `effects` was running at any time since `since`. The
-    /// running write of the ticket `except` does not count.
-    pub(crate) fn is_current(
-        &self,
-        since: Version,
-        effects: &Effects,
-        except: Option<u64>,
-    ) -> bool {
+    /// running writes of the tickets in `except` do not count.
+    pub(crate) fn is_current(&self, since: Version, effects: &Effects, except: &[u64]) -> bool {
         if since.0 < self.forgotten {
             return false;
         }
         for (&ticket, write) in &self.running {
-            if Some(ticket) != except && write.conflicts_with(effects) {
+            if !except.contains(&ticket) && write.conflicts_with(effects) {
                 return false;
             }
         }

@@ -226,16 +226,16 @@ fn follow(real: &mut PathBuf, path: &Path, links: &mut usize) -> io::Result<()> 
 /// such a run a read-only workspace, so any command counts as a read.
 pub(crate) struct ReadOnlyRun;
 
-/// Every file and folder.
+/// Every file and folder. It stands for a path that is not known, so it holds up no other session.
 pub(crate) fn files() -> Resource {
-    Resource::new("files")
+    Resource::new("files").per_session()
 }
 
 /// The file or folder at a resolved path, with everything in it.
 ///
 /// Case is folded, because on many file systems `a` and `A` are one file.
 pub(crate) fn resource(real: &Path) -> Resource {
-    real.components().fold(files(), |above, component| match component {
+    real.components().fold(Resource::new("files"), |above, component| match component {
         Component::Normal(name) => above.child(name.to_string_lossy().to_lowercase()),
         _ => above,
     })
@@ -244,7 +244,7 @@ pub(crate) fn resource(real: &Path) -> Resource {
 /// The links along any path. Whatever may add, move or remove a link writes it. Whatever resolves
 /// a path reads it, and first waits until it has settled.
 pub(crate) fn links() -> Resource {
-    Resource::new("file-links")
+    Resource::new("file-links").per_session()
 }
 
 /// Runs file system work off the async runtime.

@@ -10,10 +10,14 @@ mod effects;
 mod index;
 #[path = "../../src/line.rs"]
 mod line;
+#[path = "../../src/locks.rs"]
+mod locks;
 #[path = "../../src/mode.rs"]
 mod mode;
 #[path = "../../src/refused.rs"]
 mod refused;
+#[path = "../../src/resource.rs"]
+mod resource;
 #[path = "../../src/scheduler.rs"]
 mod scheduler;
 #[path = "../../src/state.rs"]
@@ -33,13 +37,18 @@ mod sync {
     }
 }
 
-use std::sync::Arc;
+use std::{
+    future::poll_fn,
+    sync::{Arc, atomic::Ordering::SeqCst},
+};
 
 use loom::{future::block_on, thread};
 
 use self::{
-    effects::{Effects, Resource},
+    effects::Effects,
+    locks::Lock,
     mode::Dispatch,
+    resource::Resource,
     scheduler::{Batch, Scheduler},
     ticket::Reservation,
 };
@@ -119,7 +128,7 @@ fn a_write_that_starts_as_its_caller_gives_up_keeps_its_place() {
     });
 }
 
-// In the next two, loom reports a deadlock if a wake-up is lost.
+// In the rest, loom reports a deadlock if a wake-up is lost.
 
 #[test]
 fn a_waiting_call_hears_of_the_end_before_it_and_of_the_commit() {
@@ -151,5 +160,23 @@ fn a_waiting_call_hears_of_an_abort() {
         assert!(block_on(second.ticket().turn()).is_err());
         block_on(batch.aborted());
         assert!(!aborting.join().unwrap());
+    });
+}
+
+#[test]
+fn two_sessions_get_a_lock_one_after_the_other() {
+    check(|| {
+        let table = Arc::new(sync::Mutex::default());
+        let stock = Arc::new(loom::sync::atomic::AtomicU32::new(2));
+        let sessions = [(); 2].map(|()| {
+            let (table, stock) = (table.clone(), stock.clone());
+            thread::spawn(move || {
+                let lock = Lock::request(&table, write(), Vec::new());
+                block_on(poll_fn(|cx| lock.poll_granted(cx))).unwrap();
+                stock.store(stock.load(SeqCst) - 1, SeqCst);
+            })
+        });
+        sessions.into_iter().for_each(|session| session.join().unwrap());
+        assert_eq!(stock.load(SeqCst), 0);
     });
 }

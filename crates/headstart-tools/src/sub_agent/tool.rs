@@ -26,11 +26,9 @@ impl SubAgentTool {
     }
 
     fn effects_of(&self, agent: Option<&Agent>) -> Effects {
-        self.0
-            .max_effects
-            .clone()
-            .or_else(|| agent.map(Agent::max_effects))
-            .unwrap_or(Effects::pure())
+        let most = self.0.max_effects.clone().or_else(|| agent.map(Agent::max_effects));
+        // The child's calls lock what they touch, so no other session waits for its requests.
+        most.unwrap_or(Effects::pure()).per_session()
     }
 
     fn child_name<'a>(&self, input: &'a Input) -> Option<&'a str> {

@@ -33,7 +33,7 @@ pub struct AgentBuilder {
     stacks: Stacks,
     policy: Policy,
     dispatch: Dispatch,
-    shared_resources: Option<SharedResources>,
+    shared_resources: SharedResources,
     read_ahead: Option<ReadAhead>,
     compaction: Option<Compaction>,
     recovers: bool,
@@ -78,7 +78,7 @@ impl AgentBuilder {
             stacks: Stacks::default(),
             policy: Policy::default(),
             dispatch: Dispatch::default(),
-            shared_resources: None,
+            shared_resources: SharedResources::default(),
             read_ahead: None,
             compaction: Some(Compaction::default()),
             cache_refresh: None,
@@ -192,10 +192,10 @@ impl AgentBuilder {
         Self { dispatch, ..self }
     }
 
-    /// Keeps conflicting calls of different sessions from overlapping on these resources. Without
-    /// it, effects order only the calls of one session.
+    /// Replaces the locks that order the calls of this agent's sessions. Give several agents clones
+    /// of one value to order their calls too.
     pub fn shared_resources(self, shared: SharedResources) -> Self {
-        Self { shared_resources: Some(shared), ..self }
+        Self { shared_resources: shared, ..self }
     }
 
     /// Starts reads before the model asks for them, for the tools that

@@ -3,17 +3,13 @@
 //! The conflicting calls have ended by now, so rules, guards and the approver see the world as
 //! serial execution would.
 
-use std::{
-    pin::pin,
-    sync::{Arc, Mutex, OnceLock, atomic::AtomicBool},
-};
+use std::sync::{Arc, Mutex, OnceLock, atomic::AtomicBool};
 
-use futures_util::FutureExt;
 use tokio::sync::{AcquireError, SemaphorePermit};
 
 use super::{
     request::{Origin, Rejected, ValidCall},
-    safe_batch,
+    safe_batch, shared,
     stage::Next,
 };
 use crate::{
@@ -22,7 +18,7 @@ use crate::{
     message::ToolResult,
     policy::{RulesSay, Verdict},
     read_ahead::{self, Claim, GuessState},
-    schedule::{Refused, SharedResources, Ticketed},
+    schedule::Ticketed,
     util::lock,
 };
 
@@ -114,7 +110,7 @@ async fn judge(valid: &ValidCall) -> Result<Verdict, Rejected> {
     let state = call.state();
     let policies = &state.run().policies;
     let is_approved = *origin == Origin::Approved;
-    let shared = shared_resources_to_lock(state);
+    let needs_lock = shared::needs_lock(state);
 
     let rules = policies.apply_rules(call, tool, parsed).await;
     match rules.map_err(|error| Rejected::failed(error.to_string()))? {
@@ -127,7 +123,7 @@ async fn judge(valid: &ValidCall) -> Result<Verdict, Rejected> {
             if verdict == Verdict::Allow {
                 verdict = policies.ask(question, call).await;
             }
-            if verdict != Verdict::Allow || shared.is_none() {
+            if verdict != Verdict::Allow || !needs_lock {
                 return Ok(verdict);
             }
             lock(&state.checks).ended = Some(state.now());
@@ -137,8 +133,9 @@ async fn judge(valid: &ValidCall) -> Result<Verdict, Rejected> {
 
     // No other session may wait for a person, so the lock comes after the approval. The guards run
     // under it, for the second time if someone was asked: other sessions have gone on meanwhile.
-    if let Some(shared) = shared {
-        lock_shared(state, shared).await?;
+    if needs_lock {
+        // Boxed, so that this step does not add to the size of every call's task.
+        Box::pin(shared::lock_resources(state)).await?;
         let mut checks = lock(&state.checks);
         if checks.ended.is_none() {
             checks.began = Some(state.now());
@@ -148,14 +145,6 @@ async fn judge(valid: &ValidCall) -> Result<Verdict, Rejected> {
         Verdict::Defer if is_approved => Ok(Verdict::Allow),
         verdict => Ok(verdict),
     }
-}
-
-/// The agent's shared resources, if the call touches any and no call above it has locked them. A
-/// guess locks nothing.
-fn shared_resources_to_lock(call: &CallState) -> Option<&SharedResources> {
-    let shared = call.agent().shared_resources.as_ref().filter(|_| call.guess.is_none())?;
-    let is_inherited = call.run().ancestors().any(|(_, ticket)| shared.is_locked_by(ticket));
-    (!is_inherited && shared.concerns(call.effects())).then_some(shared)
 }
 
 fn obey(verdict: Verdict, call: &Call) -> Result<(), Rejected> {
@@ -172,14 +161,4 @@ fn obey(verdict: Verdict, call: &Call) -> Result<(), Rejected> {
         }
         Verdict::Defer => Err(Rejected::Deferred(call.input.clone())),
     }
-}
-
-/// Locks the call's shared resources, and tells the timeline if that means a wait.
-async fn lock_shared(call: &CallState, shared: &SharedResources) -> Result<(), Refused> {
-    let mut locking = pin!(shared.lock(&call.ticket));
-    if let Some(locked) = locking.as_mut().now_or_never() {
-        return locked;
-    }
-    call.note_wait(Wait::SharedResource);
-    locking.await
 }

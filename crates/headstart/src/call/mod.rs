@@ -13,6 +13,7 @@ mod handover;
 mod request;
 mod result;
 mod safe_batch;
+mod shared;
 mod span;
 mod stage;
 mod tasks;
@@ -32,6 +33,7 @@ pub(crate) use self::{
     dispatcher::Dispatcher,
     guess::spawn_guess,
     request::{Answer, Origin},
+    shared::SharedVersions,
     stage::Stack,
     tasks::Tasks,
     wording::not_run,

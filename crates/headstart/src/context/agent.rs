@@ -27,7 +27,7 @@ pub(crate) struct AgentState {
     pub(crate) policy: Arc<Policy>,
     pub(crate) stacks: Stacks,
     pub(crate) dispatch: Dispatch,
-    pub(crate) shared_resources: Option<SharedResources>,
+    pub(crate) shared_resources: SharedResources,
     pub(crate) read_ahead: Option<ReadAhead>,
     pub(crate) compaction: Option<Compaction>,
     /// How often the prompt cache is refreshed while calls run.

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{config::Guess, key::Key};
 use crate::{
+    call::SharedVersions,
     context::{Call, RunState},
     effects::{Effects, Resource},
     json::Json,
@@ -58,7 +59,7 @@ struct Versions {
     session: Version,
     /// Those of the sessions that the run is nested in, from the inside out.
     ancestors: Vec<Version>,
-    shared: Option<Version>,
+    shared: SharedVersions,
 }
 
 impl GuessState {
@@ -67,7 +68,7 @@ impl GuessState {
         let versions = Versions {
             session: run.session().scheduler.version(),
             ancestors: ancestors.collect(),
-            shared: run.agent().shared_resources.as_ref().map(|shared| shared.version()),
+            shared: SharedVersions::now(run),
         };
         Self {
             guess,
@@ -162,11 +163,10 @@ impl GuessState {
         let reads = lock(&self.also_reads).clone().and(effects.clone());
         let Versions { session, ancestors, shared } = &self.versions;
         let mut above = run.ancestors().zip(ancestors);
-        let mut shared = run.agent().shared_resources.iter().zip(shared);
         Instant::now() <= self.expires()
             && ancestors.len() == run.ancestors().count()
             && run.session().scheduler.is_current(*session, &reads)
             && above.all(|((_, call), version)| call.is_current(*version, &reads))
-            && shared.all(|(resources, version)| resources.is_current(*version, &reads))
+            && shared.is_current(&reads, run)
     }
 }

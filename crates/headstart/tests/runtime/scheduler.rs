@@ -92,14 +92,14 @@ async fn a_read_that_times_out_is_dropped_and_retried() {
 
 #[tokio::test(start_paused = true)]
 async fn the_wait_for_an_overdue_write_ends_with_the_grace_period_even_in_a_later_batch() {
-    let ((tools, _), scheduler) = (tools(), Scheduler::with_grace_period(ms(30)));
+    let ((tools, _), scheduler) = (tools(), Scheduler::new());
     let start = Instant::now();
-    for call in [("write", "a", 9000), ("read", "a", 0)] {
+    for call in [("write", "a", 90_000), ("read", "a", 0)] {
         let batch = scheduler.batch(Dispatch::Eager);
         let error = tools.clone().oneshot(batch.reserve().with(call)).await.unwrap_err();
         assert!(error.is::<Refused>());
     }
-    assert_eq!(start.elapsed(), ms(130));
+    assert_eq!(start.elapsed(), ms(30_100));
 }
 
 #[tokio::test(start_paused = true)]

@@ -188,7 +188,7 @@ impl Tool for Classified {
 
 #[tokio::test(start_paused = true)]
 async fn only_a_tool_without_a_classifier_is_told_to_declare_its_effects() {
-    let advice = Some(("act", ms(100)));
+    let advice = Some("Declaring the effects of act could save up to 0.10 s more");
     let cases = [
         (sleeper("act"), advice),
         (DynTool::new(Plain), advice),
@@ -199,7 +199,8 @@ async fn only_a_tool_without_a_classifier_is_told_to_declare_its_effects() {
     for (tool, expected) in cases {
         let sim = one_turn(Turn::new().op("act", "a", 100).op("act", "b", 100));
         let outcome = ask(Agent::builder(sim).tool(tool)).await;
-        assert_eq!(outcome.timeline.analysis().costliest_undeclared, expected);
+        let text = outcome.timeline.analysis().to_string();
+        assert_eq!(text.lines().find(|line| line.starts_with("Declaring")), expected);
     }
 }
 

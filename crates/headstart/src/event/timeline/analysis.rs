@@ -100,13 +100,14 @@ struct Share {
 
 impl Analysis<'_> {
     /// The parts of the run, the largest first.
-    fn shares(&self) -> [Share; 8] {
+    fn shares(&self) -> [Share; 9] {
         let parts = self.breakdown;
         let share = |name, time, advice| Share { name, time, advice };
         let mut shares = [
             share("first tokens", parts.first_tokens, "try fewer requests, or a faster model"),
             share("writing", parts.writing, "try shorter replies, or a faster model"),
             share("tools", parts.tools, "speed up the calls on the critical path"),
+            share("contention", parts.contention, "name narrower resources, or per-session ones"),
             share("approvals", parts.approvals, "allow routine calls with a permission rule"),
             share("guards", parts.guards, "make the guards faster, or skip them for safe calls"),
             share("retries", parts.retries, "check the provider's errors and rate limits"),
@@ -130,6 +131,18 @@ impl Analysis<'_> {
         }
         let Share { name, advice, .. } = &shares[0];
         writeln!(f, "The largest share is {name}: {advice}")
+    }
+
+    /// Names the call that waited longest for another session.
+    fn write_contention(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let waits =
+            self.timeline.calls.iter().map(|it| (length(it.behind_other_session()), &it.name));
+        match waits.max().filter(|&(waited, _)| waited >= LEAST_SHOWN) {
+            Some((waited, tool)) => {
+                writeln!(f, "{} waited {} for another session", printable(tool), seconds(waited))
+            }
+            None => Ok(()),
+        }
     }
 
     fn write_guesses(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -174,6 +187,7 @@ impl fmt::Display for Analysis<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.write_shares(f)?;
         self.write_critical_path(f)?;
+        self.write_contention(f)?;
         self.write_guesses(f)?;
         let saved = seconds(self.saved);
         if self.started_early {

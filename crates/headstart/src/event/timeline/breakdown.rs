@@ -21,6 +21,8 @@ pub struct Breakdown {
     pub compaction: Duration,
     /// Tools, with their after-hooks and their nested runs.
     pub tools: Duration,
+    /// Waiting for the calls of other sessions, on a resource that both name.
+    pub contention: Duration,
     /// Permission rules and guards.
     pub guards: Duration,
     /// Waiting for the approver, in this run or a nested one.
@@ -37,6 +39,7 @@ enum Activity {
     Retry,
     Compaction,
     Tool,
+    Contention,
     Guard,
     Approval,
     /// The run waits for background work only when it has nothing else to do.
@@ -55,6 +58,7 @@ impl Breakdown {
                 Activity::Retry => &mut parts.retries,
                 Activity::Compaction => &mut parts.compaction,
                 Activity::Tool | Activity::Background => &mut parts.tools,
+                Activity::Contention => &mut parts.contention,
                 Activity::Guard => &mut parts.guards,
                 Activity::Approval => &mut parts.approvals,
             };
@@ -87,6 +91,7 @@ fn spans(timeline: &Timeline) -> Vec<Span> {
     spans.extend(timeline.backoffs.iter().map(|span| (Activity::Retry, span.clone())));
     spans.extend(timeline.compactions.iter().map(|span| (Activity::Compaction, span.clone())));
     for call in &timeline.calls {
+        spans.push((Activity::Contention, call.behind_other_session()));
         spans.push((Activity::Guard, call.in_guards()));
         spans.push((Activity::Approval, call.in_approval()));
         let mut working_since = call.running().start;

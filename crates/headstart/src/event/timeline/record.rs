@@ -133,6 +133,10 @@ pub(crate) struct Checks {
     pub(crate) asked: Option<Duration>,
     /// When the verdict was in. There is none if the call was cancelled first.
     pub(crate) ended: Option<Duration>,
+    /// When the call began to wait for another session, if it had to.
+    pub(crate) lock_asked: Option<Duration>,
+    /// When that wait ended with the lock.
+    pub(crate) lock_granted: Option<Duration>,
     /// How long a guess that the call took had run before the call came.
     pub(crate) head_start: Duration,
 }
@@ -142,6 +146,12 @@ impl CallTiming {
     pub(super) fn in_guards(&self) -> Range<Duration> {
         let Checks { began, asked, ended, .. } = self.checks;
         began.unwrap_or(self.ended)..asked.or(ended).unwrap_or(self.ended)
+    }
+
+    /// When the call was waiting for another session's call.
+    pub(super) fn behind_other_session(&self) -> Range<Duration> {
+        let Checks { lock_asked, lock_granted, .. } = self.checks;
+        lock_asked.unwrap_or(self.ended)..lock_granted.unwrap_or(self.ended)
     }
 
     /// When the call was waiting for the approver.

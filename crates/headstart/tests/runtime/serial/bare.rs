@@ -189,7 +189,7 @@ async fn they_are_on_several_threads_too() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_property_notices_a_resource_that_is_not_shared() {
+async fn the_property_notices_a_catch_all_that_touches_a_resource_which_is_not_listed() {
     for seed in 0..100 {
         if check(seed, true, &["a", "b"]).await.is_err() {
             return;
