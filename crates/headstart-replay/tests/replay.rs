@@ -62,13 +62,13 @@ fn a_report_has_the_totals_the_savings_and_the_split() {
     assert_eq!(totals(&figures), [5000, 4000, 3900, 3400]);
     let savings = json!({"total": 15.0, "min": 0.0, "median": 0.0, "p90": 24.0, "max": 24.0});
     assert_eq!(figures["saved_percent"]["eager"], savings);
-    let split = json!({"first_tokens": 750, "writing": 2250, "guards": 0, "tools": 400});
+    let split = json!({"first_tokens": 750, "writing": 2250, "guards": 0, "tools": 900});
     assert_eq!(figures["eager_split_ms"], split);
 
     let text = report.to_string();
     assert!(text.starts_with("2 sessions in 1 file: 3 replies and 4 calls"), "{text}");
-    assert!(text.contains("saves 15.00% against after-message, and 32.00% against sequential"));
-    assert!(text.contains("· first tokens 22%   ░ writing 66%   █ tools 12%"), "{text}");
+    assert!(text.contains("saves 2.50% against after-message, and 22.00% against sequential"));
+    assert!(text.contains("· first tokens 19%   ░ writing 58%   █ tools 23%"), "{text}");
     assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
 }
 

@@ -42,9 +42,11 @@ async fn shutdown_ends_the_input_first_and_fails_calls_truthfully() {
     let ((results, _), ()) = tokio::join!(run(&mcp, turn), stop);
     assert_eq!(
         [results[0].status, results[1].status],
-        [CallStatus::MayHaveTakenEffect, CallStatus::Failed]
+        [CallStatus::MayHaveTakenEffect, CallStatus::NotRun]
     );
-    assert!(results.iter().all(|result| result.text().contains("shut down")), "{results:?}");
+    assert!(results[0].text().contains("shut down"), "{results:?}");
+    let (later, _) = run(&mcp, Turn::new().call("mcp__s__grow", json!({}))).await;
+    assert_eq!(later[0].status, CallStatus::Failed);
     assert_eq!(mock.pids().len(), 1);
 }
 

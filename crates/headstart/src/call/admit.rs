@@ -9,7 +9,8 @@ use tokio::sync::{AcquireError, SemaphorePermit};
 
 use super::{
     request::{Origin, Rejected, ValidCall},
-    safe_batch, shared,
+    safe_batch,
+    shared::{self, SharedVersions},
     stage::Next,
 };
 use crate::{
@@ -111,6 +112,7 @@ async fn judge(valid: &ValidCall) -> Result<Verdict, Rejected> {
     let policies = &state.run().policies;
     let is_approved = *origin == Origin::Approved;
     let needs_lock = shared::needs_lock(state);
+    let mut before_guards = None;
 
     let rules = policies.apply_rules(call, tool, parsed).await;
     match rules.map_err(|error| Rejected::failed(error.to_string()))? {
@@ -118,6 +120,7 @@ async fn judge(valid: &ValidCall) -> Result<Verdict, Rejected> {
         // Nobody is asked about a guess.
         RulesSay::Ask(_) if state.guess.is_some() => return Err(Rejected::Closed),
         RulesSay::Ask(question) if !is_approved => {
+            before_guards = needs_lock.then(|| SharedVersions::now(state.run()));
             // The guards go first, so that nobody is asked about a call that would be denied anyway.
             let mut verdict = policies.run_guards(call).await;
             if verdict == Verdict::Allow {
@@ -132,13 +135,14 @@ async fn judge(valid: &ValidCall) -> Result<Verdict, Rejected> {
     }
 
     // No other session may wait for a person, so the lock comes after the approval. The guards run
-    // under it, for the second time if someone was asked: other sessions have gone on meanwhile.
+    // under it, unless they have run already and no other session has changed what they saw.
     if needs_lock {
         // Boxed, so that this step does not add to the size of every call's task.
         Box::pin(shared::lock_resources(state)).await?;
-        let mut checks = lock(&state.checks);
-        if checks.ended.is_none() {
-            checks.began = Some(state.now());
+        match before_guards {
+            Some(versions) if versions.is_current_for(state) => return Ok(Verdict::Allow),
+            Some(_) => {}
+            None => lock(&state.checks).began = Some(state.now()),
         }
     }
     match policies.run_guards(call).await {

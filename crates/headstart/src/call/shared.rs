@@ -62,8 +62,18 @@ impl SharedVersions {
 
     /// Whether no session has since written a resource that `reads` conflict with.
     pub(crate) fn is_current(&self, reads: &Effects, run: &RunState) -> bool {
-        let above = calls_above(run);
+        self.is_current_except(reads, run, &calls_above(run))
+    }
+
+    /// Whether no other call has since written what this one touches.
+    pub(super) fn is_current_for(&self, call: &CallState) -> bool {
+        let mut own = calls_above(call.run());
+        own.push(&call.ticket);
+        self.is_current_except(call.effects(), call.run(), &own)
+    }
+
+    fn is_current_except(&self, reads: &Effects, run: &RunState, own: &[&Ticket]) -> bool {
         locks_of(run).all(|locks| self.0.iter().any(|(known, _)| known.is(locks)))
-            && self.0.iter().all(|(locks, since)| locks.is_current(*since, reads, &above))
+            && self.0.iter().all(|(locks, since)| locks.is_current(*since, reads, own))
     }
 }

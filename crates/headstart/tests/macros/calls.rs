@@ -6,7 +6,7 @@ use headstart::{
     Agent, Effects, Resource,
     message::CallStatus::{self, Failed, Finished},
     tool,
-    tool::{DynTool, IntoTool, ToolContext, ToolError, ToolOutput},
+    tool::{DynTool, ToolContext, ToolError, ToolOutput},
 };
 use headstart_sim::{Sim, Turn};
 use serde_json::json;
@@ -34,7 +34,7 @@ async fn each_parameter_gets_its_value() {
 
     let turn = Turn::new().call("echo", json!({"type": "a", "input": 1, "CX": 2})).id("one");
     let turn = turn.call("echo", json!({"type": "b"})).id("two").call("echo", json!({}));
-    let answers = answers(vec![echo().into_tool()], turn).await;
+    let answers = answers(vec![echo()], turn).await;
     assert_eq!(answers[0], (Finished, "a one Some(1) 2".into()));
     assert_eq!(answers[1], (Finished, "b two None 0".into()));
     assert!(answers[2].0 == Failed && answers[2].1.contains("\"type\""), "{answers:?}");
@@ -53,7 +53,7 @@ async fn outputs_and_errors_of_every_kind_are_converted() {
         ToolOutput::json(&[text.parse::<u8>()?])
     }
     /// C.
-    #[tool]
+    #[tool(pure)]
     async fn typed() -> Result<(), ParseIntError> {
         "".parse::<u8>().map(drop)
     }
@@ -63,8 +63,7 @@ async fn outputs_and_errors_of_every_kind_are_converted() {
         Err("No.".into())
     }
 
-    let tools =
-        vec![bare().into_tool(), parse().into_tool(), typed().into_tool(), worded().into_tool()];
+    let tools = vec![bare(), parse(), typed(), worded()];
     let turn = Turn::new().call("bare", json!({})).call("parse", json!({"text": "7"}));
     let answers = answers(tools, turn.call("typed", json!({})).call("worded", json!({}))).await;
     assert_eq!(answers[..2], [(Finished, "bare".into()), (Finished, "[7]".into())]);

@@ -93,13 +93,13 @@ async fn several_calls_are_decided_in_any_order() {
         let outcome = it.open().await.resolve(id, verdict).await.unwrap();
         outcome.pending.into_iter().map(|call| call.id).collect::<Vec<_>>()
     };
-    assert_eq!(decide("two", Verdict::Allow).await, ["one"]);
-    assert_eq!(decide("one", Verdict::deny("Too much.")).await, ["three"]);
+    assert_eq!(decide("two", Verdict::deny("Too much.")).await, ["one"]);
+    assert_eq!(decide("one", Verdict::Allow).await, ["three"]);
     assert_eq!(decide("three", Verdict::Allow).await, [""; 0]);
 
-    assert_eq!(statuses_in(&it.open().await), [Denied, Finished, Finished]);
-    assert_has(it.sim.requests()[1].last_results()[0].text(), "Too much.");
-    assert_eq!(it.world.log(), ["send b", "send a"]);
+    assert_eq!(statuses_in(&it.open().await), [Finished, Denied, Finished]);
+    assert_has(it.sim.requests()[1].last_results()[1].text(), "Too much.");
+    assert_eq!(it.world.log(), ["send a", "send a"]);
     assert_valid(&it.sim);
 }
 

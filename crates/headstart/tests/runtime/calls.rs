@@ -1,7 +1,7 @@
 //! Which calls run, and what the model is told of each.
 
 use headstart::{
-    Agent, ErrorKind, Json,
+    Agent, Effects, ErrorKind, Json, Resource,
     event::Stop,
     message::{Block, CallStatus::*, Media},
     model::{CallStart, ModelEvent, ModelEvent::*, StopReason, ToolChoice},
@@ -52,7 +52,7 @@ async fn a_call_with_no_object_holds_up_nobody_once_the_model_moves_on() {
     for input in ["", "[1]"] {
         let world = World::default();
         let turn = Turn::new().raw_call("echo", input).wait(ms(10)).read("a", 0).wait(ms(90));
-        let outcome = ask(world.agent(&one_turn(turn)).tool(echo(&world))).await;
+        let outcome = ask(world.agent(&one_turn(turn)).tool(echo(&world).pure())).await;
         assert_eq!(outcome.timeline.calls[0].complete, ms(10));
         assert_eq!(starts(&outcome)[1], Some(10));
     }
@@ -66,7 +66,7 @@ async fn bad_input_gets_an_error_that_names_the_cause() {
         ("write", r#"{"key": "\ud83d"}"#, "not valid JSON"),
         ("write", r#"["a"]"#, "must be a JSON object"),
         ("write", "key=a", "not valid JSON"),
-        ("write", r#"{"key": 7}"#, "/key"),
+        ("write", r#"{"key": true}"#, "/key"),
         ("write", "{}", r#""key" is a required"#),
         ("wirte", r#"{"key": "a"}"#, r#"no tool named "wirte". The tools are: read, write, send."#),
     ];
@@ -108,7 +108,8 @@ async fn text_after_a_whole_object_is_one_fault_wherever_the_pieces_divide() {
             let (world, sim) = (World::default(), Sim::new(["Done."]));
             let (head, tail) = input.split_at(cut);
             let model = Raw::new(pieces([head, tail]), &sim);
-            let agent = Agent::builder(model).tool(echo(&world)).build().unwrap();
+            let echo = echo(&world).fixed_effects(Effects::writes(Resource::new("a")));
+            let agent = world.agent(&model).tool(echo).build().unwrap();
             let (events, outcome) = watch(agent.query("Go.")).await;
 
             // It runs only if the object arrived before anything was known to be wrong with it.
@@ -182,6 +183,11 @@ async fn a_tool_that_goes_wrong_gets_its_own_result_and_its_siblings_go_on() {
         tool("is_silent", |_| async { Ok(()) }),
         tool("is_blank", |_| async { Ok(" \n") }),
     ];
+    // Each write has a resource of its own, so that none stops the next.
+    let tools = tools.map(|tool| {
+        let own = Effects::writes(Resource::new(tool.spec().name()));
+        if tool.max_effects().is_write() { tool.fixed_effects(own) } else { tool }
+    });
     let call = |turn: Turn, tool: &DynTool| turn.call(tool.spec().name(), json!({}));
     let sim = one_turn(tools.iter().fold(Turn::new(), call).write("a", 10));
     let outcome = ask(World::default().agent(&sim).tools(tools)).await;

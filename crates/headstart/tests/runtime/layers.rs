@@ -72,7 +72,7 @@ async fn a_write_that_outlives_its_timeout_on_a_blocking_thread_keeps_its_place(
             ServiceBuilder::new().timeout(limit).service(inner.clone()).oneshot(call)
         })
     });
-    let sim = one_turn(Turn::new().op("blocking", "a", 0).write("a", 0));
+    let sim = one_turn(Turn::new().op("blocking", "a", 0).read("a", 0));
     let agent = world.agent(&sim).tool(blocking).layer(timeout).build().unwrap();
 
     let mut run = agent.query("Go.");
@@ -81,7 +81,7 @@ async fn a_write_that_outlives_its_timeout_on_a_blocking_thread_keeps_its_place(
     tokio::time::sleep(ms(10)).await;
     release.send(()).unwrap();
     assert_eq!(statuses(&run.await.unwrap()), [MayHaveTakenEffect, Finished]);
-    assert_eq!(world.log(), ["blocking ended", "write a"]);
+    assert_eq!(world.log(), ["blocking ended", "read a"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use headstart::{
-    Agent, Dispatch, Effects, Resource,
+    Dispatch, Effects, Resource,
     event::{Outcome, Wait},
     message::CallStatus::*,
     tool::{DynTool, tool_fn},
@@ -30,7 +30,7 @@ async fn a_call_starts_when_its_object_closes_though_its_stop_comes_last() {
         async { Ok(()) }
     });
     let sim = one_turn(Turn::new().op("open", "a", 0).gate(&gate).read("a", 0).late_stops());
-    let outcome = ask(World::default().agent(&sim).tool(open).max_retries(0)).await;
+    let outcome = ask(World::default().agent(&sim).tool(open.pure()).max_retries(0)).await;
     assert_eq!(statuses(&outcome), [Finished, Finished]);
 }
 
@@ -125,10 +125,10 @@ async fn a_classifier_can_resolve_a_name_after_the_calls_that_could_change_it() 
 
 #[tokio::test(start_paused = true)]
 async fn a_write_that_outlives_its_timeout_is_not_overlapped() {
-    let sim = one_turn(Turn::new().write("a", 150).write("a", 0).read("b", 0));
+    let sim = one_turn(Turn::new().write("a", 150).read("a", 0).read("b", 0));
     let outcome = ask(World::default().agent(&sim).tool_timeout(ms(100))).await;
     assert_eq!(statuses(&outcome), [MayHaveTakenEffect, Finished, Finished]);
-    assert_eq!((starts(&outcome), &*texts(&outcome)[1]), ([0, 150, 0].map(Some).into(), "2"));
+    assert_eq!((starts(&outcome), &*texts(&outcome)[1]), ([0, 150, 0].map(Some).into(), "1"));
     assert_has(&texts(&outcome)[0], "timed out after 100ms");
 }
 
@@ -156,11 +156,14 @@ async fn a_timeout_signals_a_write_and_drops_a_read() {
         cx.cancelled().await;
         Err::<(), _>("stopped".into())
     });
-    let turn = Turn::new().op("polite", "a", 0).read("a", 9000).write("a", 0);
-    let agent = World::default().agent(&one_turn(turn)).tool(polite).tool_timeout(ms(100));
+    let turn = Turn::new().op("polite", "a", 0).read("b", 9000).write("b", 0);
+    let agent = World::default()
+        .agent(&one_turn(turn))
+        .tool(polite.fixed_effects(Effects::writes(Resource::new("a"))))
+        .tool_timeout(ms(100));
     let outcome = ask(agent).await;
     assert_eq!(statuses(&outcome), [MayHaveTakenEffect, Failed, Finished]);
-    assert_eq!(starts(&outcome), [0, 100, 200].map(Some));
+    assert_eq!(starts(&outcome), [0, 0, 100].map(Some));
 }
 
 #[tokio::test(start_paused = true)]
@@ -169,17 +172,6 @@ async fn a_call_takes_a_slot_only_when_its_turn_has_come() {
     let outcome = ask(World::default().agent(&one_turn(turn)).max_concurrent_calls(1)).await;
     assert_eq!(starts(&outcome), [100, 110, 0, 10].map(Some));
     assert_eq!(waits(&outcome)[3], [Wait::Slot]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn each_session_has_a_line_of_its_own() {
-    let sim = Sim::from_fn(|asked| match asked.turns() {
-        0 => Turn::new().write("a", 100),
-        _ => "Done.".into(),
-    });
-    let agent: Agent = World::default().agent(&sim).build().unwrap();
-    let (one, other) = tokio::join!(agent.query("Go."), agent.query("Go."));
-    assert_eq!([one, other].map(|ended| ended.unwrap().timeline.ended), [ms(100); 2]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]

@@ -38,7 +38,7 @@ fn redact(output: ToolOutput) -> ToolOutput {
 async fn a_barrier_waits_for_an_overdue_write_only_if_they_conflict() {
     for (key, at) in [("a", 150), ("b", 100)] {
         let world = World::default();
-        let barrier = world.write().map_spec(|spec| spec.with_name("barrier")).barrier();
+        let barrier = world.read().map_spec(|spec| spec.with_name("barrier")).barrier();
         let sim = one_turn(Turn::new().write("a", 150).op("barrier", key, 0));
         let outcome = ask(world.agent(&sim).tool(barrier).tool_timeout(ms(100))).await;
         assert_eq!(starts(&outcome), [Some(0), Some(at)]);

@@ -57,7 +57,8 @@ fn slowly(input: &str) -> Turn {
 async fn it_is_told_at_the_name_gets_each_field_as_it_closes_and_ends_with_its_call() {
     let world = World::default();
     let sim = one_turn(slowly(r#"{"key":"a,}","x":[1,{"y":2}], "ms":50}"#).wait(ms(500)));
-    let outcome = ask(Agent::builder(sim).tool(prepared(&world))).await;
+    let agent = Agent::builder(sim).tool(prepared(&world)).dispatch(headstart::Dispatch::Eager);
+    let outcome = ask(agent).await;
     let mut log = world.log();
     log.retain(|line| line != "write a,}");
     let expected = [

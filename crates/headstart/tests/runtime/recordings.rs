@@ -48,7 +48,7 @@ async fn with_late_stops_the_first_call_starts_when_its_json_closes() {
     let (world, gate) = (World::default(), Gate::new());
     let server =
         Server::start(one_turn(Turn::replay(recording).gate_after(sent, &gate))).await.unwrap();
-    let agent = Agent::builder(anthropic(&server)).tool(tool(&world, "get_weather"));
+    let agent = Agent::builder(anthropic(&server)).tool(tool(&world, "get_weather").pure());
     let mut run = agent.silence_timeout(ms(10_000)).max_retries(0).build().unwrap().query("Go.");
     while !matches!(run.next().await.unwrap().kind, EventKind::CallFinished { .. }) {}
     assert_has(world.log().concat(), "Tokyo");

@@ -46,7 +46,8 @@ async fn a_write_that_does_not_succeed_stops_only_the_later_writes_that_conflict
 
 #[tokio::test(start_paused = true)]
 async fn neither_a_failed_read_nor_a_later_failure_stops_anything() {
-    let turn = Turn::new().read("a", 0).id("denied").send("a", 0).call("fail", json!({"key": 5}));
+    let turn =
+        Turn::new().read("a", 0).id("denied").send("a", 0).call("fail", json!({"key": true}));
     let outcome = ask(agent(&World::default(), &one_turn(turn.wait(ms(10))))).await;
     assert_eq!(statuses(&outcome), [Denied, Finished, Failed]);
 }
@@ -63,7 +64,7 @@ async fn a_background_write_that_fails_stops_the_write_that_waited_for_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_write_with_invalid_input_may_have_been_any_write_of_its_tool() {
-    let sim = one_turn(Turn::new().call("write", json!({"key": 5})).write("b", 0).read("b", 0));
+    let sim = one_turn(Turn::new().call("write", json!({"key": true})).write("b", 0).read("b", 0));
     let outcome = ask(agent(&World::default(), &sim)).await;
     assert_eq!(statuses(&outcome), [Failed, NotRun, Finished]);
 }

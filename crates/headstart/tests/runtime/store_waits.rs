@@ -39,7 +39,9 @@ async fn a_sub_agent_fails_when_the_store_of_its_parent_has() {
     // The prompt, its delivery and the call's start are stored, and then the reply is not.
     let store = Shaky { fails_from: Some(3), ..Shaky::default() };
     let sim = one_turn(Turn::new().op("delegate", "a", 0).wait(ms(10)));
-    let agent = Agent::builder(sim).tool(delegate).store(store).build().unwrap();
+    let delegate =
+        delegate.fixed_effects(headstart::Effects::writes(headstart::Resource::new("a")));
+    let agent = world.agent(&sim).tool(delegate).store(store).build().unwrap();
     assert_eq!(agent.query("Go.").await.unwrap_err().kind(), ErrorKind::Store);
     sleep(ms(60_000)).await;
     assert_eq!((world.log(), tireless.request_count()), (vec!["Store".to_owned()], 1));

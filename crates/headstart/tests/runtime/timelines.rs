@@ -103,8 +103,8 @@ async fn every_mode_shows_what_the_early_start_is_worth_and_exports_the_same_tra
     let cases = [
         (Dispatch::Eager, 250, "Saved against waiting for each message: 0.25 s"),
         (Dispatch::EagerReads, 0, "Saved against waiting for each message: 0.00 s"),
-        (Dispatch::AfterMessage, 250, "Starting reads early would have saved 0.25 s"),
-        (Dispatch::Sequential, 550, "Starting reads early would have saved 0.55 s"),
+        (Dispatch::AfterMessage, 0, "Starting reads early would have saved 0.00 s"),
+        (Dispatch::Sequential, 300, "Starting reads early would have saved 0.30 s"),
     ];
     for (mode, saved, line) in cases {
         let outcome = ask(World::default().agent(&one_turn(turn.clone())).dispatch(mode)).await;
@@ -143,7 +143,7 @@ async fn the_estimate_agrees_with_running_each_mode() {
         }
         let run =
             |mode| ask(Agent::builder(one_turn(turn.clone())).tool(tool.clone()).dispatch(mode));
-        let eager = run(Dispatch::Eager).await.timeline;
+        let eager = run(Dispatch::EagerReads).await.timeline;
         for mode in [Dispatch::AfterMessage, Dispatch::Sequential] {
             let slow = run(mode).await.timeline;
             assert_eq!(slow.analysis().saved, slow.ended - eager.ended, "{mode}: {turn:?}");

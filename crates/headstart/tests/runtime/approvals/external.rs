@@ -111,10 +111,10 @@ async fn invalid_input_and_a_sub_agents_call_suspend_nothing() {
         let run = child.query("Click.").within(&cx);
         async move { Ok(texts(&run.await?).concat()) }
     });
-    let sim = one_turn(Turn::new().call("click", json!({})).op("delegate", "a", 0));
+    let sim = one_turn(Turn::new().op("delegate", "a", 0).call("click", json!({})));
     let outcome = ask(Agent::builder(sim).tool(click()).tool(delegate)).await;
-    assert_eq!(statuses(&outcome), [Failed, Finished]);
-    assert_has(&texts(&outcome)[1], "runs elsewhere");
+    assert_eq!(statuses(&outcome), [Finished, Failed]);
+    assert_has(&texts(&outcome)[0], "runs elsewhere");
 }
 
 #[tokio::test(start_paused = true)]
