@@ -152,7 +152,8 @@ impl Effects {
     }
 
     /// These effects without their claims on everything: what background work keeps a place on.
-    pub(crate) fn named(mut self) -> Self {
+    #[doc(hidden)]
+    pub fn named(mut self) -> Self {
         self.reads.retain(|resource| !resource.is_everything());
         self.writes.retain(|resource| !resource.is_everything());
         self

@@ -20,7 +20,8 @@ const PAUSE: Duration = Duration::from_millis(10);
 fn agent(turns: impl IntoIterator<Item = Turn>) -> AgentBuilder {
     let save =
         tool_fn("save", "Saves.", |_: serde_json::Map<String, Value>, _| async { Ok("Saved.") });
-    Agent::builder(Sim::new(turns)).tool(save)
+    let save = save.fixed_effects(headstart::Effects::writes(headstart::Resource::new("notes")));
+    Agent::builder(Sim::new(turns)).tool(save).dispatch(headstart::Dispatch::Eager)
 }
 
 fn session(agent: AgentBuilder) -> Session {

@@ -68,7 +68,7 @@ async fn a_question_goes_away_with_its_call() {
         "Done.".into(),
     ])
     .await;
-    let mut tty = chat(&rig, &[]).await;
+    let mut tty = chat(&rig, &["--dispatch=eager"]).await;
     tty.type_in("Write.\r");
     tty.ends_with(ASKING).await;
     tty.type_in("y");

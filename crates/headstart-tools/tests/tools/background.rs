@@ -165,10 +165,10 @@ async fn a_query_waits_a_bounded_time_then_cancels_and_says_so() {
 
 #[tokio::test(start_paused = true)]
 async fn only_so_many_tasks_run() {
-    let calls = [serve(), serve(), cancel("c1"), serve()];
+    let calls = [serve(), cancel("c1"), serve(), serve()];
     let outcome = perform(agent(&Counters::default()).max_tasks(1), calls).await;
-    assert_eq!(statuses(&outcome), [Finished, NotRun, Finished, Finished]);
-    assert_has(&texts(&outcome)[1], "which is the limit");
+    assert_eq!(statuses(&outcome), [Finished, Finished, Finished, NotRun]);
+    assert_has(&texts(&outcome)[3], "which is the limit");
 }
 
 #[tokio::test(start_paused = true)]

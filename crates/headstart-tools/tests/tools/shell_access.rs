@@ -33,8 +33,12 @@ async fn check(folder: &Folder, permissions: &Permissions, expected: Ruling, tab
         }
     });
     let commands = commands(table);
-    let calls = commands.iter().map(|command| sh(command));
-    let results = results(&run(agent(folder, Bash::new(), calls).permissions(permissions)).await);
+    // Each has a reply of its own, since a denied write stops the later writes of its reply.
+    let mut results = Vec::new();
+    for command in &commands {
+        let agent = agent(folder, Bash::new(), [sh(command)]).permissions(permissions.clone());
+        results.extend(crate::support::results(&run(agent).await));
+    }
     assert_eq!(results.len(), commands.len());
     let rulings = commands.iter().zip(results).map(|(command, result)| match result.status {
         _ if asked.lock().unwrap().contains(command) => (command, Ruling::Asks),
@@ -299,7 +303,7 @@ async fn a_new_link_to_the_outside_is_judged_by_where_it_leads() {
     let results = results(&run(agent(&folder, Bash::new(), calls).permissions(permissions)).await);
     let statuses: Vec<_> = results.iter().map(|result| result.status).collect();
     assert_eq!(statuses[0], CallStatus::Finished);
-    assert_eq!(statuses[1..], [CallStatus::Denied; 3]);
+    assert_eq!(statuses[1..], [CallStatus::Denied, CallStatus::Denied, CallStatus::NotRun]);
     assert!(!folder.path("../elsewhere/new.txt").exists());
 }
 

@@ -226,8 +226,9 @@ async fn a_child_in_the_background_answers_in_a_notice() {
 }
 
 fn finder(gate: &Gate) -> SubAgent {
-    let turn = Turn::new().call("report_finding", json!({"text": "A leak."})).gate(gate);
-    child(Agent::builder(Sim::new([turn, "All done.".into()])).tool(report_finding())).read_only()
+    let turn = Turn::new().call("report_finding", json!({"text": "A leak."}));
+    let answer = Turn::new().gate(gate).text("All done.");
+    child(Agent::builder(Sim::new([turn, answer])).tool(report_finding())).read_only()
 }
 
 #[tokio::test(start_paused = true)]

@@ -54,7 +54,8 @@ async fn a_follow_up_is_sent_once_when_the_reply_breaks() {
     let call = |text| Turn::new().call("child", tell("ann", text).1);
     let model =
         Sim::new([call("a").wait(secs(5)).fail(Fault::Disconnect), call("b"), "Done.".into()]);
-    let outcome = perform(Agent::builder(model).tool(kept(&parrot(), 1)), []).await;
+    let agent = Agent::builder(model).tool(kept(&parrot(), 1)).dispatch(headstart::Dispatch::Eager);
+    let outcome = perform(agent, []).await;
     assert_eq!(texts(&outcome), ["[\"ann\" is new.]\na", "ab"]);
 }
 

@@ -46,14 +46,14 @@ impl Running {
         let cancel = &call.cx.cancel;
         let result = wording::of_response(call, Some(response));
         let result = after_hooks(call, result, &cancel.abort).await;
-        if result.is_error() {
-            safe_batch::note_failure(state, &result);
+        let was_cancelled = cancel.wind_down.is_cancelled();
+        if result.is_error() && !was_cancelled {
+            safe_batch::note_task_failure(state, &result);
         }
         drop(self.permit);
         let ended = Child::Task { ended: state.now() };
         state.run().children.record(state.reply.attempt, call.id(), ended);
 
-        let was_cancelled = cancel.wind_down.is_cancelled();
         let kind = if was_cancelled { InboxKind::Quiet } else { InboxKind::Waking };
         let item = InboxItem::task_result(kind, call.name(), &result);
         let entry = Entry::TaskEnded { id: result.id.clone(), item };

@@ -18,6 +18,16 @@ pub(super) fn note_failure(call: &CallState, result: &ToolResult) {
         (None, Some(tool)) => tool.parts.max_effects(),
         (None, None) => Effects::everything(),
     };
+    note(call, effects, result);
+}
+
+/// Records that a call's background work has failed. It holds up only the calls that conflict on the
+/// resources that it names, so it stops only those.
+pub(super) fn note_task_failure(call: &CallState, result: &ToolResult) {
+    note(call, call.effects().clone().named(), result);
+}
+
+fn note(call: &CallState, effects: Effects, result: &ToolResult) {
     if effects.is_write() {
         let failed = FailedWrite {
             call: call.ticket.clone(),
@@ -27,7 +37,10 @@ pub(super) fn note_failure(call: &CallState, result: &ToolResult) {
             denial: (result.status == CallStatus::Denied)
                 .then(|| clip(&result.text(), 400).into_owned()),
         };
-        lock(&call.reply.failed_writes).push(failed);
+        // In call order, so that the failure which a result names does not depend on timing.
+        let mut writes = lock(&call.reply.failed_writes);
+        let position = writes.partition_point(|earlier| earlier.call.is_before(&call.ticket));
+        writes.insert(position, failed);
     }
 }
 
