@@ -41,7 +41,7 @@ impl fmt::Display for Report {
         }
         writeln!(
             f,
-            "Hedging saves {:.2}% against {DEFAULT}, for {:.1}% more requests. This is an estimate:\n\
+            "Hedging saves {:.2}% on top, for {:.1}% more requests. This is an estimate:\n\
              the first token of each second request is drawn from the same file.",
             percent_saved(self.time_of(HEDGED), self.time_of(DEFAULT)),
             self.hedges as f64 * 100.0 / self.replies.max(1) as f64,

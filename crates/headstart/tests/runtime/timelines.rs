@@ -65,7 +65,7 @@ async fn eventful_run() -> Outcome {
         sleep(ms(30)).await;
         Ok(prompt)
     });
-    let agent = asking(&sim).hooks(slow_guard(260)).hooks(slow_prompt);
+    let agent = asking(&sim).dispatch(Dispatch::Eager).hooks(slow_guard(260)).hooks(slow_prompt);
     ask(agent.compaction(Compaction::new().model(summariser))).await
 }
 
