@@ -189,7 +189,11 @@ impl ModelOptions {
         if let Some(level) = self.effort {
             builder = builder.effort(level.names().0);
         }
-        with_betas_if_taken(with_common_flags!(builder, self))
+        builder = with_common_flags!(builder, self);
+        if self.api_key_env.as_deref() == Some("ANTHROPIC_AUTH_TOKEN") {
+            builder = builder.auth_token(self.api_key()?.unwrap_or_default());
+        }
+        with_betas_if_taken(builder)
     }
 
     fn responses(&self, name: &str) -> Result<Responses, Error> {
