@@ -194,7 +194,7 @@ async fn only_its_own_tenant_can_interrupt_a_run() {
 #[tokio::test]
 async fn bad_requests_are_refused_before_any_event() {
     let service = Service::start(agent(MemoryStore::new(), &Shop::in_memory())).await;
-    for (id, text) in [("c", " "), ("a%00b", "Hi."), (&"c".repeat(80), "Hi.")] {
+    for (id, text) in [("c", " "), ("a%00b", "Hi."), (&"c".repeat(256), "Hi.")] {
         assert_eq!(service.say("acme-customer", id, text).await.status(), 400, "{id}");
     }
     assert_eq!(service.get("acme-customer", "c").await.status(), 404);
@@ -232,8 +232,28 @@ async fn a_browser_that_disconnects_neither_kills_a_refund_nor_loses_its_result(
 struct Unsuspecting(MemoryStore);
 
 impl Store for Unsuspecting {
-    async fn load(&self, session: &str) -> Result<Vec<Record>, Error> {
-        self.0.load(session).await
+    fn load(
+        &self,
+        session: &str,
+    ) -> impl futures_util::Stream<Item = Result<Vec<Record>, Error>> + Send {
+        self.0.load(session)
+    }
+
+    async fn count(&self, _: &str) -> Result<u64, Error> {
+        Ok(0)
+    }
+
+    async fn list(
+        &self,
+        prefix: &str,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<headstart::store::StoredSession>, Error> {
+        self.0.list(prefix, after, limit).await
+    }
+
+    async fn delete(&self, session: &str) -> Result<(), Error> {
+        self.0.delete(session).await
     }
 
     async fn append(&self, session: &str, expected: u64, records: &[Record]) -> Result<(), Error> {

@@ -34,7 +34,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, with_envelopes(&expand(data, &PIECES))).unwrap();
     block_on(async {
-        let Ok(records) = FileStore::single(file.path()).load("s").await else { return };
+        let files = FileStore::single(file.path());
+        let Ok(records) = futures_util::TryStreamExt::try_concat(files.load("s")).await else { return };
         // From here on in memory, since a file is synced for each append.
         let store = MemoryStore::new();
         store.append("s", 0, &records).await.unwrap();

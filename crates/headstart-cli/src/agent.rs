@@ -73,10 +73,7 @@ pub(crate) fn lead(
     let system = prompt::lead(options.system.as_deref(), workspace.path())?;
     // Nothing is guessed unless an MCP file opts a tool in.
     let guesses = ReadAhead::new().learn(Learner::new());
-    Ok(base(options, model)
-        .system(system)
-        .context(workspace)
-        .read_ahead(guesses))
+    Ok(base(options, model).system(system).context(workspace).read_ahead(guesses))
 }
 
 fn base(options: &Options, model: &Arc<dyn Model>) -> AgentBuilder {

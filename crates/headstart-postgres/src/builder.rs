@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use headstart::{Error, ErrorKind};
+use headstart::{Error, ErrorKind, store::DEFAULT_LEASE};
 
 use crate::{address, migrate, pool::Pool, store::PostgresStore, tls};
 
@@ -48,12 +48,14 @@ pub struct PostgresStoreBuilder {
     url: String,
     max_connections: usize,
     timeout: Duration,
+    lease: Duration,
     roots: Option<Vec<u8>>,
 }
 
 impl PostgresStoreBuilder {
     fn new(url: String) -> Self {
-        Self { url, max_connections: 16, timeout: Duration::from_secs(20), roots: None }
+        let timeout = Duration::from_secs(20);
+        Self { url, max_connections: 16, timeout, lease: DEFAULT_LEASE, roots: None }
     }
 
     /// Sets the size of the pool. A session holds a connection only for one statement. The default
@@ -67,6 +69,13 @@ impl PostgresStoreBuilder {
     /// [`store_timeout`](headstart::AgentBuilder::store_timeout).
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// Sets how long after a replica has died in the middle of a write another takes its session over.
+    /// The default is 30 seconds. A replica that can store nothing for two thirds of this time tells
+    /// its writes to stop.
+    pub fn lease(self, lease: Duration) -> Self {
+        Self { lease, ..self }
     }
 
     /// Trusts the certificate authorities in this PEM text, in place of the system's.
@@ -86,10 +95,13 @@ impl PostgresStoreBuilder {
             let message = format!("`max_connections` must be from 1 to {MAX_CONNECTIONS}");
             return Err(Error::new(ErrorKind::Config, message));
         }
+        if self.lease < Duration::from_secs(1) {
+            return Err(Error::new(ErrorKind::Config, "`lease` must be at least a second"));
+        }
         let manager = tls::manager(address::parse(&self.url)?, self.roots).await?;
         let pool = Pool::new(manager, self.max_connections, self.timeout)?;
         pool.with(migrate::run).await?;
-        Ok(PostgresStore { pool })
+        Ok(PostgresStore { pool, lease: self.lease })
     }
 }
 
@@ -99,6 +111,7 @@ impl fmt::Debug for PostgresStoreBuilder {
         f.debug_struct("PostgresStoreBuilder")
             .field("max_connections", &self.max_connections)
             .field("timeout", &self.timeout)
+            .field("lease", &self.lease)
             .finish_non_exhaustive()
     }
 }

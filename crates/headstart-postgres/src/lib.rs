@@ -2,7 +2,8 @@
 //!
 //! Any replica can resume any session. When two go on with one session at once, the first to
 //! append wins, and the other gets [`ErrorKind::Conflict`](headstart::ErrorKind::Conflict) before
-//! it can start a write. No lock or lease is held, so a replica that dies blocks nobody.
+//! it can start a write. While one has a write running, the others wait. If it dies, they take
+//! over when its [lease](PostgresStoreBuilder::lease) has run out.
 //!
 //! ```no_run
 //! # async fn chat(model: impl headstart::model::Model) -> Result<(), headstart::Error> {

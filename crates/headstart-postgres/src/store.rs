@@ -1,5 +1,7 @@
 //! The store's operations.
 
+use std::time::Duration;
+
 use futures_util::{Stream, stream};
 use headstart::{
     Error, ErrorKind,
@@ -16,7 +18,7 @@ use crate::{
 /// How many records are fetched at a time when a session is opened.
 const PART_RECORDS: u16 = 256;
 
-/// The records after position `$2`: `$3` of them, or all if that is null.
+/// The records after position `$2`: at most `$3` of them.
 const LOAD: &str = "
     SELECT seq, record FROM headstart_records WHERE session = $1 AND seq > $2 ORDER BY seq LIMIT $3";
 
@@ -56,16 +58,13 @@ const APPEND: &str = "
 #[derive(Clone, Debug)]
 pub struct PostgresStore {
     pub(crate) pool: Pool,
+    pub(crate) lease: Duration,
 }
 
 impl PostgresStore {
-    /// The records after position `after`, and the position of the last of them.
-    async fn fetch(
-        &self,
-        session: &str,
-        after: i64,
-        limit: Option<i64>,
-    ) -> Result<(Vec<Record>, i64), Error> {
+    /// The next part of the records after position `after`, and the position of the last of them.
+    async fn fetch(&self, session: &str, after: i64) -> Result<(Vec<Record>, i64), Error> {
+        let limit = i64::from(PART_RECORDS);
         let values: &Values<'_> =
             &[(&session, Type::TEXT), (&after, Type::INT8), (&limit, Type::INT8)];
         let load =
@@ -78,18 +77,10 @@ impl PostgresStore {
 }
 
 impl Store for PostgresStore {
-    async fn load(&self, session: &str) -> Result<Vec<Record>, Error> {
-        let (records, _) = self.fetch(session, -1, None).await?;
-        Ok(records)
-    }
-
-    fn load_in_parts(
-        &self,
-        session: &str,
-    ) -> impl Stream<Item = Result<Vec<Record>, Error>> + Send {
+    fn load(&self, session: &str) -> impl Stream<Item = Result<Vec<Record>, Error>> + Send {
         stream::try_unfold(Some(-1), move |after| async move {
             let Some(after) = after else { return Ok(None) };
-            let (records, last) = self.fetch(session, after, Some(PART_RECORDS.into())).await?;
+            let (records, last) = self.fetch(session, after).await?;
             let may_have_more = records.len() == usize::from(PART_RECORDS);
             Ok(Some((records, may_have_more.then_some(last))))
         })
@@ -111,11 +102,11 @@ impl Store for PostgresStore {
         Err(Error::new(ErrorKind::Conflict, message))
     }
 
-    async fn count(&self, session: &str) -> Result<Option<u64>, Error> {
+    async fn count(&self, session: &str) -> Result<u64, Error> {
         let count = async |client: &mut Client| {
             first_value::<i64>(query(client, COUNT, &[(&session, Type::TEXT)]).await)
         };
-        Ok(self.pool.with(count).await?.and_then(|count| count.try_into().ok()))
+        Ok(self.pool.with(count).await?.map_or(0, i64::unsigned_abs))
     }
 
     async fn list(
@@ -139,6 +130,10 @@ impl Store for PostgresStore {
 
     async fn delete(&self, session: &str) -> Result<(), Error> {
         self.pool.with(async |client: &mut Client| delete::run(client, session).await).await
+    }
+
+    fn lease(&self) -> Option<Duration> {
+        Some(self.lease)
     }
 
     fn locate(&self, session: &str, index: u64) -> String {

@@ -3,17 +3,23 @@
 use std::{
     hash::{BuildHasher, RandomState},
     ops::Range,
+    sync::Arc,
 };
 
 use futures_util::{TryStreamExt, future::join_all};
 use headstart::{
-    Error, ErrorKind,
+    Agent, Error, ErrorKind,
     store::{Record, Store},
+    tool::raw_tool,
 };
+use serde_json::json;
+use tokio::sync::Semaphore;
+
+use crate::{Sim, Turn};
 
 /// Checks that a store keeps the [`Store`] contract: order, the expected count, racing writers,
-/// isolation of sessions, odd ids, and records kept byte for byte. Listing and deleting are checked
-/// too, unless the store answers them with [`ErrorKind::Unsupported`].
+/// isolation of sessions, odd and long ids, records kept byte for byte, listing, deleting, and that
+/// two agents never overlap the writes of one session.
 ///
 /// It writes a few megabytes under random ids and leaves them there, so give it a scratch store.
 ///
@@ -28,6 +34,7 @@ use headstart::{
 ///
 /// At the first rule that the store breaks, naming it.
 pub async fn check_store(store: impl Store) {
+    let store = Arc::new(store);
     let suite = Suite { store, tag: format!("{:08x}", RandomState::new().hash_one(()) >> 32) };
     suite.keeps_order().await;
     suite.checks_the_count().await;
@@ -36,10 +43,12 @@ pub async fn check_store(store: impl Store) {
     suite.keeps_every_byte().await;
     suite.lists_in_pages().await;
     suite.deletes().await;
+    suite.locks_if_it_has_no_lease().await;
+    suite.keeps_writes_apart().await;
 }
 
 struct Suite<S> {
-    store: S,
+    store: Arc<S>,
     /// Part of each id, so that the suite can run again on the same store.
     tag: String,
 }
@@ -108,7 +117,8 @@ impl<S: Store> Suite<S> {
         ];
         let mut ids = odd.map(|name| self.id(name)).to_vec();
         // The longest ids that an agent allows, and ids that begin oddly.
-        ids.extend(["É".repeat(36), "É".repeat(35) + "È"].map(|name| self.id(&name)));
+        let forks = "~0123456789abcdef".repeat(45);
+        ids.extend(["É", "È"].map(|last| self.id(&("É".repeat(123) + last + &forks))));
         ids.extend(["../", "/", ".", "-"].map(|start| format!("{start}{}", self.tag)));
         for seq in 0..2 {
             let batches: Vec<_> = ids.iter().map(|id| records(id, seq..seq + 1)).collect();
@@ -135,12 +145,10 @@ impl<S: Store> Suite<S> {
     }
 
     async fn lists_in_pages(&self) {
-        if is_unsupported(&self.store.list(&self.tag, None, 1).await) {
-            return;
-        }
         // In the order of their bytes, which is not that of any language.
         let names = ["", "%", "/b", "B", "_", "a", "a%", "a/1", "a/10", "a/2", "ab", "é", "東"];
-        let ids = names.map(|name| self.id(&format!("list-{name}")));
+        let mut ids = names.map(|name| self.id(&format!("list-{name}"))).to_vec();
+        ids.push(self.id(&format!("list-{}", "東".repeat(80))));
         for id in ids.iter().rev().chain(&[self.id("list"), self.id("list.")]) {
             self.append(id, 0, &records("a", 0..2)).await;
         }
@@ -173,9 +181,6 @@ impl<S: Store> Suite<S> {
     async fn deletes(&self) {
         let (id, neighbour) = (self.id("delete%"), self.id("delete%2"));
         let unknown = self.store.delete(&id).await;
-        if is_unsupported(&unknown) {
-            return;
-        }
         unknown.unwrap_or_else(|error| panic!("deleting an unknown session: {error}"));
         for id in [&id, &neighbour] {
             self.append(id, 0, &records("a", 0..3)).await;
@@ -186,15 +191,52 @@ impl<S: Store> Suite<S> {
         expect_conflict(stale, "an append to a deleted session");
         self.expect(&id, &[], "a deleted session has no records").await;
         self.expect(&neighbour, &records("a", 0..3), "a deletion spares other sessions").await;
-        if !is_unsupported(&self.store.list(&id, None, 1).await) {
-            assert_eq!(
-                self.list(&id, None, 9).await,
-                [neighbour],
-                "a deleted session is not listed"
-            );
-        }
+        assert_eq!(self.list(&id, None, 9).await, [neighbour], "a deleted session is not listed");
         self.append(&id, 0, &records("b", 0..1)).await;
         self.expect(&id, &records("b", 0..1), "a deleted session's id can be used again").await;
+    }
+
+    async fn locks_if_it_has_no_lease(&self) {
+        if self.store.lease().is_some() {
+            return;
+        }
+        let id = self.id("lock");
+        self.append(&id, 0, &records("a", 0..1)).await;
+        let second = self.store.load(&id).try_concat().await.map(drop);
+        expect_conflict(second, "loading a session that is in use, from a store with no lease,");
+        self.store.release(&id);
+    }
+
+    /// One agent is in the middle of a write when another gets a prompt for the same session.
+    async fn keeps_writes_apart(&self) {
+        let id = self.id("writes");
+        let (started, may_end) = (Arc::new(Semaphore::new(0)), Arc::new(Semaphore::new(0)));
+        let open = async || {
+            let (started, may_end) = (started.clone(), may_end.clone());
+            let write = raw_tool("write", "Writes.", json!({"type": "object"}), move |_, _| {
+                started.add_permits(1);
+                let may_end = may_end.clone();
+                async move { Ok(may_end.acquire().await.map(drop)?) }
+            });
+            let model = Sim::new([Turn::new().call("write", json!({})), "Done.".into()]);
+            Agent::builder(model).tool(write).store(self.store.clone()).build()?.open(&id).await
+        };
+        let first = open().await.unwrap_or_else(|error| panic!("opening {id:?}: {error}"));
+        let run = first.send("Write.").start();
+        let start = started.acquire().await;
+        let second = open().await.map(|session| session.send("Write too.").start());
+        // The second agent gets the time of a few round trips to the store to do harm in.
+        for _ in 0..20 {
+            _ = self.store.count(&id).await;
+            tokio::task::yield_now().await;
+        }
+        assert_eq!(started.available_permits(), 0, "a write began while another was running");
+        may_end.add_permits(1);
+        run.await.unwrap_or_else(|error| panic!("a second agent disturbed a write: {error}"));
+        let refused = async { Ok(second?.await.map(drop)?) };
+        expect_conflict(refused.await, "a prompt during another agent's write");
+        drop(start);
+        first.close().await;
     }
 
     async fn list(&self, prefix: &str, after: Option<&str>, limit: usize) -> Vec<String> {
@@ -214,16 +256,12 @@ impl<S: Store> Suite<S> {
 
     async fn expect(&self, id: &str, records: &[Record], rule: &str) {
         self.store.release(id);
-        let loaded = self.store.load(id).await;
+        let loaded = self.store.load(id).try_concat().await;
         let loaded = loaded.unwrap_or_else(|error| panic!("loading {id:?}: {error}"));
         self.store.release(id);
-        let in_parts = self.store.load_in_parts(id).try_concat().await;
-        let in_parts = in_parts.unwrap_or_else(|error| panic!("loading {id:?} in parts: {error}"));
-        self.store.release(id);
-        assert!(in_parts == loaded, "`load_in_parts` and `load` must agree on {id:?}");
         let count = self.store.count(id).await;
         let count = count.unwrap_or_else(|error| panic!("counting {id:?}: {error}"));
-        assert!(count.is_none_or(|n| n == loaded.len() as u64), "`count` and `load` must agree");
+        assert_eq!(count, loaded.len() as u64, "`count` and `load` must agree");
         assert_eq!(loaded.len(), records.len(), "{rule}: the count of {id:?} is wrong");
         let differs = loaded.iter().zip(records).position(|(loaded, record)| loaded != record);
         assert_eq!(differs, None, "{rule}: a record of {id:?} differs");
@@ -231,12 +269,8 @@ impl<S: Store> Suite<S> {
 }
 
 fn records(writer: &str, range: Range<u64>) -> Vec<Record> {
-    let record = |seq| serde_json::json!({"seq": seq, "writer": writer}).to_string();
+    let record = |seq| json!({"seq": seq, "writer": writer}).to_string();
     range.map(record).map(Record::new).collect()
-}
-
-fn is_unsupported<T>(ended: &Result<T, Error>) -> bool {
-    ended.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported)
 }
 
 fn expect_conflict(ended: Result<(), Error>, what: &str) {

@@ -7,12 +7,13 @@ use std::{
     path::Path,
     pin::pin,
     sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
 use futures_util::{Stream, TryStreamExt};
 use headstart::{
     Error, ErrorKind,
-    store::{FileStore, Record, Store},
+    store::{FileStore, Record, Store, StoredSession},
 };
 use serde::Deserialize;
 
@@ -61,7 +62,7 @@ async fn last_setup(file: &FileStore) -> Result<(Option<Setup>, bool), Error> {
         program: Option<Setup>,
     }
     let (mut setup, mut index) = (None, 0);
-    let mut parts = pin!(file.load_in_parts(ID));
+    let mut parts = pin!(file.load(ID));
     while let Some(part) = parts.try_next().await? {
         for record in part {
             let carrier: Carrier = serde_json::from_str(record.as_str()).map_err(|why| {
@@ -89,12 +90,29 @@ impl Store for SessionStore {
         Ok(())
     }
 
-    async fn load(&self, session: &str) -> Result<Vec<Record>, Error> {
-        self.file.load(session).await
+    fn load(&self, session: &str) -> impl Stream<Item = Result<Vec<Record>, Error>> {
+        self.file.load(session)
     }
 
-    fn load_in_parts(&self, session: &str) -> impl Stream<Item = Result<Vec<Record>, Error>> {
-        self.file.load_in_parts(session)
+    async fn count(&self, session: &str) -> Result<u64, Error> {
+        self.file.count(session).await
+    }
+
+    async fn list(
+        &self,
+        prefix: &str,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<StoredSession>, Error> {
+        self.file.list(prefix, after, limit).await
+    }
+
+    async fn delete(&self, session: &str) -> Result<(), Error> {
+        self.file.delete(session).await
+    }
+
+    fn lease(&self) -> Option<Duration> {
+        self.file.lease()
     }
 
     fn release(&self, session: &str) {

@@ -5,6 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 
+use super::Author;
 use crate::json::Json;
 
 /// The longest call id that every wire takes.
@@ -107,12 +108,14 @@ pub struct Text {
     /// Provider data to send back with it, such as citations.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub vendor: Option<Vendor>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) added_by: Option<Author>,
 }
 
 impl Text {
     /// Text with no provider data.
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), vendor: None }
+        Self { text: text.into(), vendor: None, added_by: None }
     }
 
     /// Attaches what a wire needs to send this back as it came.
@@ -154,6 +157,8 @@ pub struct Media {
     pub media_type: String,
     /// Where its bytes are.
     pub source: MediaSource,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) added_by: Option<Author>,
 }
 
 /// Where the bytes of a [`Media`] are.
@@ -175,12 +180,16 @@ impl Media {
 
     /// Media from bytes that are already in standard base64.
     pub fn from_base64(media_type: impl Into<String>, data: impl Into<Arc<str>>) -> Self {
-        Self { media_type: media_type.into(), source: MediaSource::Base64(data.into()) }
+        Self {
+            media_type: media_type.into(),
+            source: MediaSource::Base64(data.into()),
+            added_by: None,
+        }
     }
 
     /// Media that the provider fetches.
     pub fn from_url(media_type: impl Into<String>, url: impl Into<String>) -> Self {
-        Self { media_type: media_type.into(), source: MediaSource::Url(url.into()) }
+        Self { media_type: media_type.into(), source: MediaSource::Url(url.into()), added_by: None }
     }
 
     /// The media type without its parameters.
@@ -262,6 +271,9 @@ pub struct ToolResult {
     /// call finished.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hand_off: Option<String>,
+    /// Whether its text is repeated beside a summary that replaces it, as a skill's instructions are.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pinned: bool,
 }
 
 impl ToolResult {
@@ -273,6 +285,7 @@ impl ToolResult {
             content: [Block::text(text)].into(),
             loads: Vec::new(),
             hand_off: None,
+            pinned: false,
         }
     }
 

@@ -2,6 +2,7 @@
 //!
 //! The serialized form of these types is part of the stored format.
 
+mod author;
 mod block;
 mod notice;
 mod spec;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    author::Author,
     block::{
         Block, CallStatus, Media, MediaSource, Text, Thinking, ToolCall, ToolResult, Vendor,
         VendorRole,
@@ -90,24 +92,6 @@ impl Message {
             Block::Result(result) => Some(result),
             _ => None,
         })
-    }
-
-    /// The blocks in which the user speaks, for a screen to show. Results, notices and the runtime's
-    /// own notes are left out. The last two are known by their form, so the objection of a stop hook,
-    /// which is plain text, counts as the user's words.
-    pub fn user_blocks(&self) -> Vec<Block> {
-        if self.role() != Role::User {
-            return Vec::new();
-        }
-        let is_note = |block: &Block| {
-            block.as_text().is_some_and(|text| text.starts_with('[') && text.ends_with(".]"))
-        };
-        let is_users = |block: &&Block| match block {
-            Block::Text(_) => !Notice::is_block(block) && !is_note(block),
-            Block::Image(_) | Block::Document(_) => true,
-            _ => false,
-        };
-        self.blocks().iter().filter(is_users).cloned().collect()
     }
 
     #[doc(hidden)]

@@ -51,7 +51,7 @@ pub(super) fn without_reasoning(messages: &[Message]) -> Vec<Message> {
 
 pub(super) fn without_vendor_data(messages: &[Message]) -> Vec<Message> {
     let bare = |block: &Block| match block {
-        Block::Text(Text { text, vendor: Some(_) }) => Some(Block::text(text)),
+        Block::Text(Text { text, vendor: Some(_), .. }) => Some(Block::text(text)),
         Block::Call(call) if call.vendor.is_some() => {
             Some(Block::Call(ToolCall { vendor: None, ..call.clone() }))
         }

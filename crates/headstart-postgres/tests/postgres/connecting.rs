@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use headstart::{
     ErrorKind,
@@ -55,7 +56,7 @@ async fn tables_that_are_up_to_date_need_only_select_and_insert() {
     .await;
     let store = PostgresStore::connect(as_user(&db.url, &format!("{name}:dummy"))).await.unwrap();
     store.append("a", 0, &[Record::new("{}")]).await.unwrap();
-    assert_eq!(store.load("a").await.unwrap().len(), 1);
+    assert_eq!(store.load("a").try_concat().await.unwrap().len(), 1);
 }
 
 #[tokio::test]
@@ -138,9 +139,11 @@ async fn a_connection_that_went_silent_is_not_lent_again() {
     let store = PostgresStore::builder(&link.url).max_connections(1).connect().await.unwrap();
 
     link.set(State::Silent);
-    tokio::time::timeout(Duration::from_millis(50), store.load("a")).await.unwrap_err();
+    tokio::time::timeout(Duration::from_millis(50), store.load("a").try_concat())
+        .await
+        .unwrap_err();
     link.set(State::Up);
-    assert_eq!(store.load("a").await.unwrap(), []);
+    assert_eq!(store.load("a").try_concat().await.unwrap(), []);
 }
 
 #[tokio::test]

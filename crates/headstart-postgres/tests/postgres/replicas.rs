@@ -1,6 +1,6 @@
 //! Sessions that move between replicas, while replicas and the database fail.
 
-use std::{env, process::Stdio, sync::Arc};
+use std::{env, process::Stdio, sync::Arc, time::Duration};
 
 use headstart::{
     Agent, AgentBuilder, ErrorKind,
@@ -53,7 +53,7 @@ async fn database() -> Database {
 }
 
 async fn replica(url: &str, ledger: &Arc<Client>, pays: Turn) -> AgentBuilder {
-    let store = PostgresStore::connect(url).await.unwrap();
+    let store = PostgresStore::builder(url).lease(Duration::from_secs(3)).connect().await.unwrap();
     Agent::builder(model(pays)).tool(pay()).context(ledger.clone()).store(store)
 }
 
@@ -126,7 +126,7 @@ async fn after_a_restart_one_of_two_racing_approvals_runs_the_call() {
     let old = start().await;
     let suspended = old.open("s").await.unwrap().send("Pay.").await.unwrap();
     assert_eq!(suspended.stop, Stop::Suspended);
-    assert!(old.shutdown(std::time::Duration::from_secs(60)).await);
+    assert!(old.shutdown(Duration::from_secs(60)).await);
 
     let (one, other) = (start().await, start().await);
     let (one, other) = (one.open("s").await.unwrap(), other.open("s").await.unwrap());

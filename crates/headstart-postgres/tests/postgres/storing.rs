@@ -32,7 +32,7 @@ async fn u0000_survives_in_a_prompt_an_input_a_result_and_an_answer() {
     let (db, text) = (Database::new().await, "a\0b");
     let sim = Sim::new([Turn::new().call("echo", json!({"text": text})), text.into()]);
     let agent = |store| Agent::builder(sim.clone()).tool(echo()).store(store).build().unwrap();
-    let live = agent(db.store().await).query(text).await.unwrap();
+    let live = agent(db.store().await).session().send(text).await.unwrap();
 
     let loaded = agent(db.store().await).open(&live.session).await.unwrap().messages();
     assert_eq!(loaded, live.messages);
@@ -100,7 +100,7 @@ async fn an_append_that_commits_during_a_deletion_leaves_nothing() {
     store.append("a", 0, &[Record::new("{}")]).await.unwrap();
     db.run("BEGIN; INSERT INTO headstart_records VALUES ('a', 1, '{}')").await;
     let commit_late = async {
-        while store.count("a").await.unwrap() != Some(0) {}
+        while store.count("a").await.unwrap() != 0 {}
         db.run("COMMIT").await;
     };
     let (deleted, ()) = tokio::join!(store.delete("a"), commit_late);

@@ -203,7 +203,10 @@ async fn after_a_crash_the_model_is_told_which_tasks_were_lost() {
     session.send(plan([in_background(add("a", 1)), serve()])).await.unwrap();
     sleep(secs(2)).await;
     // What a process that died now would leave.
-    survivor.append("s", 0, &store.load("s").await.unwrap()).await.unwrap();
+    survivor
+        .append("s", 0, &futures_util::TryStreamExt::try_concat(store.load("s")).await.unwrap())
+        .await
+        .unwrap();
 
     let session = agent(&counters).store(survivor).build().unwrap().open("s").await.unwrap();
     let outcome = session.send(plan([list()])).await.unwrap();

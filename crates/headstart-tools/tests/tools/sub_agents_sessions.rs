@@ -56,7 +56,7 @@ async fn a_child_starts_no_write_once_its_parent_is_fenced_off() {
     };
     let stale = open().await.send(plan([delegate("child", [get("a", 10), add("a", 0)])])).start();
     sleep(secs(1)).await;
-    open().await.send("Take over.").await.unwrap();
+    Agent::builder(worker()).store(store.clone()).build().unwrap().delete("s").await.unwrap();
 
     assert_eq!(stale.await.unwrap_err().kind(), headstart::ErrorKind::Conflict);
     assert_eq!(counters.value("a"), 0);
@@ -91,7 +91,7 @@ async fn a_kept_child_with_work_outstanding_does_not_keep_its_parent_in_memory()
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_childs_journal_is_deleted_with_its_parents_prefix() {
+async fn deleting_a_session_deletes_its_sub_agents() {
     let (counters, store) = (Counters::default(), MemoryStore::new());
     let helper = child(counters.writer().store(store.clone()));
     let agent = counters.reader().tool(helper).store(store).build().unwrap();
@@ -99,6 +99,6 @@ async fn a_childs_journal_is_deleted_with_its_parents_prefix() {
     agent.open("ada/1").await.unwrap().send(prompt).await.unwrap();
 
     assert_eq!(agent.list("ada/1", None, 9).await.unwrap().len(), 2);
-    agent.delete_prefix("ada/").await.unwrap();
+    agent.delete("ada/1").await.unwrap();
     assert_eq!(agent.list("", None, 9).await.unwrap(), []);
 }

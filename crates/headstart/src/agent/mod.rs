@@ -27,40 +27,43 @@ impl Agent {
         AgentBuilder::new(Arc::new(model))
     }
 
-    /// Answers one prompt, in a session that lives only for it. Nothing happens until the [`Run`]
-    /// is awaited, read or started.
+    /// Answers one prompt, in a session that lives only for it and is never stored. Nothing happens
+    /// until the [`Run`] is awaited, read or started.
+    ///
+    /// To store a query, [`open`](Self::open) a session, `send` the prompt and call
+    /// [`Run::into_query`].
     pub fn query(&self, prompt: impl Into<String>) -> Run {
-        self.session().send(prompt).into_query()
+        self.ephemeral_session().send(prompt).into_query()
     }
 
     /// Begins a conversation under a fresh id.
     pub fn session(&self) -> Session {
-        Session::start(&self.0)
+        Session::start(&self.0, self.0.store.clone())
     }
 
     /// Begins a conversation that is never stored, even if the agent has a store. Neither are its
-    /// [forks](Session::fork) and sub-agents. For such a query, `send` a prompt and call
-    /// [`Run::into_query`].
+    /// [forks](Session::fork) and sub-agents.
     pub fn ephemeral_session(&self) -> Session {
-        Session::start_ephemeral(&self.0)
+        Session::start(&self.0, None)
     }
 
-    /// Begins a conversation that works for `parent`, as a sub-agent's does. If `parent` is
-    /// [ephemeral](Self::ephemeral_session), so is this one.
+    /// Begins a conversation that works for `parent`, as a sub-agent's does. Its id is `parent`'s,
+    /// `~` and 16 random hex digits.
     ///
-    /// Its id is the first 63 bytes of `parent`'s, `~` and 16 random hex digits, so that
-    /// [`delete_prefix`](Self::delete_prefix) removes the two together.
+    /// It is stored if this agent has a store and `parent` is stored. It then goes to `parent`'s store,
+    /// so that it is [deleted](Self::delete) with `parent`.
     pub fn session_under(&self, parent: &Session) -> Session {
         Session::start_under(&self.0, parent)
     }
 
     /// The session with this id: the one in memory, or else the one in the store, or else a new
-    /// one. An id has 1 to 80 bytes and no control characters. A session in memory that another
+    /// one. An id has 1 to 256 bytes and no control characters. A session in memory that another
     /// process has moved on is closed and loaded again.
     ///
     /// Opening writes nothing and starts nothing. Before the session's first change, calls that a
-    /// dead process left unanswered get their results: "may have taken effect" or "not run". After
-    /// a store error or a conflict with another process, open the session again.
+    /// dead process left unanswered get their results: "may have taken effect" or "not run". That
+    /// change waits while another process may have a write [running](crate::store::Store::lease).
+    /// After a store error or a conflict with another process, open the session again.
     ///
     /// # Errors
     ///
@@ -97,7 +100,7 @@ impl Agent {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Unsupported`] if the store cannot list, or the store's own error.
+    /// The store's own error.
     pub async fn list(
         &self,
         prefix: &str,
@@ -107,14 +110,13 @@ impl Agent {
         session::list(&self.0, prefix, after, limit).await
     }
 
-    /// [Closes](Session::close) the session with this id, and removes it from the store for good. An
-    /// unknown id is no error. Forks and sub-agents are sessions of their own, and stay.
+    /// [Closes](Session::close) the session with this id, and removes it from the store for good, with
+    /// the forks and sub-agents [under](Self::session_under) it. An unknown id is no error.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::Conflict`] if another agent has the session open in the same directory, or has
-    /// its file locked. [`ErrorKind::Unsupported`] if the store cannot delete, or the store's own
-    /// error.
+    /// its file locked. Otherwise the store's own error. It is safe to call again.
     pub async fn delete(&self, id: &str) -> Result<(), Error> {
         session::delete(&self.0, id).await
     }
@@ -128,10 +130,6 @@ impl Agent {
     /// [`ErrorKind::InvalidRequest`] if the prefix is empty, and any error of [`list`](Self::list)
     /// or [`delete`](Self::delete). After a conflict, the other sessions are still deleted. It is
     /// safe to call again.
-    ///
-    /// A prefix of more than 63 bytes cannot cover the [ids](Self::session_under) of forks and
-    /// sub-agents. If any of those may be left, the rest are deleted and the call fails with
-    /// [`ErrorKind::InvalidRequest`].
     pub async fn delete_prefix(&self, prefix: &str) -> Result<(), Error> {
         session::delete_prefix(&self.0, prefix).await
     }

@@ -50,10 +50,11 @@ pub(super) fn of_response(
 }
 
 pub(super) fn of_output(call: &Call, output: ToolOutput) -> ToolResult {
-    let ToolOutput { content, loads, hand_off } = output;
+    let ToolOutput { content, loads, hand_off, pinned } = output;
     let mut result = ToolResult::new(call.id(), CallStatus::Finished, "").with_content(content);
     result.loads = loads;
     result.hand_off = hand_off;
+    result.pinned = pinned;
     result
 }
 

@@ -20,10 +20,9 @@ impl History {
                     && first_removed.is_none_or(|removed| removed.results().next().is_none())
             }
             Entry::Drafted { index, block } => {
-                let draft = self.round.iter().flat_map(|round| &round.draft);
-                let others = draft.filter(|(at, _)| *at != index).map(|(_, other)| other);
                 let is_repeated = block.as_call().is_some_and(|call| {
-                    others.filter_map(Block::as_call).any(|other| other.id == call.id)
+                    let drafted = self.round.as_ref().and_then(|it| it.drafted_calls.get(&call.id));
+                    drafted.is_some_and(|other| other != index)
                 });
                 !is_repeated && self.is_reply(std::slice::from_ref(block))
             }
@@ -41,7 +40,7 @@ impl History {
     fn is_reply(&self, blocks: &[Block]) -> bool {
         let mut ids = HashSet::new();
         blocks.iter().all(|block| match block {
-            Block::Call(call) => !self.knows_call(&call.id) && ids.insert(&call.id),
+            Block::Call(call) => !self.call_ids.contains(&call.id) && ids.insert(&call.id),
             block => !matches!(block, Block::Result(_)),
         })
     }

@@ -7,11 +7,16 @@ use std::{
 
 use super::{
     Deferred, Entry, InboxItem, InboxKind,
+    archive::Archive,
     entry::StoredOptions,
-    media::withhold,
+    legacy::withhold,
     thinking::{drop_thinking, has_plain_reasoning, is_thinking, without_thinking},
 };
-use crate::message::{Block, CallStatus, Message, Role, ToolCall, ToolResult, VendorRole};
+use crate::message::{
+    Author, Block, CallStatus, Message, Notice, Role, ToolCall, ToolResult, VendorRole,
+};
+
+pub(super) const SUMMARY_SOURCE: &str = "summary_of_earlier_messages";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct History {
@@ -32,10 +37,13 @@ pub(crate) struct History {
     pub(crate) tokens: u64,
     /// How often the messages have been compacted, which gives them new indices.
     pub(crate) compactions: u64,
-    /// The calls in the messages that started as writes or in the background, and those that the
+    /// The settled calls that started as writes or in the background, and those that the
     /// session began with, whose effects are not known.
     pub(super) writes: HashSet<String>,
-    call_ids: HashSet<String>,
+    /// The ids of all calls that have been in the messages.
+    pub(super) call_ids: HashSet<String>,
+    /// The ids of other calls, such as those of a suspended reply that a rewind has removed.
+    pub(super) abandoned_call_ids: HashSet<String>,
     server_calls: HashSet<String>,
     pub(super) paused: bool,
     /// How many messages there were when the provider last had no turn under way.
@@ -46,14 +54,24 @@ pub(crate) struct History {
     pub(super) summarised: bool,
     /// The agent that the summarised messages were last handed to.
     pub(super) summarised_hand_off: Option<String>,
+    /// The agent that the session was last handed to. A hand-off is part of a call's result, so a
+    /// rewind takes it back with the message.
+    hand_off: Option<String>,
+    pub(super) archive: Archive,
+    /// Whether a write whose call was given up is still running.
+    pub(super) lingering: bool,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Round {
     pub(super) draft: BTreeMap<usize, Block>,
+    /// The index in the draft of each call's id.
+    pub(super) drafted_calls: HashMap<String, usize>,
     pub(super) reply: Option<Vec<Block>>,
     /// The writes and background calls that have started, or have been handed out to run elsewhere.
     pub(super) started: HashSet<String>,
+    /// Those that have started here, and have no result yet.
+    pub(super) running: HashSet<String>,
     /// Whether a decision has set the round going since it was last suspended.
     pub(super) resumed: bool,
     pub(crate) results: HashMap<String, ToolResult>,
@@ -64,6 +82,11 @@ pub(crate) struct Round {
 }
 
 impl Round {
+    /// The calls of the reply, or of its draft.
+    pub(super) fn calls(&self) -> impl Iterator<Item = &ToolCall> {
+        self.reply.iter().flatten().chain(self.draft.values()).filter_map(Block::as_call)
+    }
+
     /// The reply's calls that have no result yet.
     pub(crate) fn unanswered(&self) -> impl Iterator<Item = &ToolCall> {
         let calls = self.reply.iter().flatten().filter_map(Block::as_call);
@@ -77,13 +100,15 @@ impl History {
         let seq = self.seq;
         self.seq += 1;
         match entry {
-            Entry::Forked { messages, task, hand_off } => {
+            Entry::Forked { messages, task, hand_off, archive } => {
                 self.task = task.into();
-                self.summarised_hand_off = hand_off;
-                for message in messages {
-                    self.writes.extend(message.calls().map(|call| call.id.clone()));
-                    self.push(message);
-                }
+                self.summarised = messages.first().is_some_and(is_summary);
+                (self.hand_off, self.summarised_hand_off) = (hand_off.clone(), hand_off);
+                let calls = archive.messages.iter().chain(&messages).flat_map(Message::calls);
+                self.writes.extend(calls.map(|call| call.id.clone()));
+                self.abandoned_call_ids.clone_from(&self.writes);
+                self.archive = archive;
+                messages.into_iter().for_each(|message| self.push(message));
             }
             Entry::Queued(item) => {
                 if item.kind == InboxKind::Prompt {
@@ -98,18 +123,27 @@ impl History {
                 let items = self.inbox.extract_if(.., |_, item| item.kind != InboxKind::Held);
                 let items: Vec<InboxItem> = items.map(|(_, item)| item).collect();
                 let asks = self.unanswered || items.iter().any(|it| it.kind != InboxKind::Answered);
-                self.push(Message::new(Role::User, items.into_iter().flat_map(|item| item.blocks)));
+                self.push(Message::new(
+                    Role::User,
+                    items.into_iter().flat_map(InboxItem::into_blocks),
+                ));
                 self.unanswered = asks;
             }
-            Entry::Drafted { index, block } => _ = self.round().draft.insert(index, block),
+            Entry::Drafted { index, block } => {
+                let round = self.round();
+                round.drafted_calls.extend(block.as_call().map(|call| (call.id.clone(), index)));
+                round.draft.insert(index, block);
+            }
             Entry::Started { id, tool, background } => {
                 self.tasks.extend(background.then(|| (id.clone(), tool)));
+                self.round().running.insert(id.clone());
                 self.round().started.insert(id);
             }
             Entry::Finished(result) => {
                 if result.status != CallStatus::Finished {
                     self.tasks.remove(&result.id);
                 }
+                self.round().running.remove(&result.id);
                 self.round().results.insert(result.id.clone(), result);
             }
             Entry::Replied { blocks, paused, tokens } => {
@@ -144,17 +178,24 @@ impl History {
             Entry::ThinkingDropped {} => {
                 drop_thinking(Arc::make_mut(&mut self.messages).as_mut_slice())
             }
-            Entry::Rewound { kept, task, item } => {
+            Entry::Rewound { kept, task, item, replaces } => {
                 self.rewind(kept, task)?;
+                self.inbox.retain(|seq, _| !replaces.contains(seq));
                 self.inbox.extend(item.map(|item| (seq, item)));
             }
             Entry::Truncated { from, bytes } => self.truncate(from, bytes)?,
+            Entry::Heartbeat { lingering } => self.lingering = lingering,
         }
         Ok(())
     }
 
+    /// Whether a call of this session has had this id, even one that is gone.
     pub(crate) fn knows_call(&self, id: &str) -> bool {
-        self.call_ids.contains(id)
+        self.call_ids.contains(id) || self.abandoned_call_ids.contains(id)
+    }
+
+    pub(crate) fn handed_to(&self) -> Option<&str> {
+        self.hand_off.as_deref()
     }
 
     pub(crate) fn is_paused(&self) -> bool {
@@ -252,8 +293,12 @@ impl History {
         summary: Vec<Block>,
         keeps_reasoning: bool,
     ) -> Result<(), &'static str> {
-        self.summarised_hand_off = self.handed_to_within(dropped).map(str::to_owned);
-        let kept = self.messages.get(dropped..).ok_or("drops more messages than there are")?;
+        let (older, kept) =
+            self.messages.split_at_checked(dropped).ok_or("drops more messages than there are")?;
+        if let Some(agent) = older.iter().flat_map(Message::results).filter_map(hand_off).last() {
+            self.summarised_hand_off = Some(agent.to_owned());
+        }
+        self.archive.extend(older.get(self.summarised.into()..).unwrap_or_default(), &self.writes);
         let kept = kept.iter().map(|message| {
             if keeps_reasoning && has_plain_reasoning(message) {
                 message.clone()
@@ -272,8 +317,7 @@ impl History {
     /// Replaces the messages, and works out again all that follows from them. `paused` says whether
     /// the provider will go on from the last.
     pub(super) fn replace_messages(&mut self, messages: Vec<Message>, paused: bool) {
-        let calls = messages.iter().flat_map(Message::calls);
-        self.writes = calls.filter_map(|call| self.writes.take(&call.id)).collect();
+        self.hand_off = self.summarised_hand_off.clone();
         self.messages = Arc::default();
         self.tokens = 0;
         self.server_calls.clear();
@@ -294,6 +338,9 @@ impl History {
             match block {
                 Block::Call(call) => _ = self.call_ids.insert(call.id.clone()),
                 Block::Result(result) => {
+                    if let Some(agent) = hand_off(result) {
+                        self.hand_off = Some(agent.to_owned());
+                    }
                     for tool in &result.loads {
                         if !self.loaded.contains(tool) {
                             self.loaded.push(tool.clone());
@@ -313,18 +360,35 @@ impl History {
     }
 }
 
+fn hand_off(result: &ToolResult) -> Option<&str> {
+    result.hand_off.as_deref().filter(|_| !result.is_error())
+}
+
+fn is_summary(message: &Message) -> bool {
+    let first = message.blocks().first().filter(|it| it.added_by() == Some(&Author::Notice));
+    let notice = first.and_then(Block::as_text).and_then(Notice::parse);
+    notice.is_some_and(|notice| notice.source() == SUMMARY_SOURCE)
+}
+
 /// A block's size in tokens, erring on the large side.
-fn estimate(block: &Block) -> u64 {
-    let bytes = match block {
+pub(super) fn estimate(block: &Block) -> u64 {
+    match block {
+        Block::Result(result) => result.content.iter().map(estimate).sum(),
+        Block::Image(_) | Block::Document(_) => 2000,
+        block => size(block) as u64 / 3,
+    }
+}
+
+/// The bytes of a block's text. Media have none.
+pub(super) fn size(block: &Block) -> usize {
+    match block {
         Block::Text(text) => text.text.len(),
         Block::Thinking(thinking) => thinking.text.len(),
         Block::Call(call) => call.input.as_str().len(),
         Block::Vendor(vendor) => vendor.json.as_str().len(),
-        Block::Result(result) => return result.content.iter().map(estimate).sum(),
-        // An image or a document.
-        _ => return 2000,
-    };
-    bytes as u64 / 3
+        Block::Result(result) => result.content.iter().map(size).sum(),
+        _ => 0,
+    }
 }
 
 /// Removes what a provider rejects in an assistant's message: blank text, trailing reasoning and,

@@ -2,10 +2,10 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use super::{Entry, drop_rejected_blocks, rewind::latest_prompt};
+use super::{Entry, archive::Archive, drop_rejected_blocks, rewind::latest_prompt};
 use crate::{
     error::{Error, ErrorKind},
-    message::{Block, Message, Role, ToolCall, ToolResult},
+    message::{Author, Block, Message, Notice, Role, ToolCall, ToolResult},
 };
 
 /// The entry that begins a history with these messages.
@@ -20,7 +20,8 @@ pub(crate) fn import(messages: impl IntoIterator<Item = Message>) -> Result<Entr
         added.map_err(|why| refuse(format!("message {index} {why}")))?;
     }
     let messages = importer.finish().map_err(refuse)?;
-    Ok(Entry::Forked { task: latest_prompt(&messages), messages, hand_off: None })
+    let task = latest_prompt(messages.iter());
+    Ok(Entry::Forked { messages, task, hand_off: None, archive: Archive::default() })
 }
 
 #[derive(Default)]
@@ -88,6 +89,10 @@ impl Importer {
                     return Err("is the user's, and holds a call or reasoning".to_owned());
                 }
                 block if block.is_blank() => {}
+                // A history that was kept as plain text has lost its authors.
+                Block::Text(text) if Notice::parse(&text.text).is_some() => {
+                    round.remarks.push(block.clone().with_author(Author::Notice));
+                }
                 block => round.remarks.push(block.clone()),
             }
         }

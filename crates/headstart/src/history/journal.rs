@@ -2,20 +2,23 @@
 
 use std::{
     sync::{
-        Arc, Mutex, OnceLock,
+        Arc, Mutex, OnceLock, Weak,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
 };
 
 use futures_util::TryStreamExt;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
-use super::{Entry, History};
+use super::{
+    Entry, History, envelope,
+    lease::{self, Holder, Lease, Stamp},
+};
 use crate::{
     error::{Error, ErrorKind},
     message::Block,
-    store::{DynStore, bounded},
+    store::{DynStore, bounded, detached},
     util::lock,
 };
 
@@ -31,8 +34,7 @@ pub(crate) struct Journal {
     /// Set when a query has given its last answer. A notice that came later would never be read.
     sealed: AtomicBool,
     backing: Option<Backing>,
-    /// Whether the session was kept out of the store on purpose, as those that come of it must be.
-    pub(crate) is_ephemeral: bool,
+    pub(super) lease: Lease,
 }
 
 #[derive(Debug)]
@@ -53,6 +55,7 @@ impl Journal {
         store: Option<Arc<dyn DynStore>>,
         timeout: Duration,
     ) -> Self {
+        let lease = Lease::new(store.as_ref().and_then(|store| store.lease_term()));
         let backing = store.map(|store| Backing {
             store,
             session,
@@ -62,19 +65,30 @@ impl Journal {
             released: AtomicBool::new(false),
         });
         let (history, changed, failure, sealed) = Default::default();
-        Self { history, changed, failure, sealed, backing, is_ephemeral: false }
+        Self { history, changed, failure, sealed, backing, lease }
     }
 
-    pub(crate) fn ephemeral() -> Self {
-        let (history, changed, failure, sealed) = Default::default();
-        Self { history, changed, failure, sealed, backing: None, is_ephemeral: true }
+    /// The store, unless the session is not stored.
+    pub(crate) fn store(&self) -> Option<&Arc<dyn DynStore>> {
+        self.backing.as_ref().map(|backing| &backing.store)
+    }
+
+    /// Names the session whose writes the journal's lease covers.
+    pub(crate) fn set_holder(&self, holder: Weak<dyn Holder>) {
+        self.lease.set_holder(holder);
+    }
+
+    /// Waits until the journal can be changed, because no other process can have a write running.
+    /// Every change does so, but this wait can be cancelled.
+    pub(crate) async fn take_over(&self) -> Result<(), Error> {
+        self.lease.wait_for_others(self).await
     }
 
     /// Replays the stored records. Nothing is written until the first change, so that looking at a
     /// session does not fence off a process that is running it.
     pub(crate) async fn load(&self) -> Result<(), Error> {
         let Some(backing) = &self.backing else { return Ok(()) };
-        let mut history = History::default();
+        let (mut history, mut stamp) = (History::default(), None);
         let mut parts = backing.bounded(async { Ok(backing.store.read(&backing.session)) }).await?;
         let first = backing.bounded(parts.try_next()).await;
         // If the load failed at once, any lock on the session is someone else's.
@@ -82,9 +96,10 @@ impl Journal {
         while let Some(records) = part {
             for record in records {
                 let seq = history.seq;
-                let applied = Entry::decode(&record, seq).and_then(|entry| {
-                    history.audit(&entry)?;
-                    Ok(history.apply(entry)?)
+                let applied = envelope::decode(&record, seq).and_then(|envelope| {
+                    stamp = envelope.lease;
+                    history.audit(&envelope.entry)?;
+                    Ok(history.apply(envelope.entry)?)
                 });
                 applied.map_err(|why| {
                     let place = backing.store.place_of(&backing.session, seq);
@@ -94,6 +109,7 @@ impl Journal {
             }
             part = backing.bounded(parts.try_next()).await?;
         }
+        self.lease.found(&history, stamp);
         *lock(&self.history) = history;
         Ok(())
     }
@@ -104,11 +120,11 @@ impl Journal {
         let Some(backing) = &self.backing else { return Ok(()) };
         let applied = self.read(|history| history.seq);
         let stored = backing.bounded(backing.store.tally(&backing.session)).await?;
-        if stored.is_some_and(|stored| stored < applied) {
+        if stored < applied {
             let message = format!("session {:?} has been deleted", backing.session);
             self.fail(Error::new(ErrorKind::Conflict, message));
         }
-        let is_behind = || stored > Some(self.read(|history| history.seq));
+        let is_behind = || stored > self.read(|history| history.seq);
         if is_behind() {
             // The extra records may be this journal's own, stored and not yet applied.
             let _no_append = backing.recovered.lock().await;
@@ -158,6 +174,15 @@ impl Journal {
     where
         P: FnOnce(&History) -> Result<Vec<Entry>, Error> + Send + 'static,
     {
+        self.record_with(|history| Ok((plan(history)?, history.seq))).await
+    }
+
+    /// Like [`record`](Self::record), and returns the plan's other value.
+    pub(crate) async fn record_with<P, T>(self: &Arc<Self>, plan: P) -> Result<T, Error>
+    where
+        P: FnOnce(&History) -> Result<(Vec<Entry>, T), Error> + Send + 'static,
+        T: Send + 'static,
+    {
         self.commit(plan, false).await
     }
 
@@ -167,7 +192,7 @@ impl Journal {
     where
         P: FnOnce(&History) -> Vec<Entry> + Send + 'static,
     {
-        if let Err(error) = self.commit(|history| Ok(plan(history)), true).await {
+        if let Err(error) = self.commit(|history| Ok((plan(history), ())), true).await {
             tracing::warn!(%error, "a record was not stored");
         }
     }
@@ -183,9 +208,9 @@ impl Journal {
         let plan = move |history: &History| {
             let is_due = history.has_items_to_answer() || history.has_held_items();
             journal.sealed.store(!is_due, Ordering::Relaxed);
-            Ok(Vec::new())
+            Ok((Vec::new(), !is_due))
         };
-        self.record(plan).await.map(|_| self.is_sealed())
+        self.record_with(plan).await
     }
 
     /// Whether the inbox is sealed. Call it within a plan, which no other plan overlaps.
@@ -208,7 +233,11 @@ impl Journal {
     }
 
     /// Lets go of the store once the appends that are under way have ended.
-    pub(crate) async fn close(&self) {
+    pub(crate) async fn close(self: &Arc<Self>) {
+        if self.lease.is_outdated(self) {
+            // If this fails, the next process only waits for the lease to run out.
+            _ = lease::beat(self).await;
+        }
         if let Some(backing) = &self.backing {
             let _no_append = backing.recovered.lock().await;
             self.release();
@@ -225,45 +254,56 @@ impl Journal {
         }
     }
 
-    async fn commit<P>(self: &Arc<Self>, plan: P, regardless: bool) -> Result<u64, Error>
+    async fn commit<P, T>(self: &Arc<Self>, plan: P, regardless: bool) -> Result<T, Error>
     where
-        P: FnOnce(&History) -> Result<Vec<Entry>, Error> + Send + 'static,
+        P: FnOnce(&History) -> Result<(Vec<Entry>, T), Error> + Send + 'static,
+        T: Send + 'static,
     {
         let Some(backing) = &self.backing else {
             let mut history = lock(&self.history);
-            let entries = plan(&history)?;
-            return self.apply(&mut history, entries);
+            let (entries, value) = plan(&history)?;
+            return self.apply(&mut history, entries).map(|()| value);
         };
+        // Boxed, so that this rare wait does not add to the size of every run.
+        Box::pin(self.take_over()).await?;
         let mut recovered = backing.recovered.clone().lock_owned().await;
         let journal = self.clone();
-        // In a task of its own: an append that is dropped half-way may or may not have landed.
-        let append = tokio::spawn(async move {
+        detached(async move {
             if !std::mem::replace(&mut *recovered, true) {
                 journal.append(journal.read(History::recovery), false).await?;
             }
-            journal.append(journal.read(plan)?, regardless).await
-        });
-        append.await.unwrap_or_else(|error| Err(Error::new(ErrorKind::Closed, error.to_string())))
+            let (entries, value) = journal.read(plan)?;
+            journal.append(entries, regardless).await.map(|()| value)
+        })
+        .await
     }
 
-    async fn append(&self, entries: Vec<Entry>, regardless: bool) -> Result<u64, Error> {
+    async fn append(
+        self: &Arc<Self>,
+        mut entries: Vec<Entry>,
+        regardless: bool,
+    ) -> Result<(), Error> {
         let mut stored = self.check();
-        if let (Ok(()), Some(backing), false) = (&stored, &self.backing, entries.is_empty()) {
-            let appended = backing.append(self.read(|history| history.seq), &entries).await;
-            stored = appended.map_err(|error| self.fail(error));
+        let Some(backing) = self.backing.as_ref().filter(|_| !entries.is_empty()) else {
+            return stored;
+        };
+        let sent = Instant::now();
+        if stored.is_ok() {
+            let (first, is_writing) = self.read(|history| (history.seq, history.is_writing()));
+            let stamp = self.lease.prepare(is_writing, &mut entries);
+            stored = backing.append(first, &entries, stamp).await.map_err(|error| self.fail(error));
         }
         if !regardless {
             stored.clone()?;
         }
         let applied = self.apply(&mut lock(&self.history), entries);
-        stored.and(applied)
+        stored.and(applied).inspect(|()| self.lease.renewed(sent, self))
     }
 
-    fn apply(&self, history: &mut History, entries: Vec<Entry>) -> Result<u64, Error> {
-        let first = history.seq;
+    fn apply(&self, history: &mut History, entries: Vec<Entry>) -> Result<(), Error> {
         let applied = apply_new(history, entries);
         self.changed.notify_waiters();
-        applied.map(|()| first).map_err(|error| self.fail(error))
+        applied.map_err(|error| self.fail(error))
     }
 
     /// Keeps the first failure, which is the cause of any others.
@@ -273,8 +313,14 @@ impl Journal {
 }
 
 impl Backing {
-    async fn append(&self, first: u64, entries: &[Entry]) -> Result<(), Error> {
-        let records = (first..).zip(entries).map(|(seq, entry)| entry.encode(seq));
+    async fn append(
+        &self,
+        first: u64,
+        entries: &[Entry],
+        lease: Option<Stamp>,
+    ) -> Result<(), Error> {
+        let records =
+            (first..).zip(entries).map(|(seq, entry)| envelope::encode(entry, seq, lease));
         let records: Result<Vec<_>, Error> = records.collect();
         let write = async { self.store.write(&self.session, first, &records?).await };
         self.bounded(write).await

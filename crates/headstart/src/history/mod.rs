@@ -1,24 +1,30 @@
 //! A session's past. It changes only by applying an [`Entry`], so resuming is replaying.
 
+mod archive;
 mod audit;
 mod compaction;
 mod entry;
+mod envelope;
 mod fold;
-mod hand_off;
 mod import;
+mod inbox;
 mod journal;
-mod media;
+mod lease;
+mod legacy;
 mod recovery;
 mod results;
 mod rewind;
 mod suspension;
 mod thinking;
 mod truncation;
+mod writes;
 
-pub use self::compaction::Compaction;
+pub use self::{archive::Transcript, compaction::Compaction};
 pub(crate) use self::{
-    entry::{Deferred, Entry, InboxItem, InboxKind},
+    entry::{Deferred, Entry},
     fold::{History, drop_rejected_blocks},
     import::import,
+    inbox::{InboxItem, InboxKind, note},
     journal::Journal,
+    lease::Holder,
 };

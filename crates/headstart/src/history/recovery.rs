@@ -1,5 +1,7 @@
 //! Closes what a process left open when it died. Nothing is ever started again.
 
+use std::collections::HashSet;
+
 use super::{Entry, History, InboxItem, InboxKind, drop_rejected_blocks, fold::Round};
 use crate::message::{Block, CallStatus, ToolResult};
 
@@ -23,6 +25,7 @@ impl History {
                 item: InboxItem { kind: InboxKind::Waking, ..item.clone() },
             });
         }
+        entries.extend(self.lingering.then_some(Entry::Heartbeat { lingering: false }));
         entries
     }
 
@@ -44,10 +47,10 @@ impl History {
         // unless a decision had set them going: a read's result is lost then, and a later write may
         // have run.
         let suspended = !round.deferred.is_empty();
-        let is_deferred = |id: &str| round.deferred.iter().any(|call| call.id == id);
+        let deferred: HashSet<&String> = round.deferred.iter().map(|call| &call.id).collect();
         for call in blocks.iter().filter_map(Block::as_call) {
             let (status, text) = match &call.id {
-                id if round.results.contains_key(id) || is_deferred(id) => continue,
+                id if round.results.contains_key(id) || deferred.contains(id) => continue,
                 id if round.started.contains(id) => (CallStatus::MayHaveTakenEffect, STARTED),
                 _ if suspended && !round.resumed => continue,
                 _ => (CallStatus::NotRun, NOT_STARTED),

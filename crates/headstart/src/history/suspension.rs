@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// How many waiting calls are written out again when a round is suspended anew. It is simpler to
-/// repeat a few, and it keeps the journal in format 1.
+/// repeat a few.
 const MAX_REPEATED: usize = 16;
 
 impl History {
@@ -96,6 +96,7 @@ impl Round {
     /// Adds to the calls that wait, and keeps those in the order of the reply.
     pub(super) fn also_suspend(&mut self, calls: Vec<Deferred>) {
         self.resumed = false;
+        calls.iter().for_each(|call| _ = self.running.remove(&call.id));
         let handed_out = calls.iter().filter(|call| call.is_external_write());
         self.started.extend(handed_out.map(|call| call.id.clone()));
         self.deferred.extend(calls);

@@ -1,9 +1,12 @@
 //! The application's code, run at fixed points of a run.
 
+mod authorship;
+
 use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 
+use self::authorship::credit_hooks;
 use super::{Round, Verdict};
 use crate::{
     context::RunContext,
@@ -252,8 +255,12 @@ impl Hooks {
         mut blocks: Vec<Block>,
         cx: &RunContext,
     ) -> Result<Vec<Block>, Error> {
-        for hook in &self.prompt {
-            blocks = hook.run((blocks, cx.clone())).await?;
+        if !self.prompt.is_empty() {
+            let typed = blocks.clone();
+            for hook in &self.prompt {
+                blocks = hook.run((blocks, cx.clone())).await?;
+            }
+            blocks = credit_hooks(typed, blocks);
         }
         blocks.retain(|block| !block.is_blank());
         let is_input =

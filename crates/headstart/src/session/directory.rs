@@ -29,17 +29,23 @@ struct Inner {
 }
 
 /// The right to open one id, or a place in the queue for it.
-pub(super) struct IdLock<'a> {
-    directory: &'a Inner,
-    id: &'a str,
+pub(super) struct IdLock {
+    directory: Directory,
+    id: String,
     guard: Option<OwnedMutexGuard<()>>,
 }
 
-impl Drop for IdLock<'_> {
+impl IdLock {
+    pub(super) fn id(&self) -> &str {
+        &self.id
+    }
+}
+
+impl Drop for IdLock {
     fn drop(&mut self) {
         self.guard = None;
         // The last to leave takes the lock out of the map.
-        self.directory.opening.remove_if(self.id, |_, lock| Arc::strong_count(lock) == 1);
+        self.directory.0.opening.remove_if(&self.id, |_, lock| Arc::strong_count(lock) == 1);
     }
 }
 
@@ -89,8 +95,8 @@ impl Directory {
         }
     }
 
-    pub(super) async fn lock<'a>(&'a self, id: &'a str) -> IdLock<'a> {
-        let mut id_lock = IdLock { directory: &self.0, id, guard: None };
+    pub(super) async fn lock(&self, id: &str) -> IdLock {
+        let mut id_lock = IdLock { directory: self.clone(), id: id.to_owned(), guard: None };
         let mutex = self.0.opening.entry(id.to_owned()).or_default().clone();
         id_lock.guard = Some(mutex.lock_owned().await);
         id_lock

@@ -61,6 +61,7 @@ impl Session {
             return true;
         }
         let Some(queued) = queue.remove_waiting(run) else { return false };
+        queue.last_run_said_nothing = true;
         drop(queue);
         let QueuedRun { options, settings, reply_to, .. } = queued;
         let ended = Ok(self.empty_outcome(run, Stop::Interrupted));
@@ -139,6 +140,8 @@ impl Session {
         let is_last = options.last;
         let _counted = settings.parent.as_ref().map(|cx| cx.call.run().children.begin_run());
         let earlier = lock(&self.0.queue).inherited.take();
+        let extent = |history: &History| (history.compactions, history.messages.len());
+        let before = self.0.journal.read(extent);
         let running = caught(self.run(opening, options, &settings, emitter.clone()));
         let ended = tokio::select! {
             biased;
@@ -152,6 +155,9 @@ impl Session {
             let error = Error::new(ErrorKind::Closed, format!("the run panicked: {panic}"));
             Err(self.failure(settings.id, error))
         });
+        let got_nowhere = !matches!(outcome_of(&ended).stop, Stop::Done | Stop::Suspended)
+            && self.0.journal.read(extent) == before;
+        lock(&self.0.queue).last_run_said_nothing = got_nowhere;
         self.keep_inherited_settings(&ended, earlier);
         if outcome_of(&ended).stop == Stop::Suspended {
             self.keep_options(&settings, model);
@@ -168,6 +174,9 @@ impl Session {
         settings: &RunSettings,
         emitter: Arc<Emitter>,
     ) -> Ended {
+        // The engine stops by itself if the wait was cancelled.
+        let taking = settings.cancel.wind_down.run_until_cancelled(self.0.journal.take_over());
+        Box::pin(taking).await.transpose().map_err(|error| self.failure(settings.id, error))?;
         let cx = settings.begin(self, &opening, emitter);
         let cx = cx.map_err(|error| self.failure(settings.id, error))?;
         let run = cx.state();

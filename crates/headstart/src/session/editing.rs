@@ -9,7 +9,7 @@ use super::{lifecycle::open, queue::Waiting};
 use crate::{
     context::{AgentState, Session},
     error::{Error, ErrorKind},
-    history::{Entry, History},
+    history::{Entry, History, Journal},
     message::{ToolCall, ToolResult},
     util::lock,
 };
@@ -111,9 +111,9 @@ impl Session {
         let plan = move |history: &History| {
             check_index(history, keep, compactions)?;
             let entry = history.rewinding(keep)?;
-            Ok((Some(entry), Rewound { writes: history.writes_after(keep) }))
+            Ok((vec![entry], Rewound { writes: history.writes_after(keep) }))
         };
-        self.edit(plan).await
+        self.edit(move |journal| async move { journal.record_with(plan).await }).await
     }
 
     /// Cuts the text of the last answer to what was really spoken or shown, so that the model does
@@ -124,16 +124,24 @@ impl Session {
     /// before it stay whole. If it is empty, all of the answer's text goes.
     ///
     /// It waits its turn as a `send` does, so it can follow [`wind_down`](Self::wind_down) at once.
-    /// Call it before sending the next prompt. If a run was stopped before its `RunStarted` event,
-    /// its prompt is not in the history, and the last answer is the one before: do not cut that.
+    /// Call it before sending the next prompt. After a run that was stopped before it began, an
+    /// empty `delivered` leaves the answer before it whole.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::InvalidRequest`] if the answer does not begin with `delivered`. It also fails if
     /// the session is closed or its queue is full, or the store fails.
     pub async fn truncate_answer(&self, delivered: impl Into<String>) -> Result<(), Error> {
-        let delivered = delivered.into();
-        self.edit(move |history| Ok((history.truncating(&delivered)?, ()))).await
+        let (delivered, session) = (delivered.into(), self.clone());
+        let plan = move || {
+            let is_earlier_answer =
+                delivered.trim().is_empty() && lock(&session.0.queue).last_run_said_nothing;
+            move |history: &History| match is_earlier_answer {
+                true => Ok((Vec::new(), ())),
+                false => Ok((Vec::from_iter(history.truncating(&delivered)?), ())),
+            }
+        };
+        self.edit(move |journal| async move { journal.record_with(plan()).await }).await
     }
 
     /// How many compactions there had been when the application last saw the messages, as far as
@@ -143,27 +151,20 @@ impl Session {
         known.unwrap_or_else(|| self.0.journal.read(|history| history.compactions))
     }
 
-    /// Waits until the runs that were asked for earlier have ended, and then records the entry that
-    /// `plan` draws up. Returns the plan's other value.
-    async fn edit<T: Send + 'static>(
+    /// Makes a `change` once the runs that were asked for earlier have ended.
+    async fn edit<T: Send + 'static, F: Future<Output = Result<T, Error>> + Send>(
         &self,
-        plan: impl FnOnce(&History) -> Result<(Option<Entry>, T), Error> + Send + 'static,
+        change: impl FnOnce(Arc<Journal>) -> F + Send + 'static,
     ) -> Result<T, Error> {
-        let (planned, value) = oneshot::channel();
-        let plan = move |history: &History| {
-            let (entry, value) = plan(history)?;
-            _ = planned.send(value);
-            Ok(entry.into_iter().collect())
-        };
-        let (reply_to, recorded) = oneshot::channel();
+        let (reply_to, changed) = oneshot::channel();
         let session = self.clone();
         let edit = async move {
-            let recording = async {
-                session.check_open()?;
-                session.0.journal.record(plan).await
+            let changing = async {
+                session.take_over().await?;
+                change(session.0.journal.clone()).await
             };
             // Whoever asked may have stopped waiting.
-            _ = reply_to.send(recording.await);
+            _ = reply_to.send(changing.await);
         };
 
         self.check_open()?;
@@ -174,8 +175,7 @@ impl Session {
         }
         self.wake();
         let lost = |_| Error::new(ErrorKind::Closed, "the runtime shut down during the change");
-        recorded.await.map_err(lost)??;
-        value.await.map_err(lost)
+        changed.await.map_err(lost)?
     }
 
     /// Runs a change of the runtime's own when no run is under way. The caller bounds their number.

@@ -9,15 +9,15 @@ use crate::{
     engine::{Opening, Options},
     error::{Error, ErrorKind},
     event::{Outcome, RunError, Stop},
-    history::{Entry, History, InboxItem, InboxKind},
+    history::{Entry, History, InboxItem, InboxKind, note},
     message::{Block, Notice, Urgency},
     util::lock,
 };
 
-const ON_THE_SIDE: &str = "[Answer only the message above. The earlier work goes on elsewhere, and \
-                           you can read but not change anything.]";
+const ON_THE_SIDE: &str = "Answer only the message above. The earlier work goes on elsewhere, and \
+                           you can read but not change anything.";
 const ANSWERED: &str =
-    "[The message above was answered on the side, as follows. Do not answer it again.]";
+    "The message above was answered on the side, as follows. Do not answer it again.";
 
 /// The acknowledgement of a notice: it is in the inbox, and stored if there is a store.
 #[derive(Debug)]
@@ -52,7 +52,7 @@ impl Session {
     /// [`ErrorKind::Full`] if the inbox is full, and [`ErrorKind::Closed`] if the session is closed.
     /// It also fails if the store does, or if a prompt hook refuses a user's notice.
     pub async fn post(&self, notice: Notice) -> Result<Receipt, Error> {
-        self.check_open()?;
+        self.take_over().await?;
         let (notice, blocks, urgency) = self.examine(notice).await?;
         let session = self.clone();
         // In a task of its own, so that a notice is never stored and then not acted on.
@@ -67,12 +67,13 @@ impl Session {
         let triage = hooks.triage.as_ref().filter(|_| notice.urgency().is_none());
         let (mut blocks, mut urgency) =
             (vec![notice.to_block()], notice.urgency().unwrap_or_default());
-        if triage.is_none() && !notice.is_from_user() {
+        let is_from_user = blocks[0].added_by().is_none();
+        if triage.is_none() && !is_from_user {
             return Ok((notice, blocks, urgency));
         }
         let (settings, _) = lock(&self.0.queue).for_side_work();
         let cx = settings.begin(self, &Opening::Resume, settings.emitter(self))?;
-        if notice.is_from_user() {
+        if is_from_user {
             blocks = hooks.vet_prompt(blocks, &cx).await?;
             // What the hooks took out must reach neither the triage nor the events.
             notice = Notice::user(Block::join_text(&blocks));
@@ -122,7 +123,7 @@ impl Session {
             // Under the history's lock, or it might cancel the very reply that answers it.
             self.0.journal.read(|history| {
                 // While a call waits for approval the notice must wait too, so nothing is gained.
-                let is_due = history.inbox.contains_key(&seq) && history.pending().is_empty();
+                let is_due = history.inbox.contains_key(&seq) && history.waiting().is_empty();
                 if is_due && let Some(round) = &round {
                     round.interrupt();
                 }
@@ -135,7 +136,7 @@ impl Session {
     /// Answers a notice in a read-only fork. If that fails, the notice becomes a regular one.
     async fn answer_aside(&self, notice: Notice, seq: u64, mut item: InboxItem) -> Ended {
         let fork = self.start_aside();
-        let question = item.blocks.iter().cloned().chain([Block::text(ON_THE_SIDE)]).collect();
+        let question = item.blocks.iter().cloned().chain([note(ON_THE_SIDE)]).collect();
         let (settings, options) = lock(&self.0.queue).for_side_work();
         let run = Run::new(fork.clone(), Opening::Aside(notice, question)).set(|queued| {
             queued.settings = RunSettings { id: queued.settings.id, read_only: true, ..settings };
@@ -154,10 +155,8 @@ impl Session {
             && !text.trim().is_empty()
         {
             item.kind = InboxKind::Answered;
-            item.blocks.extend([
-                Block::text(ANSWERED),
-                Notice::new("aside_answer", json!(text)).to_block(),
-            ]);
+            item.blocks
+                .extend([note(ANSWERED), Notice::new("aside_answer", json!(text)).to_block()]);
         }
         self.0.journal.note(move |_| vec![Entry::Released { seq, item }]).await;
         lock(&self.0.queue).reconsider(seq);

@@ -8,21 +8,17 @@ use super::directory::Entry;
 use crate::{
     context::{AgentState, Session, SessionState},
     error::{Error, ErrorKind},
-    history::{History, Journal},
+    history::{History, Holder, Journal},
+    store::{DynStore, detached, id},
     util::{lock, within},
 };
 
-const MAX_ID_BYTES: usize = 80;
 /// How long tools get to react once a shutdown's deadline has passed, and the store as long again.
 const LAST_CALL: Duration = Duration::from_secs(1);
 
 /// The session with this id: the one in memory, or else the one in the store, or else a new one.
 pub(crate) async fn open(agent: &Arc<AgentState>, id: &str) -> Result<Session, Error> {
-    if !(1..=MAX_ID_BYTES).contains(&id.len()) || id.contains(char::is_control) {
-        let message =
-            format!("a session's id has 1 to {MAX_ID_BYTES} bytes and no control characters");
-        return Err(Error::new(ErrorKind::InvalidRequest, message));
-    }
+    id::check(id)?;
     loop {
         if agent.cancel.wind_down.is_cancelled() {
             return Err(Error::new(ErrorKind::Closed, "the agent has been shut down"));
@@ -46,9 +42,13 @@ pub(crate) async fn open(agent: &Arc<AgentState>, id: &str) -> Result<Session, E
             // Another thread is in the middle of dropping the session.
             Entry::Leaving => tokio::task::yield_now().await,
             Entry::Absent => {
-                let journal = stored_journal(agent, id.into());
-                journal.load().await?;
-                return Ok(Session::listed(agent, id.into(), journal));
+                let agent = agent.clone();
+                return detached(async move {
+                    let journal = journal(&agent, opening.id(), agent.store.clone());
+                    journal.load().await?;
+                    Ok(Session::listed(&agent, opening.id(), journal))
+                })
+                .await;
             }
         }
     }
@@ -73,61 +73,59 @@ pub(super) fn open_elsewhere(id: &str) -> Error {
     Error::new(ErrorKind::Conflict, format!("session {id:?} is open in another agent"))
 }
 
-/// A fresh id that begins with as much of `parent` as leaves room for `~` and 16 random digits.
-fn fresh_id_under(parent: &str) -> Arc<str> {
-    // Each half of a UUID has a few fixed bits, in places where the other has none.
-    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-    format!("{}~{:016x}", inherited_part(parent), high ^ low).into()
+fn journal(agent: &AgentState, id: &str, store: Option<Arc<dyn DynStore>>) -> Journal {
+    Journal::new(id.into(), store, agent.limits.store_timeout)
 }
 
-/// The start of an id that the ids of its forks and sub-agents begin with.
-pub(super) fn inherited_part(id: &str) -> &str {
-    &id[..id.floor_char_boundary(MAX_ID_BYTES - "~".len() - 16)]
-}
+impl Holder for SessionState {
+    fn has_runs(&self) -> bool {
+        !self.run_tasks.is_empty()
+    }
 
-fn fresh_id() -> Arc<str> {
-    uuid::Uuid::new_v4().to_string().into()
-}
+    fn has_running_tools(&self) -> bool {
+        !self.tool_tasks.is_empty()
+    }
 
-fn stored_journal(agent: &AgentState, id: Arc<str>) -> Journal {
-    Journal::new(id, agent.store.clone(), agent.limits.store_timeout)
+    fn stop_writes(&self) {
+        self.cancel.interrupt();
+    }
 }
 
 impl Session {
-    /// A new session under a fresh id.
-    pub(crate) fn start(agent: &Arc<AgentState>) -> Self {
-        let id = fresh_id();
-        let journal = stored_journal(agent, id.clone());
-        Self::listed(agent, id, journal)
+    /// A new session under a fresh id, which is kept in `store` if there is one.
+    pub(crate) fn start(agent: &Arc<AgentState>, store: Option<Arc<dyn DynStore>>) -> Self {
+        let id = id::fresh();
+        Self::listed(agent, &id, journal(agent, &id, store))
     }
 
-    /// A new session under a fresh id, which is never stored.
-    pub(crate) fn start_ephemeral(agent: &Arc<AgentState>) -> Self {
-        Self::listed(agent, fresh_id(), Journal::ephemeral())
-    }
-
-    /// A new session whose id begins with `parent`'s. It is ephemeral if `parent` is.
+    /// A new session under `parent`. If `agent` stores its sessions, this one goes where its parent
+    /// is, so that the two are deleted together.
     pub(crate) fn start_under(agent: &Arc<AgentState>, parent: &Self) -> Self {
-        let id = fresh_id_under(parent.id());
-        let journal = if parent.0.journal.is_ephemeral {
-            Journal::ephemeral()
-        } else {
-            stored_journal(agent, id.clone())
-        };
-        Self::listed(agent, id, journal)
+        let id = id::fresh_under(parent.id());
+        let store = parent.0.journal.store().filter(|_| agent.store.is_some()).cloned();
+        Self::listed(agent, &id, journal(agent, &id, store))
     }
 
-    fn listed(agent: &Arc<AgentState>, id: Arc<str>, journal: Journal) -> Self {
-        let session = Self(Arc::new(SessionState::new(agent, id, journal, None)));
+    fn listed(agent: &Arc<AgentState>, id: &str, journal: Journal) -> Self {
+        let state = Arc::new(SessionState::new(agent, id.into(), journal, None));
+        state.journal.set_holder(Arc::<SessionState>::downgrade(&state));
+        let session = Self(state);
         agent.directory.add(&session);
         session
     }
 
     /// An empty session in which to answer an independent notice. It is neither stored nor listed.
     pub(super) fn start_aside(&self) -> Self {
-        let agent = &self.0.agent;
-        let id = fresh_id_under(self.id());
-        Self(Arc::new(SessionState::new(agent, id, Journal::ephemeral(), Some(&self.0))))
+        let (agent, id) = (&self.0.agent, id::fresh_under(self.id()));
+        let journal = journal(agent, &id, None);
+        Self(Arc::new(SessionState::new(agent, id.into(), journal, Some(&self.0))))
+    }
+
+    /// Waits until no other process can have a write of this session running, or until it is closed.
+    pub(super) async fn take_over(&self) -> Result<(), Error> {
+        let taking = self.0.cancel.wind_down.run_until_cancelled(self.0.journal.take_over());
+        taking.await.transpose()?;
+        self.check_open()
     }
 
     /// Gives an empty session the settings and the finished rounds of another.

@@ -30,7 +30,7 @@ pub(crate) use self::{
     queue::RunQueue,
     stored::{delete, delete_prefix, list},
 };
-pub use crate::{call::Task, context::Session};
+pub use crate::{call::Task, context::Session, history::Transcript};
 use crate::{
     context::RunContext,
     engine::Opening,
@@ -127,8 +127,9 @@ impl Session {
         self.stop_run(run, |cancel| cancel.wind_down.cancel()).then_some(run)
     }
 
-    /// A new session that begins with this one's finished rounds, context and budget. Its id begins
-    /// with this one's, as [`Agent::session_under`](crate::Agent::session_under) describes.
+    /// A new session that begins with this one's finished rounds, context and budget. It hangs
+    /// [under](crate::Agent::session_under) this one, and is deleted with it. For a copy that is not,
+    /// see [`fork_at`](Self::fork_at).
     ///
     /// # Errors
     ///
@@ -198,6 +199,18 @@ impl Session {
             self.0.journal.read(|history| (history.messages.clone(), history.compactions));
         lock(&self.0.known_compactions).take_if(|known| *known < compactions);
         messages
+    }
+
+    /// The whole conversation as the person had it, with the messages that summaries have replaced.
+    /// Show [`Message::user_blocks`] of the user's side.
+    ///
+    /// Of the replaced messages, a session keeps the latest 4 MiB, and 8 MiB of their attachments.
+    /// An older attachment is only named.
+    pub fn transcript(&self) -> Transcript {
+        let (transcript, compactions) =
+            self.0.journal.read(|history| (history.transcript(), history.compactions));
+        lock(&self.0.known_compactions).take_if(|known| *known < compactions);
+        transcript
     }
 
     /// The background calls that have not ended, oldest first.

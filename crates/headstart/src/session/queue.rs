@@ -55,6 +55,9 @@ pub(crate) struct RunQueue {
     pub(super) suspended: Option<SuspendedRun>,
     /// The runs that are answering independent notices.
     asides: Vec<(RunId, Cancel)>,
+    /// Whether the run that ended last was stopped before it added a message. The last answer in
+    /// the history is then not that run's.
+    pub(super) last_run_said_nothing: bool,
     /// Whether the driver's task exists.
     pub(super) is_driven: bool,
     /// Inbox items below this sequence number have had their chance to wake the session. Without
@@ -111,7 +114,7 @@ impl RunQueue {
     pub(super) fn woken_run(&mut self, history: &History, session: &Cancel) -> Option<QueuedRun> {
         let is_waking = |item: &&InboxItem| item.kind == InboxKind::Waking;
         let mut new_items = history.inbox.range(self.woken_below..).map(|(_, item)| item);
-        if self.is_nested || !history.pending().is_empty() || !new_items.any(|it| is_waking(&it)) {
+        if self.is_nested || !history.waiting().is_empty() || !new_items.any(|it| is_waking(&it)) {
             return None;
         }
         self.woken_below = history.seq;

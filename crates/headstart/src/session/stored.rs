@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{
-    directory::Entry,
-    lifecycle::{inherited_part, open_elsewhere},
-};
+use futures_util::future::join_all;
+
+use super::{directory::Entry, lifecycle::open_elsewhere};
 use crate::{
     context::AgentState,
     error::{Error, ErrorKind},
-    store::{StoredSession, bounded},
+    store::{StoredSession, bounded, detached, id},
 };
 
 /// How many ids are asked for at a time, when all with a prefix are deleted.
@@ -25,10 +24,54 @@ pub(crate) async fn list(
     bounded(agent.limits.store_timeout, async { store.page(prefix, after, limit).await }).await
 }
 
-/// Closes the session if it is in memory, and removes it from the store.
+/// Deletes a session and all that hang under it.
 pub(crate) async fn delete(agent: &Arc<AgentState>, id: &str) -> Result<(), Error> {
+    // The session goes first, so that it can add no more.
+    delete_one(agent, id).await?;
+    delete_all(agent, &id::prefix_under(id), |other| id::is_under(other, id)).await
+}
+
+pub(crate) async fn delete_prefix(agent: &Arc<AgentState>, prefix: &str) -> Result<(), Error> {
+    if prefix.is_empty() {
+        let message = "the prefix is empty, and would delete every session";
+        return Err(Error::new(ErrorKind::InvalidRequest, message));
+    }
+    delete_all(agent, prefix, |id| id.starts_with(prefix)).await
+}
+
+/// Deletes each session with the prefix that `is_meant`. One that is in use does not spare the others.
+async fn delete_all(
+    agent: &Arc<AgentState>,
+    prefix: &str,
+    is_meant: impl Fn(&str) -> bool,
+) -> Result<(), Error> {
+    // Sessions that are at work are closed first, since they can still add others to the store.
+    let mut live = agent.directory.sessions();
+    live.retain(|session| is_meant(session.id()) && Arc::ptr_eq(&session.0.agent, agent));
+    join_all(live.iter().map(|session| session.close())).await;
+
+    let mut first_conflict = None;
+    let mut after = None;
+    loop {
+        let mut page = list(agent, prefix, after.as_deref(), PAGE).await?;
+        for stored in page.iter().filter(|stored| is_meant(&stored.id)) {
+            match delete_one(agent, &stored.id).await {
+                Ok(()) => {}
+                Err(error) if error.kind() == ErrorKind::Conflict => {
+                    first_conflict.get_or_insert(error);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let Some(last) = page.pop() else { return first_conflict.map_or(Ok(()), Err) };
+        after = Some(last.id);
+    }
+}
+
+/// Closes the session if it is in memory, and removes it from the store.
+async fn delete_one(agent: &Arc<AgentState>, id: &str) -> Result<(), Error> {
     // While this is held, nobody in this process can open the session again.
-    let _opening = agent.directory.lock(id).await;
+    let opening = agent.directory.lock(id).await;
     loop {
         match agent.directory.entry(id) {
             Entry::Live(session) if !Arc::ptr_eq(&session.0.agent, agent) => {
@@ -39,60 +82,8 @@ pub(crate) async fn delete(agent: &Arc<AgentState>, id: &str) -> Result<(), Erro
             Entry::Absent => break,
         }
     }
-    let Some(store) = &agent.store else { return Ok(()) };
-    bounded(agent.limits.store_timeout, async { store.remove(id).await }).await
-}
-
-/// Deletes every session whose id begins with `prefix`. One that is in use does not spare the others.
-pub(crate) async fn delete_prefix(agent: &Arc<AgentState>, prefix: &str) -> Result<(), Error> {
-    if prefix.is_empty() {
-        let message = "the prefix is empty, and would delete every session";
-        return Err(Error::new(ErrorKind::InvalidRequest, message));
-    }
-    // A store that cannot list says so before anything is closed.
-    list(agent, prefix, None, 1).await?;
-    // Sessions that are at work are closed first, since they can still add others to the store.
-    let mut live = agent.directory.sessions();
-    live.retain(|session| session.id().starts_with(prefix) && Arc::ptr_eq(&session.0.agent, agent));
-    futures_util::future::join_all(live.iter().map(|session| session.close())).await;
-
-    let mut first_failure = None;
-    let mut after = None;
-    loop {
-        let page = list(agent, prefix, after.as_deref(), PAGE).await?;
-        if page.is_empty() {
-            return match first_failure {
-                Some(error) => Err(error),
-                None => check_no_child_escaped(agent, prefix).await,
-            };
-        }
-        for stored in page {
-            match delete(agent, &stored.id).await {
-                Ok(()) => {}
-                Err(error) if error.kind() == ErrorKind::Conflict => {
-                    first_failure.get_or_insert(error);
-                }
-                Err(error) => return Err(error),
-            }
-            after = Some(stored.id);
-        }
-    }
-}
-
-/// A fork or a sub-agent keeps only the start of a long id. A longer prefix does not match it, and
-/// its id no longer says whose it is, so it can be neither deleted nor passed over in silence.
-async fn check_no_child_escaped(agent: &AgentState, prefix: &str) -> Result<(), Error> {
-    let inherited = inherited_part(prefix);
-    if inherited == prefix {
-        return Ok(());
-    }
-    let children = format!("{inherited}~");
-    if list(agent, &children, None, 1).await?.is_empty() {
-        return Ok(());
-    }
-    let message = format!(
-        "the sessions are deleted, but the prefix is too long to cover their forks and sub-agents, \
-         which may be among the ids that begin with {children:?}"
-    );
-    Err(Error::new(ErrorKind::InvalidRequest, message))
+    let Some(store) = agent.store.clone() else { return Ok(()) };
+    let timeout = agent.limits.store_timeout;
+    detached(async move { bounded(timeout, async { store.remove(opening.id()).await }).await })
+        .await
 }

@@ -16,7 +16,7 @@ type Answer<'a, T> = BoxFuture<'a, Result<T, Error>>;
 pub(crate) trait DynStore: Send + Sync {
     fn read<'a>(&'a self, session: &'a str) -> BoxStream<'a, Result<Vec<Record>, Error>>;
     fn write<'a>(&'a self, session: &'a str, at: u64, records: &'a [Record]) -> Answer<'a, ()>;
-    fn tally<'a>(&'a self, session: &'a str) -> Answer<'a, Option<u64>>;
+    fn tally<'a>(&'a self, session: &'a str) -> Answer<'a, u64>;
     fn page<'a>(
         &'a self,
         prefix: &'a str,
@@ -24,20 +24,21 @@ pub(crate) trait DynStore: Send + Sync {
         limit: usize,
     ) -> Answer<'a, Vec<StoredSession>>;
     fn remove<'a>(&'a self, session: &'a str) -> Answer<'a, ()>;
+    fn lease_term(&self) -> Option<Duration>;
     fn let_go(&self, session: &str);
     fn place_of(&self, session: &str, index: u64) -> String;
 }
 
 impl<S: Store> DynStore for S {
     fn read<'a>(&'a self, session: &'a str) -> BoxStream<'a, Result<Vec<Record>, Error>> {
-        Box::pin(self.load_in_parts(session))
+        Box::pin(self.load(session))
     }
 
     fn write<'a>(&'a self, session: &'a str, at: u64, records: &'a [Record]) -> Answer<'a, ()> {
         Box::pin(self.append(session, at, records))
     }
 
-    fn tally<'a>(&'a self, session: &'a str) -> Answer<'a, Option<u64>> {
+    fn tally<'a>(&'a self, session: &'a str) -> Answer<'a, u64> {
         Box::pin(self.count(session))
     }
 
@@ -52,6 +53,10 @@ impl<S: Store> DynStore for S {
 
     fn remove<'a>(&'a self, session: &'a str) -> Answer<'a, ()> {
         Box::pin(self.delete(session))
+    }
+
+    fn lease_term(&self) -> Option<Duration> {
+        self.lease()
     }
 
     fn let_go(&self, session: &str) {
@@ -80,4 +85,13 @@ pub(crate) async fn bounded<T>(
         Err(_) => format!("the store gave no answer in {timeout:?}"),
     };
     Err(Error::new(ErrorKind::Store, message))
+}
+
+/// Does `work` in a task of its own. A store's work that was dropped half-way might or might not have
+/// landed, and might still hold a lock.
+pub(crate) async fn detached<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Error>> + Send + 'static,
+) -> Result<T, Error> {
+    let ended = tokio::spawn(work).await;
+    ended.unwrap_or_else(|error| Err(Error::new(ErrorKind::Closed, error.to_string())))
 }

@@ -1,8 +1,10 @@
 //! A store of JSON Lines files.
 
 use std::{
+    fs,
     path::PathBuf,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use dashmap::{DashMap, Entry};
@@ -12,7 +14,8 @@ use futures_util::stream;
 use super::{
     Record, Store, StoredSession,
     folder::{self, file_name},
-    lines::{Lines, failed},
+    id,
+    lines::{Lines, failed, folder_of},
 };
 use crate::{
     error::{Error, ErrorKind},
@@ -55,7 +58,8 @@ impl FileStore {
         Self { layout: Layout::Folder(folder.into()), held: Arc::default() }
     }
 
-    /// A store for one session, kept at `path` whatever its id.
+    /// A store for one session, kept at `path` whatever its id. Its forks and sub-agents are kept
+    /// beside it.
     pub fn single(path: impl Into<PathBuf>) -> Self {
         Self { layout: Layout::Single(path.into()), held: Arc::default() }
     }
@@ -64,7 +68,11 @@ impl FileStore {
     pub fn path(&self, session: &str) -> PathBuf {
         match &self.layout {
             Layout::Folder(folder) => folder.join(file_name(session)),
-            Layout::Single(path) => path.clone(),
+            Layout::Single(path) => {
+                let mut path = path.clone();
+                path.as_mut_os_string().push(&session[id::root_of(session).len()..]);
+                path
+            }
         }
     }
 
@@ -94,20 +102,7 @@ impl FileStore {
 }
 
 impl Store for FileStore {
-    async fn load(&self, session: &str) -> Result<Vec<Record>, Error> {
-        let (mut records, hold) = self.open(session).await?;
-        let mut claim = Claim { store: self, session, kept: false };
-        while let Some(part) = next_part(&hold).await? {
-            records.extend(part);
-        }
-        claim.kept = true;
-        Ok(records)
-    }
-
-    fn load_in_parts(
-        &self,
-        session: &str,
-    ) -> impl Stream<Item = Result<Vec<Record>, Error>> + Send {
+    fn load(&self, session: &str) -> impl Stream<Item = Result<Vec<Record>, Error>> + Send {
         stream::try_unfold(None, move |hold: Option<Hold>| async move {
             match hold {
                 None => self.open(session).await.map(|(first, hold)| Some((first, Some(hold)))),
@@ -138,19 +133,43 @@ impl Store for FileStore {
         .await
     }
 
+    async fn count(&self, session: &str) -> Result<u64, Error> {
+        let hold = self.held.get(session).map(|hold| hold.clone()).unwrap_or_default();
+        let path = self.path(session);
+        off_the_runtime(move || match lock(&hold).as_ref().filter(|lines| lines.is_at_end()) {
+            Some(lines) => Ok(lines.count()),
+            None => Lines::count_unlocked(path),
+        })
+        .await
+    }
+
     async fn list(
         &self,
         prefix: &str,
         after: Option<&str>,
         limit: usize,
     ) -> Result<Vec<StoredSession>, Error> {
-        let Layout::Folder(folder) = self.layout.clone() else {
-            let message = "a store of a single file does not know its session's id";
-            return Err(Error::new(ErrorKind::Unsupported, message));
+        // A single file does not know its session's id, unless the prefix tells it.
+        let (folder, single) = match (&self.layout, prefix.strip_suffix('~')) {
+            (Layout::Folder(folder), _) => (folder.clone(), None),
+            (Layout::Single(path), Some(parent)) => {
+                let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+                (folder_of(path).to_owned(), Some((name, id::root_of(parent).to_owned())))
+            }
+            (Layout::Single(_), None) => {
+                let message = "a store of a single file does not know its session's id";
+                return Err(Error::new(ErrorKind::Unsupported, message));
+            }
         };
         let (prefix, after) = (prefix.to_owned(), after.map(str::to_owned));
-        let wanted =
-            move |id: &str| id.starts_with(&prefix) && after.as_deref().is_none_or(|it| id > it);
+        let wanted = move |name: &str| {
+            let id = match &single {
+                Some((file, root)) => Some(format!("{root}{}", name.strip_prefix(file)?))
+                    .filter(|id| id::root_of(id) == root)?,
+                None => folder::session_of(name)?,
+            };
+            (id.starts_with(&prefix) && Some(&id) > after.as_ref()).then_some(id)
+        };
         off_the_runtime(move || {
             folder::list(&folder, wanted, limit).map_err(|error| failed("list", &folder, error))
         })
@@ -161,7 +180,21 @@ impl Store for FileStore {
         self.hold(session)?;
         let _claim = Claim { store: self, session, kept: false };
         let path = self.path(session);
-        off_the_runtime(move || Lines::open(path, false)?.map_or(Ok(()), Lines::delete)).await
+        let folders = match &self.layout {
+            Layout::Folder(folder) => folder::folders_of_name(folder, session),
+            Layout::Single(_) => Vec::new(),
+        };
+        off_the_runtime(move || {
+            Lines::open(path, false)?.map_or(Ok(()), Lines::delete)?;
+            // A folder that another session shares is not empty, and stays.
+            _ = folders.into_iter().try_for_each(fs::remove_dir);
+            Ok(())
+        })
+        .await
+    }
+
+    fn lease(&self) -> Option<Duration> {
+        None
     }
 
     fn release(&self, session: &str) {

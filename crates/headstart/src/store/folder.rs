@@ -1,12 +1,20 @@
 //! A folder of journals: the names of its files, and their listing. The listing blocks.
 
-use std::{collections::BTreeMap, fmt::Write, fs, io, path::Path};
+use std::{
+    collections::BTreeMap,
+    fmt::Write,
+    fs, io,
+    path::{Path, PathBuf},
+};
 
 use super::StoredSession;
 
 const EXTENSION: &str = ".jsonl";
+/// File systems allow 255 bytes. A longer name is split, and its first parts become folders.
+const MAX_NAME_BYTES: usize = 240;
+const SPLIT: &str = "/+";
 
-/// A name that no other id shares, even where case is ignored, and that names no device.
+/// A relative path that no other id shares, even where case is ignored, and that names no device.
 pub(super) fn file_name(session: &str) -> String {
     let is_device = matches!(
         session.as_bytes(),
@@ -19,12 +27,16 @@ pub(super) fn file_name(session: &str) -> String {
             _ => _ = write!(name, "%{byte:02X}"),
         }
     }
+    for at in (MAX_NAME_BYTES..name.len()).step_by(MAX_NAME_BYTES).rev() {
+        name.insert_str(at, SPLIT);
+    }
     name + EXTENSION
 }
 
-/// The id of the session whose file has this name, if there can be one.
-fn session_of(name: &str) -> Option<String> {
-    let mut parts = name.strip_suffix(EXTENSION)?.split('%');
+/// The id of the session whose file has this relative path, if there can be one.
+pub(super) fn session_of(name: &str) -> Option<String> {
+    let whole = name.strip_suffix(EXTENSION)?.replace(SPLIT, "");
+    let mut parts = whole.split('%');
     let mut bytes = parts.next()?.as_bytes().to_vec();
     for part in parts {
         let (hex, plain) = part.split_at_checked(2)?;
@@ -34,35 +46,52 @@ fn session_of(name: &str) -> Option<String> {
     String::from_utf8(bytes).ok().filter(|session| file_name(session) == name)
 }
 
-/// The first `limit` sessions in `folder` whose ids are `wanted`, in the order of their ids.
+/// The folders that hold parts of a session's split name, from the inside out.
+pub(super) fn folders_of_name(folder: &Path, session: &str) -> Vec<PathBuf> {
+    let name = file_name(session);
+    name.rmatch_indices(SPLIT).map(|(at, _)| folder.join(&name[..at])).collect()
+}
+
+/// The first `limit` sessions in `folder`, in the order of their ids. `wanted` gives the id that a
+/// file's relative path stands for, if that session is to be listed.
 pub(super) fn list(
     folder: &Path,
-    wanted: impl Fn(&str) -> bool,
+    wanted: impl Fn(&str) -> Option<String>,
     limit: usize,
 ) -> io::Result<Vec<StoredSession>> {
-    let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
-    let entries = match fs::read_dir(folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries?,
-    };
     let mut page = BTreeMap::new();
-    for entry in entries {
-        let entry = entry?;
-        let Some(id) = entry.file_name().to_str().and_then(session_of) else { continue };
-        let is_beyond_page = page.len() == limit && page.keys().next_back() < Some(&id);
-        if is_beyond_page || !wanted(&id) {
+    let mut unread = vec![String::new()];
+    while let Some(start) = unread.pop() {
+        let Some(entries) = unless_missing(fs::read_dir(folder.join(&start).join(".")))? else {
             continue;
-        }
-        let metadata = match fs::metadata(entry.path()) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-            metadata => metadata?,
         };
-        if metadata.is_file() && metadata.len() > 0 {
-            page.insert(id, metadata.modified().ok());
-        }
-        if page.len() > limit {
-            page.pop_last();
+        for entry in entries {
+            let entry = entry?;
+            let Ok(name) = entry.file_name().into_string() else { continue };
+            let path = format!("{start}{name}");
+            if name.len() >= MAX_NAME_BYTES && entry.file_type()?.is_dir() {
+                unread.push(path + "/");
+                continue;
+            }
+            let Some(id) = wanted(&path) else { continue };
+            if page.len() == limit && page.keys().next_back() < Some(&id) {
+                continue;
+            }
+            let Some(metadata) = unless_missing(fs::metadata(entry.path()))? else { continue };
+            if metadata.is_file() && metadata.len() > 0 {
+                page.insert(id, metadata.modified().ok());
+            }
+            if page.len() > limit {
+                page.pop_last();
+            }
         }
     }
     Ok(page.into_iter().map(|(id, modified)| StoredSession::new(id, modified)).collect())
+}
+
+fn unless_missing<T>(found: io::Result<T>) -> io::Result<Option<T>> {
+    match found {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        found => found.map(Some),
+    }
 }

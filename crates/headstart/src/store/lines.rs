@@ -27,19 +27,32 @@ pub(super) struct Lines {
     sound: u64,
     lacks_newline: bool,
     is_at_end: bool,
+    has_been_written: bool,
 }
 
 impl Lines {
     /// Locks a file. `None` if there is none, and `create` is not set.
     pub(super) fn open(path: PathBuf, create: bool) -> Result<Option<Self>, Error> {
+        let Some(lines) = Self::open_unlocked(path, create)? else { return Ok(None) };
+        match lines.file.try_lock() {
+            Ok(()) => Ok(Some(lines)),
+            Err(TryLockError::WouldBlock) => Err(Self::in_use(&lines.path)),
+            Err(TryLockError::Error(error)) => Err(failed("lock", &lines.path, error)),
+        }
+    }
+
+    /// The number of records in a file that someone else may hold.
+    pub(super) fn count_unlocked(path: PathBuf) -> Result<u64, Error> {
+        let Some(mut lines) = Self::open_unlocked(path, false)? else { return Ok(0) };
+        lines.skip_to_end()?;
+        Ok(lines.count)
+    }
+
+    fn open_unlocked(path: PathBuf, create: bool) -> Result<Option<Self>, Error> {
         let file = match open_private(&path, create) {
             Err(error) if error.kind() == io::ErrorKind::NotFound && !create => return Ok(None),
             opened => opened.map_err(|error| failed("open", &path, error))?,
         };
-        file.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Self::in_use(&path),
-            TryLockError::Error(error) => failed("lock", &path, error),
-        })?;
         Ok(Some(Self {
             file,
             path,
@@ -49,6 +62,7 @@ impl Lines {
             sound: 0,
             lacks_newline: false,
             is_at_end: false,
+            has_been_written: false,
         }))
     }
 
@@ -89,8 +103,11 @@ impl Lines {
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if !std::mem::replace(&mut self.has_been_written, true) {
+            make_private(&self.file)?;
+        }
         if self.count == 0 {
-            adopt(&self.file, &self.path)?;
+            sync_name(&self.path)?;
         }
         if self.sound < self.length {
             self.file.set_len(self.sound)?;
@@ -192,14 +209,14 @@ fn open_private(path: &Path, create: bool) -> io::Result<File> {
     options.read(true).write(true).create(create).truncate(false).open(path)
 }
 
-/// Readies a file for its first record. Someone else may have made it, with `touch`.
-fn adopt(file: &File, path: &Path) -> io::Result<()> {
+/// Someone else may have made the file, with `touch`, `cp` or an editor.
+fn make_private(file: &File) -> io::Result<()> {
     let mut permissions = file.metadata()?.permissions();
     #[cfg(unix)]
     std::os::unix::fs::PermissionsExt::set_mode(&mut permissions, 0o600);
     // Some file systems have no modes to set.
     _ = file.set_permissions(permissions);
-    sync_name(path)
+    Ok(())
 }
 
 /// Makes the entry for `path` in its folder durable, where a folder can be synced.
@@ -207,7 +224,7 @@ fn sync_name(path: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(folder_of(path))?.sync_all() } else { Ok(()) }
 }
 
-fn folder_of(path: &Path) -> &Path {
+pub(super) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 

@@ -3,6 +3,8 @@
 use std::{sync::Arc, time::SystemTime};
 
 use dashmap::{DashMap, Entry};
+use futures_core::Stream;
+use futures_util::stream;
 
 use super::{Record, Store, StoredSession};
 use crate::error::{Error, ErrorKind};
@@ -25,8 +27,8 @@ impl MemoryStore {
 }
 
 impl Store for MemoryStore {
-    async fn load(&self, session: &str) -> Result<Vec<Record>, Error> {
-        Ok(self.0.get(session).map(|kept| kept.records.clone()).unwrap_or_default())
+    fn load(&self, session: &str) -> impl Stream<Item = Result<Vec<Record>, Error>> + Send {
+        stream::iter(self.0.get(session).map(|kept| Ok(kept.records.clone())))
     }
 
     async fn append(&self, session: &str, expected: u64, records: &[Record]) -> Result<(), Error> {
@@ -50,8 +52,8 @@ impl Store for MemoryStore {
         Ok(())
     }
 
-    async fn count(&self, session: &str) -> Result<Option<u64>, Error> {
-        Ok(Some(self.0.get(session).map_or(0, |kept| kept.records.len() as u64)))
+    async fn count(&self, session: &str) -> Result<u64, Error> {
+        Ok(self.0.get(session).map_or(0, |kept| kept.records.len() as u64))
     }
 
     async fn list(

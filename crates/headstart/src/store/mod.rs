@@ -3,17 +3,24 @@
 mod erased;
 mod file;
 mod folder;
+pub(crate) mod id;
 mod line;
 mod lines;
 mod memory;
 
-use std::{sync::Arc, time::SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use futures_core::Stream;
 
-pub(crate) use self::erased::{DynStore, bounded};
+pub(crate) use self::erased::{DynStore, bounded, detached};
 pub use self::{file::FileStore, memory::MemoryStore};
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
+
+/// The term of a [lease](Store::lease), unless a store sets another.
+pub const DEFAULT_LEASE: Duration = Duration::from_secs(30);
 
 /// One entry of a session's journal: a JSON object on one line, which a store keeps byte for byte and need not
 /// understand. It holds no line break and no U+0000. Cheap to clone.
@@ -55,31 +62,17 @@ impl StoredSession {
 /// [`append`](Self::append) is what keeps two processes from running it twice. Test a store of
 /// your own with `headstart_sim::check_store`.
 pub trait Store: Send + Sync + 'static {
-    /// All of a session's records, in order; none if it is unknown.
+    /// A session's records in order, in parts of any size; none if it is unknown. With small parts,
+    /// an agent never holds all of a long journal.
     ///
-    /// A store that locks sessions takes the lock here or at the first append.
+    /// A store that locks sessions holds the lock from the first part, or the first append, until it
+    /// is told to [`release`](Self::release) it.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Conflict`] if someone else holds the lock, or [`ErrorKind::Store`] if the records
+    /// [`Conflict`](crate::ErrorKind::Conflict) if someone else holds the lock, or [`Store`](crate::ErrorKind::Store) if the records
     /// cannot be read.
-    fn load(&self, session: &str) -> impl Future<Output = Result<Vec<Record>, Error>> + Send;
-
-    /// The same records as [`load`](Self::load), a part at a time. An agent opens sessions with
-    /// this, so that it never holds all of a long journal. By default there is one part.
-    ///
-    /// A store that locks sessions holds the lock from the first part until it is told to
-    /// [`release`](Self::release) it.
-    ///
-    /// # Errors
-    ///
-    /// A part fails as [`load`](Self::load) would.
-    fn load_in_parts(
-        &self,
-        session: &str,
-    ) -> impl Stream<Item = Result<Vec<Record>, Error>> + Send {
-        futures_util::stream::once(self.load(session))
-    }
+    fn load(&self, session: &str) -> impl Stream<Item = Result<Vec<Record>, Error>> + Send;
 
     /// Adds records if the session has exactly `expected` of them.
     ///
@@ -87,8 +80,8 @@ pub trait Store: Send + Sync + 'static {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Conflict`] if the session has another number of records, and then none is added.
-    /// [`ErrorKind::Store`] if they cannot be written.
+    /// [`Conflict`](crate::ErrorKind::Conflict) if the session has another number of records, and then none is added.
+    /// [`Store`](crate::ErrorKind::Store) if they cannot be written.
     fn append(
         &self,
         session: &str,
@@ -96,42 +89,41 @@ pub trait Store: Send + Sync + 'static {
         records: &[Record],
     ) -> impl Future<Output = Result<(), Error>> + Send;
 
-    /// How many records a session has now, so that [`Agent::open`](crate::Agent::open) can tell
-    /// when its copy in memory is stale. A store that locks sessions can leave this at `None`.
+    /// How many records a session has now, whoever appended them. It tells an agent that its copy
+    /// in memory is stale, or that another process is still at work.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Store`] if the store cannot be read.
-    fn count(&self, _session: &str) -> impl Future<Output = Result<Option<u64>, Error>> + Send {
-        async { Ok(None) }
-    }
+    /// [`Store`](crate::ErrorKind::Store) if the store cannot be read.
+    fn count(&self, session: &str) -> impl Future<Output = Result<u64, Error>> + Send;
 
     /// The first `limit` sessions whose ids begin with `prefix` and are greater than `after`. Ids
     /// are compared and ordered by their bytes. A session with no records is not listed.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Unsupported`] if the store cannot list, which is the default.
-    /// [`ErrorKind::Store`] if the store cannot be read.
+    /// [`Store`](crate::ErrorKind::Store) if the store cannot be read.
     fn list(
         &self,
         prefix: &str,
         after: Option<&str>,
         limit: usize,
-    ) -> impl Future<Output = Result<Vec<StoredSession>, Error>> + Send {
-        _ = (prefix, after, limit);
-        async { Err(Error::new(ErrorKind::Unsupported, "this store cannot list its sessions")) }
-    }
+    ) -> impl Future<Output = Result<Vec<StoredSession>, Error>> + Send;
 
     /// Removes all of a session's records for good. An unknown session is no error.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Unsupported`] if the store cannot delete, which is the default.
-    /// [`ErrorKind::Conflict`] if the store locks sessions and the lock is held. [`ErrorKind::Store`]
+    /// [`Conflict`](crate::ErrorKind::Conflict) if the store locks sessions and the lock is held. [`Store`](crate::ErrorKind::Store)
     /// if the records cannot be removed.
-    fn delete(&self, _session: &str) -> impl Future<Output = Result<(), Error>> + Send {
-        async { Err(Error::new(ErrorKind::Unsupported, "this store cannot delete a session")) }
+    fn delete(&self, session: &str) -> impl Future<Output = Result<(), Error>> + Send;
+
+    /// How long a journal with a write under way must stand still before another process takes the
+    /// session over. The agent renews the lease by appending, so the store has nothing to do.
+    ///
+    /// `None` suits only a store that locks sessions, and whose locks end with their process.
+    fn lease(&self) -> Option<Duration> {
+        Some(DEFAULT_LEASE)
     }
 
     /// Gives up whatever is held for a session that has left memory. It must not block.
@@ -144,7 +136,7 @@ pub trait Store: Send + Sync + 'static {
 }
 
 impl<S: Store> Store for Arc<S> {
-    fn load(&self, session: &str) -> impl Future<Output = Result<Vec<Record>, Error>> + Send {
+    fn load(&self, session: &str) -> impl Stream<Item = Result<Vec<Record>, Error>> + Send {
         S::load(self, session)
     }
 
@@ -157,15 +149,8 @@ impl<S: Store> Store for Arc<S> {
         S::append(self, session, expected, records)
     }
 
-    fn count(&self, session: &str) -> impl Future<Output = Result<Option<u64>, Error>> + Send {
+    fn count(&self, session: &str) -> impl Future<Output = Result<u64, Error>> + Send {
         S::count(self, session)
-    }
-
-    fn load_in_parts(
-        &self,
-        session: &str,
-    ) -> impl Stream<Item = Result<Vec<Record>, Error>> + Send {
-        S::load_in_parts(self, session)
     }
 
     fn list(
@@ -179,6 +164,10 @@ impl<S: Store> Store for Arc<S> {
 
     fn delete(&self, session: &str) -> impl Future<Output = Result<(), Error>> + Send {
         S::delete(self, session)
+    }
+
+    fn lease(&self) -> Option<Duration> {
+        S::lease(self)
     }
 
     fn release(&self, session: &str) {

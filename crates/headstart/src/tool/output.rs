@@ -14,6 +14,7 @@ pub struct ToolOutput {
     pub(crate) content: Vec<Block>,
     pub(crate) loads: Vec<String>,
     pub(crate) hand_off: Option<String>,
+    pub(crate) pinned: bool,
 }
 
 impl ToolOutput {
@@ -31,6 +32,13 @@ impl ToolOutput {
     pub fn loading(mut self, tools: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.loads.extend(tools.into_iter().map(Into::into));
         self
+    }
+
+    /// Keeps the text before the model when a summary replaces the call, as instructions need. If
+    /// there is no room for the text, the model is told to make the call again.
+    #[must_use]
+    pub fn pinned(self) -> Self {
+        Self { pinned: true, ..self }
     }
 
     /// The content.

@@ -174,7 +174,7 @@ async fn a_crash_at_any_record_runs_no_call_twice_or_unapproved() {
     for id in ["one", "two"] {
         it.open().await.resolve(id, Verdict::Allow).await.unwrap();
     }
-    let records = it.store.load("s").await.unwrap();
+    let records = stored(&it.store, "s").await;
     for kept in 1..=records.len() {
         let (world, sim, store) = (World::default(), echo(), MemoryStore::new());
         store.append("s", 0, &records[..kept]).await.unwrap();

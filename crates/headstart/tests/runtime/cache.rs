@@ -64,7 +64,7 @@ async fn a_search_leaves_the_tools_and_the_cache_as_they_were_even_after_a_resta
     let agent = |store| {
         searching(client(&server).inline_tool_changes(true).build().unwrap()).store(store).build()
     };
-    let first = agent(store.clone()).unwrap().query("Go.").await.unwrap();
+    let first = agent(store.clone()).unwrap().session().send("Go.").into_query().await.unwrap();
     let restarted = agent(snapshot(&store, &first.session).await).unwrap();
     let second = restarted.open(&first.session).await.unwrap().send("More.").await.unwrap();
 

@@ -38,7 +38,7 @@ async fn no_keep_size_parts_a_call_from_its_result() {
         let compaction = Compaction::new().keep_rounds(keep).model(small.clone());
         let agent = world.agent(&sim).compaction(compaction).store(MemoryStore::new());
         let agent = agent.build().unwrap();
-        let (events, outcome) = watch(agent.query("Count the stock.")).await;
+        let (events, outcome) = watch(agent.session().send("Count the stock.").into_query()).await;
 
         let outcome = outcome.unwrap_or_else(|error| panic!("keep {keep}, at {at}: {error}"));
         assert_eq!((outcome.text.as_str(), world.log().len()), ("Done.", 5));

@@ -9,13 +9,14 @@ use std::{
     time::Duration,
 };
 
+use futures_util::{Stream, TryFutureExt, TryStreamExt};
 use headstart::{
     Effects, Error, ErrorKind, Resource,
     event::{Event, EventKind, Stop},
     message::{Block, CallStatus, Message, Notice, Role, ToolSpec},
     policy::{Hooks, Verdict},
     session::{Events, Session},
-    store::{MemoryStore, Record, Store},
+    store::{MemoryStore, Record, Store, StoredSession},
     tool::{DynTool, external_tool},
 };
 use headstart_sim::{Sim, Turn};
@@ -116,13 +117,18 @@ pub(crate) struct Shaky {
     pub(crate) fails_from: Option<usize>,
     /// Whether an append that fails has landed all the same.
     pub(crate) lands: bool,
+    /// Whether it appends whatever the number of records.
+    pub(crate) is_careless: bool,
     pub(crate) appends: Arc<AtomicUsize>,
 }
 
 impl Store for Shaky {
-    async fn load(&self, session: &str) -> Result<Vec<Record>, Error> {
-        sleep(self.delay).await;
-        self.inner.load(session).await
+    fn load(&self, session: &str) -> impl Stream<Item = Result<Vec<Record>, Error>> + Send {
+        let delayed = async move {
+            sleep(self.delay).await;
+            Ok(self.inner.load(session))
+        };
+        delayed.try_flatten_stream()
     }
 
     async fn append(&self, session: &str, expected: u64, records: &[Record]) -> Result<(), Error> {
@@ -130,15 +136,37 @@ impl Store for Shaky {
         let count = self.appends.fetch_add(1, Ordering::Relaxed);
         let fails = self.fails_from.is_some_and(|first| count >= first);
         if !fails || self.lands {
+            let expected = if self.is_careless { self.count(session).await? } else { expected };
             self.inner.append(session, expected, records).await?;
         }
         if fails { Err(Error::new(ErrorKind::Store, "the disk is full")) } else { Ok(()) }
     }
+
+    async fn count(&self, session: &str) -> Result<u64, Error> {
+        self.inner.count(session).await
+    }
+
+    async fn list(
+        &self,
+        prefix: &str,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<StoredSession>, Error> {
+        self.inner.list(prefix, after, limit).await
+    }
+
+    async fn delete(&self, session: &str) -> Result<(), Error> {
+        self.inner.delete(session).await
+    }
+}
+
+pub(crate) async fn stored(store: &impl Store, id: &str) -> Vec<Record> {
+    store.load(id).try_concat().await.unwrap()
 }
 
 /// What another process would find if this one died now.
 pub(crate) async fn snapshot(store: &MemoryStore, id: &str) -> MemoryStore {
     let copy = MemoryStore::new();
-    copy.append(id, 0, &store.load(id).await.unwrap()).await.unwrap();
+    copy.append(id, 0, &stored(store, id).await).await.unwrap();
     copy
 }

@@ -1,12 +1,14 @@
 //! Histories that begin from messages, are forked or rewound, or have their last answer cut.
 
+mod rewinds;
+
 use headstart::{
     Agent, Compaction, ErrorKind,
     event::Stop,
     message::{Block, CallStatus::*, Media, Message, Role, Thinking, ToolCall, ToolResult},
     policy::Verdict,
     session::Session,
-    store::{MemoryStore, Store},
+    store::MemoryStore,
 };
 use headstart_sim::{Sim, Turn};
 use serde_json::json;
@@ -30,8 +32,8 @@ fn said(session: &Session) -> Vec<String> {
 
 #[tokio::test(start_paused = true)]
 async fn another_sdks_messages_are_made_legal() {
-    let (sim, store) = (echo(), MemoryStore::new());
-    let agent = World::default().agent(&sim).store(store.clone()).build().unwrap();
+    let sim = echo();
+    let agent = World::default().agent(&sim).build().unwrap();
     let long = "x".repeat(90);
     let messages = [
         Message::user("Look."),
@@ -53,8 +55,6 @@ async fn another_sdks_messages_are_made_legal() {
     assert_eq!(texts(&outcome), ["first", "second", "third", "fourth", "(no output)"]);
     assert_eq!(results(&outcome)[0].id, "functions_read_0");
     assert_eq!(heard(&outcome.messages), ["Look.", "Hurry.", "And?"]);
-    let records = store.load("s").await.unwrap();
-    assert!(records.iter().all(|record| record.as_str().starts_with(r#"{"format":1,"#)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -87,7 +87,7 @@ async fn messages_that_no_provider_would_take_are_refused_by_index() {
         assert_eq!(error.kind(), ErrorKind::InvalidRequest);
         assert_has(error.to_string(), cause);
     }
-    assert_eq!(store.load("s").await.unwrap(), []);
+    assert_eq!(stored(&store, "s").await, []);
 }
 
 #[tokio::test(start_paused = true)]

@@ -65,7 +65,8 @@ async fn format_1_opens_and_goes_on() {
             Block::Result(result) => serde_json::to_string(result),
             block => serde_json::to_string(block),
         };
-        assert_has(JOURNAL, &text.unwrap());
+        let authors = ["notice", "runtime"].map(|author| format!(r#","added_by":"{author}""#));
+        assert_has(JOURNAL, &text.unwrap().replace(&authors[0], "").replace(&authors[1], ""));
     }
 }
 

@@ -42,3 +42,4 @@ mod store_waits;
 mod streams;
 mod support;
 mod timelines;
+mod transcripts;

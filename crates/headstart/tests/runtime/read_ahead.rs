@@ -9,7 +9,7 @@ use headstart::{
     policy::{Hooks, Permissions, Verdict},
     read_ahead::{Guess, ReadAhead},
     schedule::SharedResources,
-    store::{MemoryStore, Store},
+    store::MemoryStore,
     tool::{DynTool, external_tool, raw_tool, tool_fn},
 };
 use headstart_sim::{Sim, Turn};
@@ -55,7 +55,7 @@ async fn a_call_takes_a_guess_finished_or_not_and_a_guess_serves_one_call() {
         let (world, store) = (World::default(), MemoryStore::new());
         let sim = one_turn(after(asked_at).read("a", 100).read("a", 100));
         let agent = agent(&world, &sim, on_prompt([guess("a", 100), guess("b", 0)]));
-        let run = agent.store(store.clone()).build().unwrap().query("Go.");
+        let run = agent.store(store.clone()).build().unwrap().session().send("Go.").into_query();
         let (events, outcome) = watch(run).await;
         let outcome = outcome.unwrap();
 
@@ -71,7 +71,7 @@ async fn a_call_takes_a_guess_finished_or_not_and_a_guess_serves_one_call() {
         assert_eq!(counts.map(count), [2, 1, 1, 2, 2]);
         assert_has(outcome.timeline.analysis().to_string(), "Guesses: 1 taken");
         assert_has(outcome.timeline.chart(60, ms(600)).to_string(), "?read");
-        let journal = store.load(&outcome.session).await.unwrap();
+        let journal = crate::conversing::stored(&store, &outcome.session).await;
         assert!(journal.iter().all(|record| !record.as_str().contains("guess")));
     }
 }

@@ -8,7 +8,7 @@ use headstart::{
     Agent, AgentBuilder, ErrorKind,
     event::Stop,
     message::{CallStatus::*, Media, Message, Notice},
-    store::{FileStore, MemoryStore, Record, Store},
+    store::{FileStore, MemoryStore, Record},
 };
 use headstart_sim::{Sim, Turn};
 use serde_json::Value;
@@ -55,7 +55,7 @@ async fn from_every_prefix_of_a_journal_cut_at_any_byte() {
     for cut in (0..journal.len()).rev() {
         file.set_len(cut as u64).unwrap();
         let whole = ends.partition_point(|&end| end <= cut);
-        assert_eq!(FileStore::single(&path).load("s").await.unwrap(), records[..whole], "{cut}");
+        assert_eq!(stored(&FileStore::single(&path), "s").await, records[..whole], "{cut}");
     }
     let mut random = fastrand::Rng::with_seed(seed);
     for (whole, from) in [0].into_iter().chain(ends.iter().copied()).enumerate() {
@@ -89,10 +89,10 @@ async fn after_a_crash_each_result_is_true_and_nothing_starts() {
     drop(agent.open("s").await.unwrap().send("Go.").start());
     sleep(ms(50)).await;
 
-    let (world, left) = (World::default(), snapshot(&store, "s").await);
-    let before = left.load("s").await.unwrap();
+    let (world, sim, left) = (World::default(), echo(), snapshot(&store, "s").await);
+    let before = stored(&left, "s").await;
     let session = world.agent(&sim).store(left.clone()).build().unwrap().open("s").await.unwrap();
-    assert_eq!(left.load("s").await.unwrap(), before, "opening writes nothing");
+    assert_eq!(stored(&left, "s").await, before, "opening writes nothing");
     let outcome = session.resume().await.unwrap();
     assert_eq!(statuses(&outcome), [Finished, MayHaveTakenEffect, NotRun, NotRun]);
     assert!(world.log().is_empty());
@@ -156,7 +156,7 @@ async fn no_write_starts_unrecorded_wherever_the_store_fails() {
         let Some(failure) = failure else { continue };
 
         let history = &failure.outcome().messages;
-        let recorded = started(&store.inner.load("s").await.unwrap(), history);
+        let recorded = started(&stored(&store.inner, "s").await, history);
         assert!(writes(&world).iter().all(|write| recorded.contains(write)), "append {first}");
         let ran = statuses(failure.outcome()).into_iter().filter(|status| *status != NotRun);
         assert!(ran.count() >= writes(&world).len(), "append {first}");
@@ -174,7 +174,7 @@ async fn a_store_that_never_answers_has_a_deadline() {
     let store = Shaky { delay: ms(9_000_000), ..Shaky::default() };
     let agent = Agent::builder(echo()).store(store).store_timeout(ms(500)).build().unwrap();
     assert_has(agent.open("s").await.unwrap_err().to_string(), "no answer in 500ms");
-    assert_eq!(agent.query("Hi.").await.unwrap_err().kind(), ErrorKind::Store);
+    assert_eq!(agent.session().send("Hi.").await.unwrap_err().kind(), ErrorKind::Store);
     assert_eq!(agent.session().post(alert("red")).await.unwrap_err().kind(), ErrorKind::Store);
 }
 
@@ -259,9 +259,9 @@ async fn a_fork_of_a_crashed_session_knows_of_its_started_write() {
     sleep(ms(50)).await;
 
     let left = snapshot(&store, "s").await;
-    let before = left.load("s").await.unwrap();
+    let before = stored(&left, "s").await;
     let agent = World::default().agent(&sim).store(left.clone()).build().unwrap();
     let fork = agent.open("s").await.unwrap().fork().await.unwrap();
     assert_eq!(statuses_in(&fork), [MayHaveTakenEffect]);
-    assert_eq!(left.load("s").await.unwrap(), before);
+    assert_eq!(stored(&left, "s").await, before);
 }

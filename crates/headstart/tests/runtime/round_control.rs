@@ -213,7 +213,7 @@ async fn after_a_crash_at_any_record_the_agent_is_the_one_that_the_history_names
     };
     let whole = MemoryStore::new();
     build(&whole).open("s").await.unwrap().send("Billing.").await.unwrap();
-    let records = whole.load("s").await.unwrap();
+    let records = crate::conversing::stored(&whole, "s").await;
 
     let mut answers = Vec::new();
     for count in 1..=records.len() {

@@ -177,7 +177,9 @@ async fn a_fork_has_the_settled_rounds_and_then_goes_its_own_way() {
     let fork = session.fork().await.unwrap();
     fork.send("Instead.").await.unwrap();
     second.await.unwrap();
-    assert_eq!(heard(&fork.messages()), ["First.", "Second.", "Instead."]);
+    let messages = fork.messages();
+    let ["First.", "Second.", reminder, "Instead."] = heard(&messages)[..] else { panic!() };
+    assert_has(reminder, "may_have_taken_effect");
     assert_eq!(statuses_in(&fork), []);
     assert_eq!(heard(&session.messages()), ["First.", "Second."]);
     assert!(sim.rejections().is_empty());
@@ -272,7 +274,7 @@ async fn one_id_opened_many_times_at_once_is_one_session() {
     let chat = async |n: u32| agent.open("ada").await.unwrap().send(n.to_string()).await.unwrap();
     join_all((0..5).map(chat)).await;
     assert_eq!(agent.open("ada").await.unwrap().messages().len(), 10);
-    for id in ["", "a\nb", &"x".repeat(81)] {
+    for id in ["", "a\nb", &"x".repeat(257)] {
         assert_eq!(agent.open(id).await.unwrap_err().kind(), ErrorKind::InvalidRequest);
     }
 }

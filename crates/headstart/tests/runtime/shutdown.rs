@@ -53,7 +53,7 @@ async fn a_write_that_outlasts_the_deadline_may_have_taken_effect() {
 async fn a_store_that_never_answers_does_not_hold_it_up() {
     let store = Shaky { delay: ms(9_000_000), ..Shaky::default() };
     let agent = Agent::builder(echo()).store(store).build().unwrap();
-    let run = agent.query("Go.").start();
+    let run = agent.session().send("Go.").start();
     sleep(ms(50)).await;
     let start = Instant::now();
     assert!(!agent.shutdown(ms(500)).await);

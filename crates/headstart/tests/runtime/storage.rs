@@ -1,14 +1,15 @@
 //! The two stores, and the journal's format.
 
 mod deleting;
+mod leases;
 
 use std::{fs, path::PathBuf};
 
-use futures_util::TryStreamExt;
+use futures_util::{FutureExt, TryStreamExt};
 use headstart::{
     Agent, Error, ErrorKind,
     session::Session,
-    store::{FileStore, MemoryStore, Record, Store},
+    store::{FileStore, MemoryStore, Store},
 };
 use headstart_sim::check_store;
 use tempfile::TempDir;
@@ -73,17 +74,7 @@ async fn the_file_store_keeps_the_contract() {
 #[tokio::test]
 #[should_panic(expected = "must fail with ErrorKind::Conflict")]
 async fn the_suite_catches_a_store_that_takes_a_stale_append() {
-    struct Careless(MemoryStore);
-    impl Store for Careless {
-        async fn load(&self, id: &str) -> Result<Vec<Record>, Error> {
-            self.0.load(id).await
-        }
-
-        async fn append(&self, id: &str, _: u64, records: &[Record]) -> Result<(), Error> {
-            self.0.append(id, self.load(id).await?.len() as u64, records).await
-        }
-    }
-    check_store(Careless(MemoryStore::new())).await;
+    check_store(Shaky { is_careless: true, ..Shaky::default() }).await;
 }
 
 #[test]
@@ -111,6 +102,9 @@ async fn files_and_new_folders_are_private_and_made_only_when_needed() {
     let touched = Journal::new();
     fs::write(&touched.path, "").unwrap();
     touched.say("Hi.").await;
+    assert_eq!(mode(touched.path.clone()), 0o600);
+    fs::set_permissions(&touched.path, fs::Permissions::from_mode(0o644)).unwrap();
+    touched.say("Again.").await;
     assert_eq!(mode(touched.path), 0o600);
 }
 
@@ -199,7 +193,7 @@ async fn damage_is_named_by_its_line() {
     let second = text.lines().nth(1).unwrap();
     let cases = [
         (text.replace(second, &second[..20]), "line 2", "damaged"),
-        (text.replace(second, &second.replace("format\":1", "format\":2")), "line 2", "format 2"),
+        (text.replace(second, &second.replace("format\":3", "format\":4")), "line 2", "format 4"),
         (text.replace(second, ""), "line 3", "out of sequence"),
         (format!("\n\n{}", text.replace("delivered", "devoured")), "line 4", "devoured"),
         (text.replace("delivered", "settled"), "line 2", "not there"),
@@ -245,7 +239,7 @@ async fn a_long_journal_is_read_in_parts_and_its_late_damage_is_named() {
         journal.say(&letter.repeat(1_100_000)).await;
     }
     let store = FileStore::single(&journal.path);
-    let parts: Vec<_> = store.load_in_parts("s").try_collect().await.unwrap();
+    let parts: Vec<_> = store.load("s").try_collect().await.unwrap();
     assert!(parts.iter().all(|part| part.len() <= 2), "{} parts", parts.len());
     store.release("s");
     assert_eq!(journal.open().await.unwrap().messages().len(), 4);
@@ -254,4 +248,14 @@ async fn a_long_journal_is_read_in_parts_and_its_late_damage_is_named() {
     assert_has(journal.refusal(text.clone() + "my note").await, "line 9");
     fs::write(&journal.path, &text[..text.len() - 1000]).unwrap();
     assert_eq!(journal.open().await.unwrap().messages().len(), 3);
+}
+
+#[tokio::test]
+async fn an_open_that_is_dropped_does_not_block_the_next() {
+    let (journal, _) = Journal::used().await;
+    let agent = Agent::builder(echo()).store(FileStore::single(&journal.path)).build().unwrap();
+    for _ in 0..50 {
+        drop(agent.open("s").now_or_never());
+        agent.open("s").await.unwrap().close().await;
+    }
 }

@@ -6,7 +6,7 @@ use headstart::{
     event::Stop,
     message::CallStatus::*,
     policy::{Hooks, Verdict},
-    store::{MemoryStore, Store},
+    store::MemoryStore,
     tool::tool_fn,
 };
 use headstart_sim::{Sim, Turn};
@@ -42,7 +42,7 @@ async fn a_sub_agent_fails_when_the_store_of_its_parent_has() {
     let delegate =
         delegate.fixed_effects(headstart::Effects::writes(headstart::Resource::new("a")));
     let agent = world.agent(&sim).tool(delegate).store(store).build().unwrap();
-    assert_eq!(agent.query("Go.").await.unwrap_err().kind(), ErrorKind::Store);
+    assert_eq!(agent.session().send("Go.").await.unwrap_err().kind(), ErrorKind::Store);
     sleep(ms(60_000)).await;
     assert_eq!((world.log(), tireless.request_count()), (vec!["Store".to_owned()], 1));
 }
@@ -73,7 +73,7 @@ async fn approve_one_by_one(count: usize, with_reads: bool) -> String {
     }
     assert_eq!(outcome.stop, Stop::Done);
     assert!(statuses(&outcome).iter().all(|status| *status == Finished));
-    store.load("s").await.unwrap().iter().map(|record| record.as_str()).collect()
+    stored(&store, "s").await.iter().map(|record| record.as_str()).collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -82,6 +82,6 @@ async fn approving_many_calls_one_by_one_grows_the_journal_linearly() {
         let (few, many) =
             (approve_one_by_one(20, with_reads).await, approve_one_by_one(80, with_reads).await);
         assert!(many.len() < 4 * few.len(), "{} and {} bytes", few.len(), many.len());
-        assert_eq!(many.contains(r#""format":2"#), with_reads);
+        assert_eq!(many.contains("also_suspended"), with_reads);
     }
 }

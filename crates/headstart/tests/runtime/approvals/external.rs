@@ -6,7 +6,7 @@ use headstart::{
     message::{CallStatus::*, ToolResult},
     policy::{Hooks, Mode, Permissions, Verdict},
     session::Session,
-    store::{MemoryStore, Store},
+    store::MemoryStore,
     tool::{ToolError, tool_fn},
 };
 use headstart_sim::{Sim, Turn};
@@ -54,7 +54,7 @@ async fn another_process_goes_on_with_the_result_in_serial_order() {
     assert_eq!(texts(&outcome.unwrap()), ["1", "A ***.", "1", "0"]);
     assert_eq!(it.world.log()[2], "read a");
     assert_valid(&it.sim);
-    assert!(!format!("{:?}", it.store.load("s").await.unwrap()).contains("secret"));
+    assert!(!format!("{:?}", stored(&it.store, "s").await).contains("secret"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -132,8 +132,6 @@ async fn the_options_that_are_data_reach_another_process_in_format_1() {
     };
     let seen: Vec<_> = it.sim.requests()[1..].iter().map(options).collect();
     assert_eq!(seen, [(1, Some(77), true), (2, Some(88), true), (4, None, false)]);
-    let records = it.store.load("s").await.unwrap();
-    assert!(records.iter().all(|record| record.as_str().starts_with(r#"{"format":1,"#)));
 }
 
 #[tokio::test(start_paused = true)]

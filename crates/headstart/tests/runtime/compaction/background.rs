@@ -74,7 +74,7 @@ fn is_summarised(session: &Session) -> bool {
 async fn the_run_never_waits_and_no_round_is_lost() {
     let sim = reader(80, gist_after(500));
     let agent = agent(&sim, 250).store(MemoryStore::new()).build().unwrap();
-    let (events, outcome) = watch(agent.query("Read it all.")).await;
+    let (events, outcome) = watch(agent.session().send("Read it all.").into_query()).await;
     let outcome = outcome.unwrap();
 
     assert_eq!((outcome.timeline.ended, waited(&outcome)), (ms(8100), 0));

@@ -55,7 +55,8 @@ async fn a_summary_keeps_the_reasoning_that_a_server_requires() {
     let server = Server::default();
     let agent =
         server.agent(&[Act::Dump(3_000); 7], rule).store(MemoryStore::new()).build().unwrap();
-    let (outcome, _) = finishes(agent.query("Go."), "required reasoning").await;
+    let (outcome, _) =
+        finishes(agent.session().send("Go.").into_query(), "required reasoning").await;
     assert_has(outcome.messages[0].text(), "The gist.");
     assert!(!lacks_reasoning(&server.last()));
     assert_eq!(agent.open(&outcome.session).await.unwrap().messages(), outcome.messages);

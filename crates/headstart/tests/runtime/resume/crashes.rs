@@ -87,7 +87,7 @@ async fn live(seed: u64, store: &MemoryStore) {
         let edited = match random.u8(..8) {
             0 => session.rewind(keep).await.map(drop),
             1 => session.truncate_answer(random.choice(["", "Grü", "Grüße aus"]).unwrap()).await,
-            2 if store.count("fork").await.unwrap() == Some(0) => {
+            2 if store.count("fork").await.unwrap() == 0 => {
                 session.fork_at("fork", keep).await.map(drop)
             }
             _ if answer_pending(&session).await => Ok(()),
@@ -107,6 +107,7 @@ async fn live(seed: u64, store: &MemoryStore) {
         assert_eq!(other.messages(), session.messages(), "seed {seed}");
         assert_eq!(other.pending_messages(), session.pending_messages(), "seed {seed}");
         assert_eq!(other.pending(), session.pending(), "seed {seed}");
+        assert_eq!(other.transcript(), session.transcript(), "seed {seed}");
     }
     assert_eq!(sim.rejections(), [""; 0], "seed {seed}");
     assert_right_agents(&sim, &format!("seed {seed}"));
@@ -171,7 +172,7 @@ async fn no_write_is_repeated_or_forgotten_after_a_crash_at_any_record() {
         let store = MemoryStore::new();
         live(seed, &store).await;
         for id in ["s", "fork"] {
-            let records = store.load(id).await.unwrap();
+            let records = stored(&store, id).await;
             for kept in 1..=records.len() {
                 recover(&records[..kept], &format!("seed {seed}, {kept} records of {id}")).await;
             }
@@ -179,9 +180,6 @@ async fn no_write_is_repeated_or_forgotten_after_a_crash_at_any_record() {
             kinds.extend(records.iter().map(entry).map(kind));
             for record in &records {
                 let holds = |part: &&str| record.as_str().contains(&format!("\"{part}\":"));
-                let is_new =
-                    ["hand_off", "external", "supplied", "rewound", "truncated"].iter().any(holds);
-                assert_eq!(record.as_str().starts_with(r#"{"format":2,"#), is_new, "{record:?}");
                 if holds(&"hand_off") {
                     kinds.insert(format!("{} with a hand-off", kind(entry(record))));
                 }
@@ -225,10 +223,6 @@ async fn a_record_of_format_2_that_is_torn_at_any_byte_is_ignored() {
     let torn = r#"{"format":2,"seq":1,"entry":{"rewound":{"kept":0,"task":"東京"}}}"#;
     for cut in 0..torn.len() {
         std::fs::write(&path, [whole.as_bytes(), b"\n", &torn.as_bytes()[..cut]].concat()).unwrap();
-        assert_eq!(
-            FileStore::single(&path).load("s").await.unwrap(),
-            [Record::new(whole)],
-            "{cut}"
-        );
+        assert_eq!(stored(&FileStore::single(&path), "s").await, [Record::new(whole)], "{cut}");
     }
 }

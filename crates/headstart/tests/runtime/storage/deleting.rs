@@ -7,7 +7,7 @@ use headstart::{
     event::Stop,
     store::{FileStore, MemoryStore, Store},
 };
-use headstart_sim::{Turn, check_store};
+use headstart_sim::Turn;
 use tokio::time::sleep;
 
 use crate::{conversing::*, support::*};
@@ -19,7 +19,7 @@ async fn ids(agent: &Agent, prefix: &str) -> Vec<String> {
 
 async fn a_prefix_leaves_nothing(store: impl Store) {
     let agent = Agent::builder(echo()).store(store).build().unwrap();
-    let longest = format!("ada/{}", "é".repeat(38));
+    let longest = format!("ada/{}", "é".repeat(126));
     for id in ["ada/1", &longest, "adam/1"] {
         let session = agent.open(id).await.unwrap();
         session.send("Hi.").await.unwrap();
@@ -46,19 +46,54 @@ async fn deleting_a_prefix_leaves_nothing_of_its_forks_and_helpers() {
     assert_eq!(folder.path().read_dir().unwrap().count(), 4);
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_prefix_that_is_too_long_to_cover_a_fork_says_so() {
-    let agent = Agent::builder(echo()).store(MemoryStore::new()).build().unwrap();
-    let owner = format!("{}/", "a".repeat(64));
-    let session = agent.open(&format!("{owner}1")).await.unwrap();
+async fn a_session_takes_what_hangs_under_it(store: impl Store, id: &str) {
+    let agent = Agent::builder(echo()).store(store).build().unwrap();
+    let helper = Agent::builder(echo()).store(MemoryStore::new()).build().unwrap();
+    let session = agent.open(id).await.unwrap();
     session.send("Hi.").await.unwrap();
     let fork = session.fork().await.unwrap();
+    helper.session_under(&fork).send("Help.").into_query().await.unwrap();
+    let under = format!("{id}~");
+    assert_eq!((ids(&agent, &under).await.len(), ids(&helper, "").await.len()), (2, 0));
 
-    let error = agent.delete_prefix(&owner).await.unwrap_err();
-    assert_has(error.to_string(), &fork.id()[..64]);
-    assert_eq!(ids(&agent, "").await, [fork.id()]);
-    agent.delete(fork.id()).await.unwrap();
-    agent.delete_prefix(&owner).await.unwrap();
+    agent.delete(id).await.unwrap();
+    assert_eq!(fork.send("Hi.").await.unwrap_err().kind(), ErrorKind::Closed);
+    assert_eq!(ids(&agent, &under).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn deleting_a_session_deletes_its_forks_and_sub_agents() {
+    let three_uuids = ["0b8f2c1e-7a55-4c1d-9e3f-5d2a6b7c8d9e"; 3].join("/");
+    for id in ["ada/1", &three_uuids, &"É".repeat(128)] {
+        a_session_takes_what_hangs_under_it(MemoryStore::new(), id).await;
+        let folder = tempfile::tempdir().unwrap();
+        a_session_takes_what_hangs_under_it(FileStore::new(folder.path()), id).await;
+        a_session_takes_what_hangs_under_it(FileStore::single(folder.path().join("j")), id).await;
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_reaches_any_depth_and_spares_ids_that_only_look_alike() {
+    let agent = Agent::builder(echo()).store(MemoryStore::new()).build().unwrap();
+    for id in ["ada/1~draft", "ada/10"] {
+        agent.open(id).await.unwrap().send("Hi.").await.unwrap();
+    }
+    let mut session = agent.open("ada/1").await.unwrap();
+    for _ in 0..80 {
+        session = agent.open(session.fork().await.unwrap().id()).await.unwrap();
+    }
+    agent.delete("ada/1").await.unwrap();
+    assert_eq!(ids(&agent, "").await, ["ada/10", "ada/1~draft"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plain_query_leaves_no_record_that_nobody_owns() {
+    let agent = Agent::builder(echo()).store(MemoryStore::new()).build().unwrap();
+    let run = agent.query("Ada's diagnosis is a made-up one.");
+    agent.session_under(run.session()).send("Help.").await.unwrap();
+    run.await.unwrap();
+    assert_eq!(ids(&agent, "").await, [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -114,15 +149,4 @@ async fn an_ephemeral_session_and_what_comes_of_it_are_never_stored() {
     assert_eq!(session.fork().await.unwrap().send("And?").await.unwrap().messages.len(), 4);
     agent.session_under(&session).send("Help.").await.unwrap();
     assert_eq!(ids(&agent, "").await, [""; 0]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_store_with_only_load_and_append_conforms_and_says_what_it_lacks() {
-    check_store(Shaky::default()).await;
-    let agent = Agent::builder(echo()).store(Shaky::default()).build().unwrap();
-    let session = agent.open("s").await.unwrap();
-    assert_eq!(agent.list("", None, 1).await.unwrap_err().kind(), ErrorKind::Unsupported);
-    assert_eq!(agent.delete_prefix("s").await.unwrap_err().kind(), ErrorKind::Unsupported);
-    session.send("Still here?").await.unwrap();
-    assert_eq!(agent.delete("s").await.unwrap_err().kind(), ErrorKind::Unsupported);
 }

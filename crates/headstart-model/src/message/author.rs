@@ -1,0 +1,60 @@
+//! Who wrote each block on the user's side of a conversation.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Block, Message, Role};
+
+/// Who added a block to a message of the user's side, if not the user. The model reads every block
+/// alike. A screen shows only [the user's own](Message::user_blocks).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Author {
+    /// The runtime, with a note to the model.
+    Runtime,
+    /// The sender of a [`Notice`](super::Notice).
+    Notice,
+    /// One of the application's hooks.
+    Hook,
+    /// A prompt hook that changed the user's text. This holds the user's words that it left, with `…`
+    /// where it took some out.
+    Rewritten(Box<str>),
+}
+
+impl Block {
+    /// Who added this text, image or document. `None` if it is the user's or the model's own.
+    pub fn added_by(&self) -> Option<&Author> {
+        match self {
+            Self::Text(text) => text.added_by.as_ref(),
+            Self::Image(media) | Self::Document(media) => media.added_by.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// Says who added this text, image or document. Any other block stays as it is.
+    #[must_use]
+    pub fn with_author(mut self, author: Author) -> Self {
+        match &mut self {
+            Self::Text(text) => text.added_by = Some(author),
+            Self::Image(media) | Self::Document(media) => media.added_by = Some(author),
+            _ => {}
+        }
+        self
+    }
+}
+
+impl Message {
+    /// The user's own words and attachments, for a screen to show. Results are left out, and so is
+    /// all that the runtime, a hook or a notice [added](Block::added_by).
+    pub fn user_blocks(&self) -> Vec<Block> {
+        if self.role() != Role::User {
+            return Vec::new();
+        }
+        let own = |block: &Block| match (block, block.added_by()) {
+            (Block::Text(_) | Block::Image(_) | Block::Document(_), None) => Some(block.clone()),
+            (_, Some(Author::Rewritten(words))) => Some(Block::text(&**words)),
+            _ => None,
+        };
+        self.blocks().iter().filter_map(own).collect()
+    }
+}

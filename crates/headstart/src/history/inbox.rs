@@ -1,0 +1,87 @@
+//! What waits in a session's inbox for the next request.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::message::{Author, Block, Notice, ToolResult};
+
+pub(super) const TASK_SOURCE: &str = "background_task";
+pub(super) const LATE_SOURCE: &str = "late_result";
+pub(super) const REWIND_SOURCE: &str = "rewind";
+
+/// A prompt, a notice or a system note that waits in a session's inbox for the next request.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct InboxItem {
+    pub(crate) kind: InboxKind,
+    /// The notice's source, unless this is a prompt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) source: Option<String>,
+    pub(crate) blocks: Vec<Block>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum InboxKind {
+    /// A run's prompt. It needs an answer, but starts no other run if its own ends first.
+    Prompt,
+    /// It needs an answer, and wakes an idle session.
+    Waking,
+    /// It goes along with the next request. The user never speaks in it.
+    Quiet,
+    /// A fork is answering it.
+    Held,
+    /// A fork's exchange, which joins the history without a request.
+    Answered,
+}
+
+impl InboxItem {
+    pub(crate) fn new(kind: InboxKind, notice: &Notice) -> Self {
+        Self { kind, source: Some(notice.source().to_owned()), blocks: vec![notice.to_block()] }
+    }
+
+    /// A message from the runtime itself to the model. Unlike a notice it is not marked as data, so it must
+    /// quote nothing from outside.
+    pub(crate) fn system_note(text: &str) -> Self {
+        Self { kind: InboxKind::Quiet, source: None, blocks: vec![note(text)] }
+    }
+
+    pub(crate) fn is_task_result(&self) -> bool {
+        self.source.as_deref() == Some(TASK_SOURCE)
+    }
+
+    /// Whether this tells of the writes that a rewind has removed.
+    pub(super) fn is_reminder(&self) -> bool {
+        self.kind == InboxKind::Quiet && self.source.as_deref() == Some(REWIND_SOURCE)
+    }
+
+    /// A notice that says how background work ended.
+    pub(crate) fn task_result(kind: InboxKind, tool: &str, result: &ToolResult) -> Self {
+        Self::of_result(kind, TASK_SOURCE, tool, result)
+    }
+
+    /// A notice of what a write returned after its call was given up. It wakes nobody.
+    pub(crate) fn late_result(tool: &str, result: &ToolResult) -> Self {
+        Self::of_result(InboxKind::Quiet, LATE_SOURCE, tool, result)
+    }
+
+    fn of_result(kind: InboxKind, source: &str, tool: &str, result: &ToolResult) -> Self {
+        let payload = json!({"id": result.id, "tool": tool, "status": result.status, "output": result.text()});
+        let mut item = Self::new(kind, &Notice::new(source, payload));
+        let media = result.content.iter().filter(|block| block.as_text().is_none());
+        item.blocks.extend(media.map(|block| block.clone().with_author(Author::Notice)));
+        item
+    }
+
+    /// The blocks as they enter a message. In a quiet item, one that names no author is a hook's.
+    pub(super) fn into_blocks(self) -> impl Iterator<Item = Block> {
+        self.blocks.into_iter().map(move |block| match (self.kind, block.added_by()) {
+            (InboxKind::Quiet, None) => block.with_author(Author::Hook),
+            _ => block,
+        })
+    }
+}
+
+/// The runtime's own words to the model.
+pub(crate) fn note(text: &str) -> Block {
+    Block::text(format!("[{text}]")).with_author(Author::Runtime)
+}
