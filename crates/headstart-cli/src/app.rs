@@ -67,7 +67,6 @@ impl App {
         let model = options.model.build().map_err(Failure::misuse)?;
         let shell = agent::shell(options, &workspace).await.map_err(Failure::misuse)?;
         let tools = agent::tools(options, &model, &workspace, shell).map_err(Failure::misuse)?;
-        rules::check(options, &tools)?;
         let report = Report::new(options)?;
         let description = format!("{} in {}", model.name(), workspace.path().display());
         let owes_mcp_news = Arc::<AtomicBool>::default();
@@ -81,7 +80,6 @@ impl App {
 
         let mcp = start_servers(servers).await;
         mcp.failures().iter().for_each(|failure| console::warn(&failure.to_string()));
-        rules::check_mcp(options, &mcp.tools());
         match open(agent, store, &mcp).await {
             Ok((agent, session)) => {
                 let messages = session.messages();

@@ -1,7 +1,7 @@
 //! What each server offers now, and which are down.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt,
     sync::{Arc, Mutex},
 };
@@ -55,6 +55,12 @@ struct State {
 impl Catalogue {
     pub(crate) fn tools(&self) -> Arc<[DynTool]> {
         lock(&self.0).all.clone()
+    }
+
+    /// The names of all the servers, whether or not they are up.
+    pub(crate) fn servers(&self) -> BTreeSet<String> {
+        let state = lock(&self.0);
+        state.offered.keys().chain(state.down.keys()).cloned().collect()
     }
 
     pub(crate) fn failures(&self) -> Vec<Failure> {

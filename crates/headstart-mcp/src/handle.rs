@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use crate::{
     catalogue::{Catalogue, Failure},
     config::Config,
+    names,
     server::{Server, Source},
     supervisor::Supervisor,
     tools,
@@ -55,6 +56,14 @@ impl Mcp {
 impl Toolset for Mcp {
     fn tools(&self) -> Arc<[DynTool]> {
         self.catalogue.tools()
+    }
+
+    fn prefixes(&self) -> Vec<String> {
+        self.catalogue.servers().iter().map(|server| names::prefix(server)).collect()
+    }
+
+    fn has_listed(&self, prefix: &str) -> bool {
+        !self.failures().iter().any(|failure| names::prefix(failure.server()) == prefix)
     }
 }
 

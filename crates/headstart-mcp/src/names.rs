@@ -8,9 +8,14 @@ const MAX_SERVER: usize = 40;
 
 /// `mcp__{server}__{tool}`, in at most 64 ASCII letters, digits, `_` and `-`.
 pub(crate) fn qualify(server: &str, tool: &str) -> String {
-    let prefix = format!("mcp__{}__", server_part(server));
+    let prefix = prefix(server);
     let room = MAX_NAME - prefix.len();
     if fits(tool, room) { prefix + tool } else { prefix + &altered(tool, room) }
+}
+
+/// How the names of a server's tools begin.
+pub(crate) fn prefix(server: &str) -> String {
+    format!("mcp__{}__", server_part(server))
 }
 
 /// The server's part of a name. It never contains `__` or ends in `_`, because the rule

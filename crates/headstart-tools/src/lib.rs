@@ -60,6 +60,7 @@ mod files;
 mod output;
 mod process;
 mod protected;
+mod rules;
 mod search;
 mod shell;
 mod skills;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 /// Collects bytes, and keeps only the first and the last of them.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct HeadTail {
     head: Vec<u8>,
     tail: VecDeque<u8>,
@@ -30,19 +30,34 @@ impl HeadTail {
     /// What was kept, cut between characters, with a line that says how much was left out. Bytes
     /// that are not UTF-8 become U+FFFD.
     pub(crate) fn finish(self) -> String {
+        let limit = 2 * self.half;
+        self.finish_cleaned(limit, |text| text)
+    }
+
+    /// At most `limit` bytes of what `clean` makes of the two ends, put together as by
+    /// [`finish`](Self::finish).
+    pub(crate) fn finish_cleaned(self, limit: usize, clean: impl Fn(String) -> String) -> String {
         let Self { mut head, tail, total, .. } = self;
         let tail = Vec::from(tail);
+        let to_text = |bytes: &[u8]| clean(String::from_utf8_lossy(bytes).into_owned());
+        let (start, end, dropped);
         if total == (head.len() + tail.len()) as u64 {
             head.extend(tail);
-            return String::from_utf8_lossy(&head).into_owned();
+            let mut text = to_text(&head);
+            if text.len() <= limit {
+                return text;
+            }
+            end = text.split_off(text.floor_char_boundary(limit / 2));
+            (start, dropped) = (text, 0);
+        } else {
+            let (head, tail) = (without_cut_end(&head), without_cut_start(&tail));
+            (start, end) = (to_text(head), to_text(tail));
+            dropped = total - (head.len() + tail.len()) as u64;
         }
-        let (head, tail) = (without_cut_end(&head), without_cut_start(&tail));
-        format!(
-            "{}\n[{} bytes left out]\n{}",
-            String::from_utf8_lossy(head),
-            total - (head.len() + tail.len()) as u64,
-            String::from_utf8_lossy(tail),
-        )
+        let kept_start = &start[..start.floor_char_boundary(limit / 2)];
+        let kept_end = &end[end.ceil_char_boundary(end.len().saturating_sub(limit / 2))..];
+        let cut = start.len() + end.len() - kept_start.len() - kept_end.len();
+        format!("{kept_start}\n[{} bytes left out]\n{kept_end}", dropped + cut as u64)
     }
 }
 

@@ -1,6 +1,10 @@
 //! The tools with which a model manages its background work.
 
-use std::time::Duration;
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use futures_util::{FutureExt, future::join_all};
 use headstart::{
@@ -12,11 +16,17 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::time::timeout;
 
+use crate::{output::HeadTail, process::Cleaning};
+
 const DEFAULT_WAIT: Duration = Duration::from_secs(60);
 const MAX_WAIT: Duration = Duration::from_secs(600);
 /// How long a cancelled task gets to end before the model is told that it has not.
 const CANCEL_WAIT: Duration = Duration::from_secs(10);
 const MAX_INPUT_BYTES: usize = 200;
+/// How much of a running command's output the model reads, half from each end.
+const SHOWN_OUTPUT_BYTES: usize = 4000;
+/// How much of it is kept for that, with its colour codes and redrawn lines.
+const KEPT_OUTPUT_BYTES: usize = 64 * 1024;
 
 /// `list_tasks`, `wait_for_tasks` and `cancel_task`, for an agent that has background tools.
 ///
@@ -33,7 +43,11 @@ const MAX_INPUT_BYTES: usize = 200;
 /// # Ok(()) }
 /// ```
 pub fn task_tools() -> Vec<DynTool> {
-    let list = tool_fn("list_tasks", "List your background tasks that are still running.", list);
+    let list = tool_fn(
+        "list_tasks",
+        "List your background tasks that are still running, with what each command has printed so far.",
+        list,
+    );
     let wait = tool_fn(
         "wait_for_tasks",
         "Wait until background tasks have ended. Their results come as notices whether or not you \
@@ -43,8 +57,55 @@ pub fn task_tools() -> Vec<DynTool> {
     let cancel = tool_fn("cancel_task", "Stop a background task.", cancel)
         .fixed_effects(Effects::writes(Resource::local("tasks")));
     [list.pure().into_tool(), wait.pure().into_tool(), cancel.into_tool()]
-        .map(|tool| tool.barrier())
+        .map(|tool| tool.barrier().runs_in_plan())
         .into()
+}
+
+/// What the session's background commands have printed, by the ids of their calls.
+#[derive(Default)]
+struct LiveOutputs(Mutex<HashMap<String, HeadTail>>);
+
+impl LiveOutputs {
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, HeadTail>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Where a background command puts its output for the task tools, until this is dropped.
+pub(crate) struct LiveOutput {
+    outputs: Arc<LiveOutputs>,
+    id: String,
+}
+
+impl LiveOutput {
+    pub(crate) fn begin(cx: &ToolContext) -> Self {
+        let (outputs, id) = (Session::of(cx).state::<LiveOutputs>(), cx.call_id().to_owned());
+        outputs.lock().insert(id.clone(), HeadTail::new(KEPT_OUTPUT_BYTES));
+        Self { outputs, id }
+    }
+
+    pub(crate) fn push(&self, text: &str) {
+        if let Some(output) = self.outputs.lock().get_mut(&self.id) {
+            output.push(text.as_bytes());
+        }
+    }
+}
+
+impl Drop for LiveOutput {
+    fn drop(&mut self) {
+        self.outputs.lock().remove(&self.id);
+    }
+}
+
+/// The lines that show what a task has printed, if it is a command that has printed anything.
+fn output_so_far(task: &Task, cx: &ToolContext) -> String {
+    let output = Session::of(cx).state::<LiveOutputs>().lock().get(task.id()).cloned();
+    match output
+        .map(|it| it.finish_cleaned(SHOWN_OUTPUT_BYTES, |text| Cleaning::Redraws.apply(text)))
+    {
+        Some(text) if !text.is_empty() => format!("\nIts output so far:\n{}", text.trim_end()),
+        _ => String::new(),
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -71,7 +132,7 @@ async fn list(_: List, cx: ToolContext) -> Result<String, ToolError> {
         let input = task.input().as_str();
         let head = &input[..input.floor_char_boundary(MAX_INPUT_BYTES)];
         let more = if head.len() < input.len() { "…" } else { "" };
-        format!("{}: {} {head}{more}", task.id(), task.tool())
+        format!("{}: {} {head}{more}{}", task.id(), task.tool(), output_so_far(task, &cx))
     };
     Ok(join_lines(Session::of(&cx).tasks().iter().map(line)))
 }
@@ -87,7 +148,11 @@ async fn wait(input: Wait, cx: ToolContext) -> Result<String, ToolError> {
 
     let known = tasks.iter().map(|task| match task.ended().now_or_never() {
         Some(()) => ended(task),
-        None => format!("Task {} is still running after {limit:?}.", task.id()),
+        None => format!(
+            "Task {} is still running after {limit:?}.{}",
+            task.id(),
+            output_so_far(task, &cx)
+        ),
     });
     let unknown = ids.iter().filter(|&id| tasks.iter().all(|task| task.id() != id));
     Ok(join_lines(known.chain(unknown.map(|id| not_running(id)))))

@@ -87,7 +87,7 @@ impl Verify {
     /// with a failure, its output is the finding.
     ///
     /// No shell is involved. As under [`bash`](crate::bash), the program gets no input and no
-    /// model's API key, and is killed with its children when its time is up.
+    /// variable that looks like a secret, and is killed with its children when its time is up.
     ///
     /// ```
     /// let lint = headstart_tools::Verify::command("ruff", ["check"]).extensions(["py"]);

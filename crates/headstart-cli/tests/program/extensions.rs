@@ -47,15 +47,15 @@ async fn a_deferred_tool_is_found_and_called_and_its_server_ends() {
 }
 
 #[tokio::test]
-async fn a_rule_that_no_server_fits_is_a_warning() {
+async fn a_rule_that_no_server_fits_is_refused() {
     let rig = Rig::new(["Fine."]).await;
     configure(&rig, &SERVER.replace("exec sleep 300", ""), false);
-    let rules = ["--deny=mcp__tied__*", "--deny=mcp__tide__level", "--deny=m*", "--deny=skill"];
+    let run = async |rule| rig.run(&["run", "Hi.", "--mcp-config=mcp.json", "--deny", rule]).await;
 
-    let run = rig.run(&[&["run", "Hi.", "--mcp-config=mcp.json"], &rules[..]].concat()).await;
-
-    let run = run.expect(0).says("warning: the rule `mcp__tied__*`");
-    assert_eq!(run.err.matches("warning").count(), 1, "{run:?}");
+    for rule in ["mcp__tied__*", "mcp__tide__levels", "mcp__tide", "skill"] {
+        run(rule).await.expect(2).says(&format!("the rule `{rule}` names no tool"));
+    }
+    run("mcp__tide__level").await.expect(0);
 }
 
 #[tokio::test]

@@ -18,7 +18,7 @@ mod write;
 pub use self::{edit::edit_file, editor::text_editor, read::read_file, write::write_file};
 pub(crate) use self::{
     request::{Cancellation, Request, reader},
-    target::{Target, has_read_rules},
+    target::Target,
     text::Decoded,
 };
 

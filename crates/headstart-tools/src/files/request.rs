@@ -11,12 +11,15 @@ use std::{
 use headstart::{
     Effects,
     message::ToolSpec,
-    tool::{Access, DynTool, IntoTool, Tool, ToolContext, ToolError, ToolOutput},
+    tool::{Access, DynTool, IntoTool, RuleTargets, Tool, ToolContext, ToolError, ToolOutput},
 };
 use serde::de::DeserializeOwned;
 
 use super::{Target, lookalike};
-use crate::workspace::{blocking, files, links};
+use crate::{
+    rules::{self, READERS, WRITERS},
+    workspace::{blocking, files, links},
+};
 
 /// The input of a tool that works on one path. Its methods may block.
 pub(crate) trait Request: Send + Sync + 'static {
@@ -73,6 +76,11 @@ impl<R: Request + DeserializeOwned> Tool for PathTool<R> {
 
     fn is_trusted(&self) -> bool {
         false
+    }
+
+    fn rule_targets(&self) -> RuleTargets {
+        let targets = rules::also_bound_by(READERS, rules::path_targets());
+        if self.max_effects.is_write() { rules::also_bound_by(WRITERS, targets) } else { targets }
     }
 
     async fn access(&self, request: &Arc<R>, cx: &ToolContext) -> Result<Access, ToolError> {

@@ -4,16 +4,18 @@ use std::{
     fs::{self, File, Metadata},
     io,
     path::{Component, Path, PathBuf},
+    sync::{Arc, OnceLock},
 };
 
 use headstart::{
     Effects,
-    tool::{Action, ToolContext},
+    tool::{Action, Match, ToolContext},
 };
 
-use super::READ_FILE;
+use super::{READ_FILE, WRITE_FILE};
 use crate::{
     protected,
+    rules::{self, PathPatterns},
     workspace::{Workspace, resource},
 };
 
@@ -25,11 +27,21 @@ pub(crate) struct Target {
     /// The absolute path with its links not followed.
     spelled: PathBuf,
     cx: ToolContext,
+    /// The paths of the target that the call named, and what is hidden below it.
+    origin: Arc<Origin>,
 }
 
-/// Whether any deny or ask rule applies to `read_file`.
-pub(crate) fn has_read_rules(cx: &ToolContext) -> bool {
-    cx.is_restricted(READ_FILE, &Action::opaque())
+struct Origin {
+    real: PathBuf,
+    spelled: PathBuf,
+    hidden: OnceLock<Hidden>,
+}
+
+/// What a search from one target leaves out. The target itself has passed the rules, so a rule or
+/// a folder of credentials that covers it is not among these.
+struct Hidden {
+    patterns: PathPatterns,
+    credentials: Vec<PathBuf>,
 }
 
 impl Target {
@@ -46,18 +58,41 @@ impl Target {
                 _ => spelled.push(component),
             }
         }
-        Ok(Self { real: workspace.resolve(path)?, spelled, workspace, cx: cx.clone() })
+        let real = workspace.resolve(path)?;
+        let origin =
+            Origin { real: real.clone(), spelled: spelled.clone(), hidden: OnceLock::new() };
+        Ok(Self { real, spelled, workspace, cx: cx.clone(), origin: Arc::new(origin) })
     }
 
     /// What lies at a path in this folder that goes through no link.
     pub(crate) fn below(&self, path: &Path) -> Self {
         let (real, spelled) = (self.real.join(path), self.spelled.join(path));
-        Self { workspace: self.workspace.clone(), real, spelled, cx: self.cx.clone() }
+        let (workspace, cx) = (self.workspace.clone(), self.cx.clone());
+        Self { workspace, real, spelled, cx, origin: self.origin.clone() }
     }
 
-    /// Whether a deny or ask rule for `read_file` catches it.
+    /// Whether a search that comes upon it must leave it out, because it holds credentials or a
+    /// deny or ask rule covers it.
     pub(crate) fn is_restricted(&self) -> bool {
-        has_read_rules(&self.cx) && self.cx.is_restricted(READ_FILE, &self.reading())
+        let Origin { real, spelled, hidden } = &*self.origin;
+        let hidden = hidden.get_or_init(|| {
+            let mut patterns = rules::restrictions(&self.cx, &[READ_FILE, "grep"]);
+            let fit =
+                |pattern: &str| rules::fit(pattern, &self.workspace, real, spelled, real.is_dir());
+            patterns.retain(|pattern| fit(pattern) < Match::Resembles);
+            let mut credentials = protected::credentials(&self.workspace);
+            credentials.retain(|path| !real.starts_with(path) && path.exists());
+            Hidden { patterns: PathPatterns::restricting(&patterns, &self.workspace), credentials }
+        });
+        self.matches(&hidden.patterns)
+            || hidden.credentials.iter().any(|it| self.real.starts_with(it))
+    }
+
+    /// Whether a pattern matches it, where it lands or as it was spelled.
+    pub(crate) fn matches(&self, patterns: &PathPatterns) -> bool {
+        !patterns.is_empty()
+            && (patterns.matches(&self.real)
+                || self.spelled != self.real && patterns.matches(&self.spelled))
     }
 
     /// Its name in results.
@@ -75,40 +110,36 @@ impl Target {
 
     /// The action of reading it.
     pub(crate) fn reading(&self) -> Action {
-        let inside = self.workspace.contains(&self.real);
+        let inside = self.workspace.contains(&self.real) && !self.is_credential();
         self.action(if inside { Action::read } else { Action::read_outside })
     }
 
     /// The action of writing it.
     pub(super) fn writing(&self) -> Action {
-        let plain =
-            self.workspace.contains(&self.real) && !self.steers_git() && !self.is_protected();
-        self.action(if plain { Action::edit } else { Action::other })
+        let is_special = || self.steers_git() || self.is_protected() || self.is_credential();
+        let plain = self.workspace.contains(&self.real) && !is_special();
+        self.action(if plain { Action::edit } else { Action::other }).restricted_as(WRITE_FILE)
     }
 
     /// An action that needs no allow rule, but that the deny and ask rules of `tool` catch.
     pub(crate) fn barred_as(&self, tool: &str) -> Action {
-        self.action(Action::read).also_as_tool(tool)
+        self.action(Action::read).restricted_as(tool)
     }
 
     fn action(&self, of_kind: fn(String) -> Action) -> Action {
-        // A folder also goes by `name/`, so that a rule on `name/*` covers it.
-        let endings: &[&str] = if self.real.is_dir() { &["", "/"] } else { &[""] };
-        let home = std::env::home_dir().unwrap_or_default();
-        let shorthands = [(".", self.workspace.path()), ("~", &home)];
-        endings.iter().fold(of_kind(self.name()), |mut action, ending| {
-            for (sign, folder) in shorthands.iter().filter(|(_, folder)| folder.is_absolute()) {
-                for rest in [&self.real, &self.spelled].map(|path| path.strip_prefix(folder)) {
-                    let Ok(rest) = rest else { continue };
-                    action = action.resembling(format!("{sign}/{}{ending}", rest.display()));
-                }
-            }
-            action
-                .also_named(format!("{}{ending}", self.name()))
-                .also_named(format!("{}{ending}", self.real.display()))
-                .resembling(format!("{}{ending}", self.workspace.name_of(&self.spelled)))
-                .resembling(format!("{}{ending}", self.spelled.display()))
-        })
+        let (workspace, real, spelled) =
+            (self.workspace.clone(), self.real.clone(), self.spelled.clone());
+        // Patterns are matched on the runtime, which must not look at the file system.
+        let is_folder = real.is_dir();
+        of_kind(self.name())
+            .with_narrow_pattern(rules::narrow_pattern(&workspace, &real))
+            .with_matcher(move |pattern| {
+                rules::fit(pattern, &workspace, &real, &spelled, is_folder)
+            })
+    }
+
+    fn is_credential(&self) -> bool {
+        protected::credentials(&self.workspace).iter().any(|path| self.real.starts_with(path))
     }
 
     /// Whether it is one of the files that make programs run later. If that cannot be told, it

@@ -1,9 +1,12 @@
 //! Runs one program with no terminal, with bounded output, and with no child left behind.
 
+mod screen;
+pub(crate) mod secrets;
 mod session;
 mod watchdog;
 
 use std::{
+    env,
     ffi::OsStr,
     fmt, future, io,
     os::unix::process::ExitStatusExt,
@@ -22,6 +25,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+pub(crate) use self::screen::Cleaning;
 use self::session::Session;
 use crate::output::{HeadTail, without_cut_end};
 
@@ -34,7 +38,10 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
 /// How long a killed program is waited for. One stuck in the kernel is reaped by tokio later.
 const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 
-const MODEL_KEYS: [&str; 3] = ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY"];
+/// How many bytes are kept until they are cleaned, so that a progress bar pushes out no message.
+const RAW_LIMIT: usize = 512 * 1024;
+/// How much is shown live of each piece of output that is not UTF-8, which is slow to convert.
+const SHOWN_OF_BINARY: usize = 1024;
 
 /// Editors end at once with nothing changed, pagers pass text on, and nothing asks for a password.
 const NON_INTERACTIVE: [(&str, &str); 11] = [
@@ -51,11 +58,13 @@ const NON_INTERACTIVE: [(&str, &str); 11] = [
     ("NO_COLOR", "1"),
 ];
 
-/// A program to run in a session of its own, with no input, no terminal and no model's key.
+/// A program to run in a session of its own, with no input, no terminal and no secret in its
+/// environment.
 #[derive(Debug)]
 pub(crate) struct Process {
     command: Command,
     in_one_group: bool,
+    cleaning: Cleaning,
 }
 
 /// What a [`Process`] did.
@@ -80,7 +89,7 @@ impl Process {
     pub(crate) fn new(program: impl AsRef<OsStr>, folder: &Path) -> Self {
         let mut command = Command::new(program);
         command.current_dir(folder).env("PWD", folder).envs(NON_INTERACTIVE).stdin(Stdio::null());
-        Self { command, in_one_group: false }.without(MODEL_KEYS)
+        Self { command, in_one_group: false, cleaning: Cleaning::Redraws }.without(secrets::names())
     }
 
     pub(crate) fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
@@ -97,6 +106,16 @@ impl Process {
     pub(crate) fn stdin(mut self, input: impl Into<Stdio>) -> Self {
         self.command.stdin(input);
         self
+    }
+
+    /// Gives the program these variables of this process, even if they look like secrets.
+    pub(crate) fn passing(mut self, names: &[String]) -> Self {
+        self.command.envs(names.iter().filter_map(|name| Some((name, env::var_os(name)?))));
+        self
+    }
+
+    pub(crate) fn cleaning(self, cleaning: Cleaning) -> Self {
+        Self { cleaning, ..self }
     }
 
     /// Withholds environment variables.
@@ -125,14 +144,14 @@ impl Process {
         cancelled: impl Future<Output = ()>,
         show: impl Fn(&str),
     ) -> io::Result<Finished> {
-        let Self { mut command, in_one_group } = self;
+        let Self { mut command, in_one_group, cleaning } = self;
         // One pipe for both streams keeps their order.
         let (reader, writer) = io::pipe()?;
         let mut pipe = pipe::Receiver::from_owned_fd(reader.into())?;
         command.stdout(writer.try_clone()?).stderr(writer);
         let mut session = Session::spawn(command)?;
 
-        let mut output = HeadTail::new(OUTPUT_LIMIT);
+        let mut output = HeadTail::new(RAW_LIMIT);
         let end = {
             // It ends when the last process that inherited the pipe has gone.
             let mut reading = pin!(maybe_done(read(&mut pipe, &mut output, show)));
@@ -156,7 +175,8 @@ impl Process {
         };
         let killed_any = session.close(in_one_group).await;
         let left_children = killed_any && matches!(end, End::Exited(_));
-        Ok(Finished { output: output.finish(), end, left_children })
+        let output = output.finish_cleaned(OUTPUT_LIMIT, |text| cleaning.apply(text));
+        Ok(Finished { output, end, left_children })
     }
 }
 
@@ -187,8 +207,14 @@ async fn read(pipe: &mut pipe::Receiver, output: &mut HeadTail, show: impl Fn(&s
         let filled = held + read;
         output.push(&buffer[held..filled]);
         let whole = without_cut_end(&buffer[..filled]).len();
-        if whole > 0 {
-            show(&String::from_utf8_lossy(&buffer[..whole]));
+        match str::from_utf8(&buffer[..whole]) {
+            Ok("") => {}
+            Ok(text) => show(text),
+            Err(_) => {
+                let end = &buffer[whole.saturating_sub(SHOWN_OF_BINARY)..whole];
+                let gap = if end.len() < whole { "…" } else { "" };
+                show(&format!("{gap}{}", String::from_utf8_lossy(end)));
+            }
         }
         buffer.copy_within(whole..filled, 0);
         held = filled - whole;

@@ -1,10 +1,14 @@
 //! A script as the actions that the permission rules judge. Every function here blocks.
 
+use std::path::PathBuf;
+
 use headstart::tool::{Action, ToolContext};
 
 use super::{
     aliases::Aliases,
+    exposure::Exposure,
     paths::PathChecker,
+    pattern,
     plan::{self, Location, Part, Plan},
     reads::{GitUse, Reads},
     script::Step,
@@ -13,7 +17,7 @@ use crate::{protected, workspace::Workspace};
 
 /// The name by which rules catch every request to leave the sandbox. With a colon, it also starts
 /// the subject of each step of such a request.
-const UNSANDBOXED: &str = "unsandboxed";
+pub(super) const UNSANDBOXED: &str = "unsandboxed";
 
 /// Where a command is to run.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,43 +29,57 @@ pub(super) enum Isolation {
     Unsandboxed,
 }
 
-/// One action for each step, one for each restricted file that a step reads, and an opaque one for
-/// each step that may run something that cannot be told.
+pub(super) struct Actions {
+    pub(super) actions: Vec<Action>,
+    /// Whether the script needs approval because of a file that it does not plainly read or write.
+    pub(super) may_touch_restricted_files: bool,
+}
+
+/// One action for each step, an opaque one for each step that may run something that cannot be
+/// told, and those by which the rules for the file tools bind the script.
 pub(super) fn of(
     plan: &Plan,
     isolation: Isolation,
     workspace: &Workspace,
     location: &Location,
+    shown_by_git: Option<&[PathBuf]>,
     cx: &ToolContext,
-) -> Vec<Action> {
+) -> Actions {
     let root = [workspace.path().to_owned()];
-    let mut checker = PathChecker::new(workspace, location.folders.as_deref().unwrap_or(&root), cx);
-    let mut actions: Vec<_> = plan.reads().flat_map(|reads| checker.restricted(reads)).collect();
+    let folders = location.folders.as_deref();
+    let is_sandboxed = isolation == Isolation::Sandboxed;
+    let mut exposure = Exposure::new(workspace, folders.unwrap_or(&root), is_sandboxed, cx);
+    exposure.examine(plan, folders.is_some(), shown_by_git);
+    let mut actions = exposure.actions;
 
-    let mut judge = ReadJudge::new(plan, workspace, location, cx);
+    let mut judge = ReadJudge::new(plan, workspace, location);
     for Part { step, reads, .. } in &plan.parts {
         // In a repository that is not plain, git may run any program.
         let reads = reads.as_ref().filter(|it| it.git.is_none() || location.repository.is_ok());
-        let mut action = match (plan::subject(step), reads) {
-            (None, _) => Action::opaque(),
-            // A rule that allows a command in the sandbox does not allow it outside.
-            (Some(subject), _) if isolation == Isolation::Unsandboxed => {
-                Action::other(format!("{UNSANDBOXED}: {subject}")).resembling(subject)
-            }
-            (Some(subject), Some(reads)) if judge.stays_inside(reads) => Action::read(subject),
-            (Some(subject), Some(_)) => Action::read_outside(subject),
-            (Some(subject), None) => Action::other(subject),
-        };
-        let aliases = match step {
+        let Aliases { mut spellings, is_incomplete } = match step {
             Step::Command { words, .. } => Aliases::of(words),
             _ => Aliases::default(),
         };
-        for spelling in aliases.spellings {
-            if isolation == Isolation::Unsandboxed {
-                action = action.resembling(format!("{UNSANDBOXED}: {spelling}"));
+        let action = match (plan::subject(step), reads) {
+            (None, _) => Action::opaque(),
+            // A rule that allows a command in the sandbox does not allow it outside.
+            (Some(subject), _) if isolation == Isolation::Unsandboxed => {
+                let outside = |text: &String| format!("{UNSANDBOXED}: {text}");
+                let narrow = pattern::narrow(step, &subject).as_ref().map(outside);
+                spellings.extend(spellings.iter().map(outside).collect::<Vec<_>>());
+                spellings.push(subject.clone());
+                judged(Action::other, outside(&subject), spellings, narrow)
             }
-            action = action.resembling(spelling);
-        }
+            (Some(subject), reads) => {
+                let of_kind = match reads {
+                    Some(reads) if judge.stays_inside(reads) => Action::read,
+                    Some(_) => Action::read_outside,
+                    None => Action::other,
+                };
+                let narrow = pattern::narrow(step, &subject);
+                judged(of_kind, subject, spellings, narrow)
+            }
+        };
 
         let mark = |action: Action| match isolation {
             Isolation::Sandboxed if !writes_protected_name(step, workspace) => action.sandboxed(),
@@ -69,14 +87,26 @@ pub(super) fn of(
             Isolation::Sandboxed | Isolation::None => action,
         };
         actions.push(mark(action));
-        if aliases.is_incomplete && reads.is_none() {
+        if is_incomplete && reads.is_none() {
             actions.push(mark(Action::opaque()));
         }
     }
     if actions.is_empty() {
         actions.push(Action::read(":"));
     }
-    actions
+    Actions { actions, may_touch_restricted_files: exposure.is_doubtful }
+}
+
+/// The action of a step, which patterns for commands are matched against.
+fn judged(
+    of_kind: fn(String) -> Action,
+    subject: String,
+    spellings: Vec<String>,
+    narrow_pattern: Option<String>,
+) -> Action {
+    of_kind(subject.clone())
+        .with_narrow_pattern(narrow_pattern)
+        .with_matcher(move |pattern| pattern::fit(pattern, &subject, &spellings))
 }
 
 /// Whether a step redirects output to a file such as `.envrc` that does not exist yet. The sandbox
@@ -98,16 +128,11 @@ struct ReadJudge<'a> {
 }
 
 impl<'a> ReadJudge<'a> {
-    fn new(
-        plan: &Plan,
-        workspace: &'a Workspace,
-        location: &'a Location,
-        cx: &'a ToolContext,
-    ) -> Self {
+    fn new(plan: &Plan, workspace: &'a Workspace, location: &'a Location) -> Self {
         Self {
             workspace,
             location,
-            checker: location.folders.as_deref().map(|it| PathChecker::new(workspace, it, cx)),
+            checker: location.folders.as_deref().map(|it| PathChecker::new(workspace, it)),
             only_reads: plan.only_reads(),
             stays_in_root: plan.stays_in_root(workspace)
                 && !plan.parts.iter().any(may_change_folder),

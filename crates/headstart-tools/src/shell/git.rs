@@ -10,10 +10,14 @@ use tempfile::TempDir;
 
 use super::{
     flags::Flags,
+    history::Shown,
     reads::{GitUse, Reads},
     word::Word,
 };
-use crate::process::{OUTPUT_LIMIT, Process};
+use crate::{
+    process::{Cleaning, OUTPUT_LIMIT, Process},
+    workspace::blocking,
+};
 
 const PATCH: &str = "-Rabpsuwz -U? -M? -C? -S= -G= --patch --no-patch --stat? --shortstat \
     --numstat --summary --name-only --name-status --raw --check --unified? --word-diff? --color? \
@@ -81,6 +85,7 @@ pub(super) fn reads(mut words: &[Word]) -> Option<Reads> {
         "stash" => checked(&[]).filter(|_| words == [Word::literal("list")]),
         _ => None,
     }?;
+    let shown_by_git = Shown::by(command, words, &arguments);
     let mut reads = Reads::operands(arguments);
     reads.paths.extend(enters.clone());
     reads.paths.extend((command == "grep").then(|| Word::literal(".")));
@@ -89,7 +94,7 @@ pub(super) fn reads(mut words: &[Word]) -> Option<Reads> {
         "grep" => GitUse::Searches,
         _ => GitUse::Reads,
     });
-    Some(Reads { enters, git, ..reads })
+    Some(Reads { enters, git, shown_by_git, ..reads })
 }
 
 fn checks_signatures(format: &str) -> bool {
@@ -134,19 +139,17 @@ pub(super) fn without_side_effects(process: Process) -> Process {
 pub(super) struct Repository {
     pub(super) top: PathBuf,
     index: PathBuf,
+    git: PathBuf,
 }
 
 /// A repository that could not be shown to be plain.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct NotPlain;
 
 impl Repository {
     /// The repository that `folder` is in, if any. `git` is the program to ask.
     pub(super) async fn find(git: &Path, folder: &Path) -> Result<Option<Self>, NotPlain> {
-        let ask = |question: &'static [&str]| {
-            let git = without_side_effects(Process::new(git, folder)).in_one_group();
-            git.args(question).run(QUERY_TIMEOUT)
-        };
+        let ask = |question: &'static [&str]| probe(git, folder).args(question).run(QUERY_TIMEOUT);
         let (settings, paths) = tokio::try_join!(
             ask(&["config", "--list", "--show-scope", "-z"]),
             ask(&["rev-parse", "--show-toplevel", "--git-path", "index"]),
@@ -158,12 +161,21 @@ impl Repository {
         }
         match paths.output.lines().collect::<Vec<_>>()[..] {
             [top, index] if paths.end.is_success() => {
-                Ok(Some(Self { top: top.into(), index: folder.join(index) }))
+                Ok(Some(Self { top: top.into(), index: folder.join(index), git: git.to_owned() }))
             }
             // Only a repository has local settings, and this one has no working tree.
             _ if paths.end.is_success() || settings.output.contains("local\0") => Err(NotPlain),
             _ => Ok(None),
         }
+    }
+
+    /// What one of git's reads prints in `folder`, if it succeeds.
+    pub(super) async fn ask(&self, folder: &Path, question: &[String]) -> Option<String> {
+        let repository = self.clone();
+        let copy = blocking(move || repository.copy_index()).await.ok()?;
+        let git = probe(&self.git, folder).env("GIT_INDEX_FILE", copy.path().join("index"));
+        let answer = git.args(question).run(QUERY_TIMEOUT).await.ok()?;
+        answer.end.is_success().then_some(answer.output)
     }
 
     /// Copies the index to `index` in a temporary folder. It blocks.
@@ -179,6 +191,10 @@ impl Repository {
         copy.set_modified(index.metadata()?.modified()?)?;
         Ok(folder)
     }
+}
+
+fn probe(git: &Path, folder: &Path) -> Process {
+    without_side_effects(Process::new(git, folder)).cleaning(Cleaning::None).in_one_group()
 }
 
 /// Whether no setting makes a read run a program. Each is given as `scope NUL key LF value NUL`.

@@ -6,7 +6,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use super::{Bash, confinement::Confinement, plan::Plan};
+use super::{
+    Bash,
+    confinement::Confinement,
+    plan::{Location, Plan},
+};
 
 /// The most that Linux passes to a program in one argument.
 const MAX_COMMAND_BYTES: usize = 128 * 1024 - 1;
@@ -21,6 +25,9 @@ pub(super) struct Input {
     pub(super) unsandboxed: Option<bool>,
     #[serde(skip)]
     pub(super) plan: OnceCell<Arc<Plan>>,
+    /// Found once, when the earlier writes have ended.
+    #[serde(skip)]
+    pub(super) location: OnceCell<Location>,
     /// Chosen once, so that the command is confined to the very effects that it was ordered by.
     #[serde(skip)]
     pub(super) confinement: OnceCell<Confinement>,
@@ -68,7 +75,7 @@ pub(super) fn schema(bash: &Bash) -> Value {
     });
     if bash.background {
         let description = format!(
-            "Set to true for a server or a long job. The call answers at once, and the output \
+            "Set to true for a server or a long job. The call answers at once, and the result \
              arrives when the command ends. The timeout's default and most are then {}.",
             bash.background_timeout.as_secs_f64(),
         );

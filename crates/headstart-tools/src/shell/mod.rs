@@ -3,7 +3,8 @@
 //! A command is judged by what can be proved of it, in stages that each know only the one before:
 //! `syntax` and `word` read the text, `script` flattens it into steps, `readers`, `languages` and
 //! `git` know the programs that only read, `plan` turns steps into effects, and `actions` into
-//! what the permission rules judge.
+//! what the permission rules judge. `exposure` and `history` add what the rules for the file tools
+//! make of it.
 //! Whatever a stage cannot tell writes everything and matches no allow pattern.
 //!
 //! With a `sandbox`, `confinement` chooses what a command may write, and its effects follow from that.
@@ -11,14 +12,18 @@
 mod actions;
 mod aliases;
 mod confinement;
+mod exposure;
 mod flags;
 mod footprint;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod git;
+mod history;
 mod input;
 mod languages;
 mod paths;
+mod pattern;
+mod pipeline;
 mod plan;
 mod readers;
 mod reads;
@@ -63,6 +68,7 @@ pub struct Bash {
     declarations: Arc<Vec<Declaration>>,
     sandbox: Option<Sandbox>,
     withheld: Vec<String>,
+    passed: Vec<String>,
     timeout: Duration,
     max_timeout: Duration,
     background_timeout: Duration,
@@ -77,6 +83,7 @@ impl Bash {
             declarations: Arc::default(),
             sandbox: None,
             withheld: Vec::new(),
+            passed: Vec::new(),
             timeout: Duration::from_secs(120),
             max_timeout: Duration::from_secs(600),
             background_timeout: Duration::from_secs(24 * 3600),
@@ -143,11 +150,19 @@ impl Bash {
         Self { background_timeout, ..self }
     }
 
-    /// Keeps an environment variable from commands, as `ANTHROPIC_API_KEY`, `ANTHROPIC_AUTH_TOKEN`
-    /// and `OPENAI_API_KEY` always are.
+    /// Keeps an environment variable from commands, as those that look like secrets are by default:
+    /// a name such as `GITHUB_TOKEN`, or a value such as a URL with a password.
     #[must_use]
     pub fn withhold(mut self, variable: impl Into<String>) -> Self {
         self.withheld.push(variable.into());
+        self
+    }
+
+    /// Lets commands have an environment variable that looks like a secret. The model can then read
+    /// it. [`withhold`](Self::withhold) wins over this.
+    #[must_use]
+    pub fn pass_env(mut self, variable: impl Into<String>) -> Self {
+        self.passed.push(variable.into());
         self
     }
 

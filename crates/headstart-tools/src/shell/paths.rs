@@ -1,21 +1,17 @@
 //! Resolves the paths that a script names, and checks them. Every function here blocks.
 
 use std::{
-    fs,
+    env, fs,
     path::{Component, Path, PathBuf},
 };
 
-use headstart::tool::{Action, ToolContext};
 use ignore::WalkBuilder;
 
 use super::{
     reads::{GitUse, Reads},
     word::{Kind, Word},
 };
-use crate::{
-    Workspace,
-    files::{READ_FILE, Target, has_read_rules},
-};
+use crate::{Workspace, protected, rules::PathPatterns};
 
 const MAX_FOLDERS: usize = 8;
 /// How many paths and folder entries are looked at for one script.
@@ -47,21 +43,18 @@ pub(super) fn folders<'a>(
     Some(folders)
 }
 
-/// Proves that reads stay inside the workspace, and clear of the rules for `read_file`.
+/// Proves that reads stay inside the workspace, and clear of its credentials.
 pub(super) struct PathChecker<'a> {
     workspace: &'a Workspace,
     folders: &'a [PathBuf],
-    cx: &'a ToolContext,
+    /// The credentials that lie in the workspace, once they have been looked for.
+    credentials: Option<Vec<PathBuf>>,
     lookups_left: usize,
 }
 
 impl<'a> PathChecker<'a> {
-    pub(super) fn new(
-        workspace: &'a Workspace,
-        folders: &'a [PathBuf],
-        cx: &'a ToolContext,
-    ) -> Self {
-        Self { workspace, folders, cx, lookups_left: MAX_LOOKUPS }
+    pub(super) fn new(workspace: &'a Workspace, folders: &'a [PathBuf]) -> Self {
+        Self { workspace, folders, credentials: None, lookups_left: MAX_LOOKUPS }
     }
 
     /// Whether every path is inside the workspace, from each folder that the script can be in.
@@ -72,43 +65,62 @@ impl<'a> PathChecker<'a> {
             .all(|word| self.folders.iter().all(|from| self.check(from, word, reads).is_some()))
     }
 
-    /// An action for each file that the command names and a rule for `read_file` catches.
-    pub(super) fn restricted(&mut self, reads: &Reads) -> Vec<Action> {
-        if reads.names_only || !has_read_rules(self.cx) {
-            return Vec::new();
+    /// Every path that a word can stand for, from any folder of the script, if they can be told.
+    pub(super) fn named(&mut self, word: &Word) -> Option<Vec<PathBuf>> {
+        if word.kind == Kind::Absolute {
+            if word.text.starts_with("/dev/fd/") {
+                return Some(Vec::new());
+            }
+            let rest = word.text.strip_prefix("~/").filter(|it| !it.contains(['*', '?', '[', '$']));
+            return Some(vec![env::home_dir()?.join(rest?)]);
         }
-        let (folders, cx) = (self.folders, self.cx);
-        let words = reads.paths.iter().flat_map(|word| folders.iter().map(move |at| (at, word)));
-        (words.filter_map(|(from, word)| self.paths(from, word)).flatten())
-            .filter_map(|path| Target::resolve(&path, cx).ok().filter(Target::is_restricted))
-            .map(|target| target.barred_as(READ_FILE))
-            .collect()
+        let mut paths = Vec::new();
+        for from in self.folders {
+            paths.extend(self.paths(from, word)?);
+        }
+        Some(paths)
+    }
+
+    /// Whether a pattern matches anything below a path, if that can be told.
+    pub(super) fn holds_any(
+        &mut self,
+        path: &Path,
+        follows_links: bool,
+        patterns: &PathPatterns,
+    ) -> Option<bool> {
+        let real = self.workspace.resolve(path).ok()?;
+        let walk =
+            WalkBuilder::new(real).standard_filters(false).follow_links(follows_links).build();
+        for entry in walk.flatten().filter(|entry| entry.depth() > 0) {
+            self.lookups_left = self.lookups_left.checked_sub(1)?;
+            if patterns.matches(entry.path())
+                || follows_links && patterns.matches(&self.workspace.resolve(entry.path()).ok()?)
+            {
+                return Some(true);
+            }
+        }
+        Some(false)
     }
 
     fn check(&mut self, from: &Path, word: &Word, reads: &Reads) -> Option<()> {
         // Of git's reads only `git grep` shows the working tree's files. The rest show history.
         let shows_files = reads.git.map_or(!reads.names_only, |git| git == GitUse::Searches);
-        let has_rules = shows_files && has_read_rules(self.cx);
         for path in self.paths(from, word)? {
             let real = self.resolve_inside(&path)?;
-            if reads.follows_links && real.is_dir() || has_rules && !self.is_unrestricted(&path)? {
+            if reads.follows_links && real.is_dir() || shows_files && self.has_credentials(&real) {
                 return None;
             }
         }
         Some(())
     }
 
-    /// Whether no rule for `read_file` catches a path or anything below it.
-    fn is_unrestricted(&mut self, path: &Path) -> Option<bool> {
-        let target = Target::resolve(path, self.cx).ok()?;
-        let walk = WalkBuilder::new(&target.real).standard_filters(false).build();
-        for entry in walk.flatten().filter(|entry| entry.depth() > 0) {
-            self.lookups_left = self.lookups_left.checked_sub(1)?;
-            if target.below(entry.path().strip_prefix(&target.real).ok()?).is_restricted() {
-                return Some(false);
-            }
-        }
-        Some(!target.is_restricted())
+    /// Whether a path lies among credentials, or is a folder that holds some.
+    fn has_credentials(&mut self, real: &Path) -> bool {
+        let credentials = self.credentials.get_or_insert_with(|| {
+            let all = protected::credentials(self.workspace).into_iter();
+            all.filter(|path| path.starts_with(self.workspace.path()) && path.exists()).collect()
+        });
+        credentials.iter().any(|path| real.starts_with(path) || path.starts_with(real))
     }
 
     /// Every path that a word can stand for, if they can be told.

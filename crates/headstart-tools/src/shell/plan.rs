@@ -1,12 +1,13 @@
 //! What a script does, step by step, and its effects for the scheduler.
 
-use std::{io, path::PathBuf, sync::Arc};
+use std::{io, ops::Range, path::PathBuf, sync::Arc};
 
 use headstart::Effects;
 
 use super::{
     footprint::{Declaration, Footprint},
     git::{NotPlain, Repository},
+    history::Shown,
     paths, readers,
     reads::{GitUse, Reads},
     script::{Script, Step},
@@ -19,6 +20,8 @@ use crate::workspace::{Workspace, blocking};
 pub(super) struct Plan {
     pub(super) parts: Vec<Part>,
     loops: bool,
+    /// The parts of each stage of the pipeline whose status is the script's.
+    pub(super) last_pipeline: Vec<Range<usize>>,
 }
 
 #[derive(Debug)]
@@ -31,7 +34,7 @@ pub(super) struct Part {
 
 /// The folders and the repository that a script runs in. It is valid only once the earlier writes
 /// have ended.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Location {
     /// Every folder that the script can be in, if they can be told.
     pub(super) folders: Option<Vec<PathBuf>>,
@@ -42,13 +45,13 @@ pub(super) struct Location {
 impl Plan {
     /// Parses and analyses a script. It blocks.
     pub(super) fn new(source: &str, declarations: &[Declaration]) -> Self {
-        let Script { steps, loops } = Script::parse(source);
+        let Script { steps, loops, last_pipeline } = Script::parse(source);
         let parts = steps.into_iter().map(|step| Part {
             reads: reads(&step),
             declared: declared(&step, declarations),
             step,
         });
-        Self { parts: parts.collect(), loops }
+        Self { parts: parts.collect(), loops, last_pipeline }
     }
 
     /// Whether each step is a read or is declared.
@@ -107,6 +110,20 @@ impl Plan {
             (Some(_), Some(folders)) => only_repository(workspace, folders).await,
         };
         Ok(Location { folders, repository })
+    }
+
+    /// The files whose content the script's git commands print from the repository, if they can be
+    /// told.
+    pub(super) async fn shown_by_git(&self, location: &Location) -> Option<Vec<PathBuf>> {
+        let mut files = Vec::new();
+        let shown = self.reads().map(|reads| &reads.shown_by_git);
+        for shown in shown.filter(|shown| !matches!(shown, Shown::Nothing)) {
+            let repository = location.repository.as_ref().ok()?.as_ref()?;
+            for folder in location.folders.as_ref()? {
+                files.extend(shown.files(repository, folder).await?);
+            }
+        }
+        Some(files)
     }
 
     /// The effects of a [known](Self::is_known) script, if they can be bounded.

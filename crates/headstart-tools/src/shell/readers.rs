@@ -39,8 +39,8 @@ pub(super) fn reads(words: &[Word]) -> Option<Reads> {
     match program.as_literal()? {
         ":" | "true" | "false" | "echo" | "pwd" | "sleep" | "seq" | "yes" | "tr" | "basename"
         | "dirname" | "uname" | "whoami" | "nproc" => Some(Reads::text(words)),
-        "which" | "type" | "printenv" | "id" | "df" | "ps" => Some(Reads::unbounded()),
-        "command" => (words.first()?.as_literal()? == "-v").then(Reads::unbounded),
+        "which" | "type" | "printenv" | "id" | "df" | "ps" => Some(Reads::unbounded().names()),
+        "command" => (words.first()?.as_literal()? == "-v").then(|| Reads::unbounded().names()),
         "rg" => RG.parse(words).map(|found| search(found, "-L", true)),
         "diff" => {
             DIFF.parse(words).map(|found| Reads { follows_links: true, ..Reads::operands(found) })
@@ -117,7 +117,10 @@ fn xargs(mut words: &[Word]) -> Option<Reads> {
         words = match (first.as_literal()?, rest.first().and_then(Word::as_literal)) {
             ("-0" | "-r" | "-n1" | "-I{}", _) => rest,
             ("-n", Some("1")) | ("-I", Some("{}")) => &rest[1..],
-            (program, _) => return harmless(program, rest).map(|_| Reads::unbounded()),
+            (program, _) => {
+                return harmless(program, rest)
+                    .map(|it| Reads { names_only: it.names_only, ..Reads::unbounded() });
+            }
         };
     }
 }

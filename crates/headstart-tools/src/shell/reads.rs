@@ -2,6 +2,7 @@
 
 use super::{
     flags::Arguments,
+    history::Shown,
     word::{Kind, Word},
 };
 
@@ -18,6 +19,7 @@ pub(super) struct Reads {
     /// The folder that the command changes to, as `cd` and `git -C` do.
     pub(super) enters: Option<Word>,
     pub(super) git: Option<GitUse>,
+    pub(super) shown_by_git: Shown,
 }
 
 impl Reads {

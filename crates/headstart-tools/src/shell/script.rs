@@ -1,6 +1,6 @@
 //! A command line, flattened into the steps that it may take.
 
-use std::thread;
+use std::{ops::Range, thread};
 
 use brush_parser::ast::{
     self, AndOr, CommandPrefixOrSuffixItem as Item, CompoundCommand as Compound,
@@ -27,6 +27,8 @@ pub(super) struct Script {
     pub(super) steps: Vec<Step>,
     /// Whether a step may be taken more than once.
     pub(super) loops: bool,
+    /// The steps of each stage of the pipeline whose status is the script's.
+    pub(super) last_pipeline: Vec<Range<usize>>,
 }
 
 #[derive(Debug)]
@@ -52,6 +54,7 @@ impl Script {
             let walked = walker.parse(source).and_then(|program| walker.program(&program));
             if walked.is_err() {
                 walker.script.steps.push(Step::Unknown);
+                walker.script.last_pipeline.clear();
             }
             walker.script
         };
@@ -64,7 +67,7 @@ impl Script {
                 .join()
                 .ok()
         });
-        parsed.unwrap_or_else(|| Self { steps: vec![Step::Unknown], loops: false })
+        parsed.unwrap_or_else(|| Self { steps: vec![Step::Unknown], ..Self::default() })
     }
 }
 
@@ -101,10 +104,22 @@ impl Walker {
     }
 
     fn list(&mut self, list: &ast::CompoundList) -> WalkResult {
-        for ast::CompoundListItem(chain, _) in &list.0 {
+        for ast::CompoundListItem(chain, separator) in &list.0 {
             let rest = chain.additional.iter().map(|(AndOr::And(next) | AndOr::Or(next))| next);
             for pipeline in [&chain.first].into_iter().chain(rest) {
-                pipeline.seq.iter().try_for_each(|command| self.command(command))?;
+                let mut stages = Vec::new();
+                for command in &pipeline.seq {
+                    let first = self.script.steps.len();
+                    self.command(command)?;
+                    stages.push(first..self.script.steps.len());
+                }
+                if pipeline.bang || matches!(separator, ast::SeparatorOperator::Async) {
+                    stages.clear();
+                }
+                // The `:` that ends each parsed script is no part of what runs.
+                if !matches!(&stages[..], [only] if only.is_empty()) {
+                    self.script.last_pipeline = stages;
+                }
             }
         }
         Ok(())

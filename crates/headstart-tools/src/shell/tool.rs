@@ -5,22 +5,25 @@ use std::{io, sync::Arc, time::Duration};
 use headstart::{
     Effects, Resource,
     message::{ToolSpec, Vendor},
-    tool::{Access, Tool, ToolContext, ToolError, ToolOutput},
+    tool::{Access, RuleTargets, Tool, ToolContext, ToolError, ToolOutput},
 };
 use serde_json::json;
 
 use super::{
     Bash,
-    actions::{self, Isolation},
+    actions::{self, Actions, Isolation, UNSANDBOXED},
     confinement::Confinement,
     git,
     input::{self, Input},
-    plan::Plan,
+    pattern, pipeline,
+    plan::{Location, Plan},
     reads::GitUse,
     sandbox::Sandbox,
 };
 use crate::{
-    process::{End, Finished, OUTPUT_LIMIT, Process},
+    process::{Cleaning, End, Finished, OUTPUT_LIMIT, Process, secrets},
+    rules::{self, READERS, WRITERS},
+    tasks::LiveOutput,
     workspace::{self, Workspace, blocking},
 };
 
@@ -56,6 +59,13 @@ impl BashTool {
             blocking(move || Ok(Arc::new(Plan::new(&command, &declarations))))
         };
         input.plan.get_or_try_init(make).await
+    }
+
+    /// Where the input's command runs. It is found on first use, so ask only once the earlier
+    /// writes have ended.
+    async fn location<'a>(&self, input: &'a Input, cx: &ToolContext) -> io::Result<&'a Location> {
+        let (plan, workspace) = (self.plan(input).await?, Workspace::of(cx)?);
+        input.location.get_or_try_init(|| plan.location(&workspace)).await
     }
 
     fn isolation(&self, input: &Input) -> Isolation {
@@ -98,7 +108,7 @@ impl BashTool {
             return Ok(Some(Effects::read_only()));
         }
         let workspace = Workspace::of(cx)?;
-        let is_plain = plan.location(&workspace).await?.repository.is_ok();
+        let is_plain = plan.git().is_none() || self.location(input, cx).await?.repository.is_ok();
         // A declared command of the same script could change the repository's settings first.
         let git_only_reads = is_plain && plan.only_reads();
         Ok(blocking(move || plan.effects(&workspace, git_only_reads)).await?)
@@ -106,12 +116,35 @@ impl BashTool {
 
     /// Runs the input's command in `shell`, which is bash or a program that runs it.
     async fn run(&self, shell: Process, input: &Input, cx: &ToolContext) -> io::Result<Finished> {
+        let plan = self.plan(input).await?;
         // With `-p`, bash takes no start-up file, function or option from the environment.
         let shell = shell
-            .args(["--norc", "-p", "-c", "--", input.command()])
+            .args(["--norc", "-p", "-c", "--", &pipeline::checked(input.command(), plan)])
+            .cleaning(if plan.only_reads() { Cleaning::Sequences } else { Cleaning::Redraws })
+            .passing(&self.0.passed)
             .without(PARSING_VARIABLES)
             .without(&self.0.withheld);
-        shell.watch(self.timeout(input), cx.cancelled(), |text| cx.progress(text)).await
+        let live = self.in_background(input).then(|| LiveOutput::begin(cx));
+        let show = |text: &str| {
+            cx.progress(text);
+            if let Some(live) = &live {
+                live.push(text);
+            }
+        };
+        shell.watch(self.timeout(input), cx.cancelled(), show).await
+    }
+
+    /// A note for a command that mentions variables which were kept from it.
+    fn note_on_secrets(&self, command: &str, output: &str) -> Option<String> {
+        let names = secrets::names().filter_map(|name| name.into_string().ok());
+        let missed: Vec<_> = names
+            .filter(|name| !self.0.passed.contains(name))
+            .filter(|name| command.contains(name) || output.contains(name))
+            .collect();
+        let names = missed.join(", ");
+        (!missed.is_empty()).then(|| {
+            format!("Commands do not get variables that look like secrets, unless the user passes them: {names}.")
+        })
     }
 
     /// Runs a command with no sandbox. Git's reads are kept from changing the repository.
@@ -126,7 +159,7 @@ impl BashTool {
                 shell = git::without_side_effects(shell);
             }
             if plan.git() == Some(GitUse::RefreshesIndex)
-                && let Ok(Some(repository)) = plan.location(&workspace).await?.repository
+                && let Ok(Some(repository)) = self.location(input, cx).await?.repository.clone()
             {
                 let copy = blocking(move || repository.copy_index()).await?;
                 shell = shell.env("GIT_INDEX_FILE", copy.path().join("index"));
@@ -179,8 +212,8 @@ impl Tool for BashTool {
         )
         .with_limits(&limits)
         .with_output_format(&format!(
-            "Standard output and standard error together, and the exit status unless it is 0. Of \
-             more than {OUTPUT_LIMIT} bytes, only the start and the end.",
+            "Standard output and standard error together, and the exit status unless it is 0. A \
+             last pipeline such as `make | tail` fails if `make` does. Of more than {OUTPUT_LIMIT} bytes, only the start and the end.",
         ));
         if self.0.anthropic {
             return spec.with_vendor(Vendor::new("anthropic", json!({"type": "bash_20250124"})));
@@ -206,17 +239,35 @@ impl Tool for BashTool {
         Ok(self.effects(input, cx).await.ok().flatten().unwrap_or_else(|| self.max_effects()))
     }
 
+    fn rule_targets(&self) -> RuleTargets {
+        let mut targets = RuleTargets::new().patterns(pattern::check);
+        if self.0.sandbox.is_some() {
+            targets = targets.also_as_tool(UNSANDBOXED, pattern::check);
+        }
+        rules::also_bound_by(WRITERS, rules::also_bound_by(READERS, targets))
+    }
+
     async fn access(&self, input: &Input, cx: &ToolContext) -> Result<Access, ToolError> {
         let (plan, workspace) = (self.plan(input).await?.clone(), Workspace::of(cx)?);
-        let location = plan.location(&workspace).await?;
-        let (isolation, cx) = (self.isolation(input), cx.clone());
-        let actions =
-            blocking(move || Ok(actions::of(&plan, isolation, &workspace, &location, &cx))).await?;
-        let preview = match isolation {
-            Isolation::Unsandboxed => format!("# Outside the sandbox:\n{}", input.command()),
-            Isolation::Sandboxed | Isolation::None => input.command().to_owned(),
+        let location = self.location(input, cx).await?.clone();
+        let shown = if rules::restrictions(cx, READERS).is_empty() {
+            Some(Vec::new())
+        } else {
+            plan.shown_by_git(&location).await
         };
-        Ok(Access::new(actions).with_preview(preview))
+        let (isolation, cx) = (self.isolation(input), cx.clone());
+        let judge =
+            move || Ok(actions::of(&plan, isolation, &workspace, &location, shown.as_deref(), &cx));
+        let Actions { actions, may_touch_restricted_files } = blocking(judge).await?;
+
+        let mut preview = String::new();
+        if isolation == Isolation::Unsandboxed {
+            preview += "# Outside the sandbox:\n";
+        }
+        if may_touch_restricted_files {
+            preview += "# May print or change a file that a rule covers:\n";
+        }
+        Ok(Access::new(actions).with_preview(preview + input.command()))
     }
 
     async fn call(&self, input: Input, cx: ToolContext) -> Result<ToolOutput, ToolError> {
@@ -230,12 +281,13 @@ impl Tool for BashTool {
         };
         let Finished { output, end, left_children } = finished;
 
+        let secrets_note = self.note_on_secrets(input.command(), &output);
         let mut text = if output.is_empty() { "[no output]".into() } else { output };
         let mut note = |note: &str| {
             text.extend([if text.ends_with('\n') { "[" } else { "\n[" }, note, "]"]);
         };
-        for sandbox_note in &sandbox_notes {
-            note(sandbox_note);
+        for other in sandbox_notes.iter().chain(&secrets_note) {
+            note(other);
         }
         if left_children {
             note("Processes that the command left running were killed.");

@@ -5,7 +5,7 @@ use std::path::Path;
 use headstart::{
     Effects,
     message::ToolSpec,
-    tool::{Access, Action, Tool, ToolContext, ToolError, ToolOutput},
+    tool::{Access, Action, RuleTargets, Tool, ToolContext, ToolError, ToolOutput},
 };
 
 use super::{Skill, Skills};
@@ -46,6 +46,17 @@ impl Tool for SkillTool {
     /// A skill's folder may lie where an earlier call is writing.
     fn max_effects(&self) -> Effects {
         Effects::read_only()
+    }
+
+    fn rule_targets(&self) -> RuleTargets {
+        let names: Vec<_> = self.0.iter().map(|skill| skill.name().to_owned()).collect();
+        RuleTargets::new().patterns(move |pattern| {
+            let pattern = wildmatch::WildMatch::new(pattern);
+            if names.iter().any(|name| pattern.matches(name)) {
+                return Ok(());
+            }
+            Err(format!("names no skill. The skills are {}", names.join(", ")))
+        })
     }
 
     async fn access(&self, input: &Input, _: &ToolContext) -> Result<Access, ToolError> {

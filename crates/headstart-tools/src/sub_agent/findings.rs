@@ -40,6 +40,7 @@ pub fn report_finding() -> DynTool {
         sink.ok_or("Nobody is listening. Put it in your answer.")?.report(finding.text).await
     })
     .fixed_effects(Effects::writes(Resource::local("findings")))
+    .runs_in_plan()
     .into_tool()
 }
 

@@ -137,7 +137,8 @@ impl SubAgent {
 
 impl IntoTool for SubAgent {
     fn into_tool(self) -> DynTool {
-        SubAgentTool(self).into_tool()
+        // In plan mode, each call of the agent is judged for itself.
+        SubAgentTool(self).into_tool().runs_in_plan()
     }
 }
 

@@ -6,7 +6,7 @@ use headstart::{
     Agent, Effects,
     message::ToolSpec,
     session::{Run, Session},
-    tool::{Tool, ToolContext, ToolError, ToolOutput},
+    tool::{RuleTargets, Tool, ToolContext, ToolError, ToolOutput},
 };
 
 use super::{
@@ -29,6 +29,24 @@ impl SubAgentTool {
         let most = self.0.max_effects.clone().or_else(|| agent.map(Agent::max_effects));
         // The child's calls lock what they touch, so no other session waits for its requests.
         most.unwrap_or(Effects::pure()).per_session()
+    }
+
+    /// Looks at the agent's tools. Agents can contain each other through toolsets, so a tool that is
+    /// met again during its own visit gives nothing.
+    fn visit<T>(&self, look: impl FnOnce() -> T) -> Option<T> {
+        thread_local!(static VISITING: RefCell<Vec<*const SubAgentTool>> = RefCell::default());
+        struct Visit;
+        impl Drop for Visit {
+            fn drop(&mut self) {
+                VISITING.with_borrow_mut(Vec::pop);
+            }
+        }
+        if VISITING.with_borrow(|visiting| visiting.contains(&&raw const *self)) {
+            return None;
+        }
+        VISITING.with_borrow_mut(|visiting| visiting.push(self));
+        let _visit = Visit;
+        Some(look())
     }
 
     fn child_name<'a>(&self, input: &'a Input) -> Option<&'a str> {
@@ -95,22 +113,12 @@ impl Tool for SubAgentTool {
         }
     }
 
-    /// Agents can contain each other through toolsets. A tool that is met again while its own
-    /// effects are being computed adds nothing, and neither does a recursive one.
     fn max_effects(&self) -> Effects {
-        thread_local!(static VISITING: RefCell<Vec<*const SubAgentTool>> = RefCell::default());
-        struct Visit;
-        impl Drop for Visit {
-            fn drop(&mut self) {
-                VISITING.with_borrow_mut(Vec::pop);
-            }
-        }
-        if VISITING.with_borrow(|visiting| visiting.contains(&&raw const *self)) {
-            return Effects::pure();
-        }
-        VISITING.with_borrow_mut(|visiting| visiting.push(self));
-        let _visit = Visit;
-        self.effects_of(self.0.agent.as_ref())
+        self.visit(|| self.effects_of(self.0.agent.as_ref())).unwrap_or(Effects::pure())
+    }
+
+    fn rule_targets(&self) -> RuleTargets {
+        self.visit(|| self.0.agent.as_ref().map(Agent::rule_targets)).flatten().unwrap_or_default()
     }
 
     async fn classify(&self, input: &Input, cx: &ToolContext) -> Result<Effects, ToolError> {

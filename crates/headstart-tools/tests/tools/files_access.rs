@@ -109,7 +109,7 @@ async fn a_deny_rule_holds_under_every_name_and_for_the_editor() {
         ("read_file(keys/*)", read("alias/id")),
         ("read_file(alias/*)", read("alias/id")),
         ("read_file(./keys/*)", read("alias/id")),
-        ("read_file(/*/project/keys/id)", read("keys/id")),
+        ("read_file(/**/project/keys/id)", read("keys/id")),
         ("read_file(keys/*)", ("grep", json!({"pattern": "one", "path": "keys"}))),
         ("read_file(a)", (EDITOR, json!({"command": "view", "path": "a"}))),
         ("write_file(a)", (EDITOR, json!({"command": "create", "path": "a", "file_text": ""}))),

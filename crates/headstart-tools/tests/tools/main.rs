@@ -7,6 +7,7 @@ mod files_access;
 mod files_editor;
 mod files_order;
 mod files_saved;
+mod rules;
 #[cfg(target_os = "linux")]
 mod sandbox;
 #[cfg(target_os = "linux")]
@@ -16,6 +17,7 @@ mod serial;
 mod shell;
 mod shell_access;
 mod shell_effects;
+mod shell_output;
 mod skills;
 mod sub_agents;
 mod sub_agents_kept;

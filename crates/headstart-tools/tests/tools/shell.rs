@@ -316,7 +316,7 @@ async fn as_anthropics_tool_it_restarts_and_says_that_state_does_not_last() {
 #[tokio::test]
 async fn commands_get_no_key_and_no_start_up_code() {
     const SECRETS: [&str; 4] =
-        ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "MINE"];
+        ["ANTHROPIC_API_KEY", "AWS_SECRET_ACCESS_KEY", "OPENAI_API_KEY", "MINE"];
     // Only a new process can be given variables safely, so the test runs itself in one.
     if env::var_os("HEADSTART_KEPT").is_none() {
         let output = Command::new(env::current_exe().unwrap())
@@ -324,6 +324,7 @@ async fn commands_get_no_key_and_no_start_up_code() {
             .envs(SECRETS.map(|name| (name, "dummy-secret")))
             .envs([
                 ("HEADSTART_KEPT", "yes"),
+                ("HEADSTART_TOKEN", "passed"),
                 ("BASH_ENV", "./start"),
                 ("BASH_FUNC_env%%", "() { :; }"),
             ])
@@ -333,8 +334,11 @@ async fn commands_get_no_key_and_no_start_up_code() {
         return assert!(report.contains(" 1 passed"), "{report}");
     }
     let folder = Folder::new().file("start", "touch started");
-    let input = sh("env | grep -e dummy-secret -e ^HEADSTART_KEPT").1;
-    let result = result(&folder, Bash::new().withhold("MINE"), input).await;
-    assert_eq!(result.text(), "HEADSTART_KEPT=yes\n");
+    let input = sh("env | grep -e dummy-secret -e ^HEADSTART_[KT] | sort; echo $OPENAI_API_KEY").1;
+    let result =
+        result(&folder, Bash::new().withhold("MINE").pass_env("HEADSTART_TOKEN"), input).await;
+    let text = result.text();
+    assert!(text.starts_with("HEADSTART_KEPT=yes\nHEADSTART_TOKEN=passed\n\n["), "{text}");
+    assert!(text.ends_with("unless the user passes them: OPENAI_API_KEY.]"), "{text}");
     assert!(!folder.path("started").exists());
 }

@@ -28,7 +28,12 @@ async fn check(folder: &Folder, permissions: &Permissions, expected: Ruling, tab
     let permissions = permissions.clone().approver({
         let asked = asked.clone();
         move |approval| {
-            asked.lock().unwrap().push(approval.preview().to_owned());
+            asked.lock().unwrap().push(
+                approval.call().input().decode::<serde_json::Value>().unwrap()["command"]
+                    .as_str()
+                    .unwrap()
+                    .to_owned(),
+            );
             async { Ok(Verdict::deny("No.")) }
         }
     });

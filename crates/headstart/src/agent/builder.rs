@@ -11,7 +11,7 @@ use crate::{
     error::{BoxError, Error, ErrorKind},
     history::Compaction,
     model::Model,
-    policy::{Hooks, Permissions, Policy},
+    policy::{Hooks, Permissions, Policy, Roster},
     read_ahead::ReadAhead,
     refusal::{LoopGuard, Memory},
     schedule::{SharedResources, mode::Dispatch},
@@ -31,7 +31,8 @@ pub struct AgentBuilder {
     toolsets: Vec<Arc<dyn Toolset>>,
     hand_offs: Vec<Arc<AgentState>>,
     stacks: Stacks,
-    policy: Policy,
+    hooks: Hooks,
+    permissions: Vec<Permissions>,
     dispatch: Dispatch,
     shared_resources: SharedResources,
     read_ahead: Option<ReadAhead>,
@@ -42,7 +43,7 @@ pub struct AgentBuilder {
     store: Option<Arc<dyn DynStore>>,
     directory: Option<Directory>,
     values: TypeMap,
-    budget: Option<Budget>,
+    budgets: Vec<Budget>,
     limits: Limits,
     trace_content: bool,
 }
@@ -76,7 +77,8 @@ impl AgentBuilder {
             toolsets: Vec::new(),
             hand_offs: Vec::new(),
             stacks: Stacks::default(),
-            policy: Policy::default(),
+            hooks: Hooks::new(),
+            permissions: Vec::new(),
             dispatch: Dispatch::default(),
             shared_resources: SharedResources::default(),
             read_ahead: None,
@@ -87,7 +89,7 @@ impl AgentBuilder {
             store: None,
             directory: None,
             values: TypeMap::default(),
-            budget: None,
+            budgets: Vec::new(),
             limits: Limits::default(),
             trace_content: false,
         }
@@ -176,14 +178,15 @@ impl AgentBuilder {
 
     /// Adds hooks, after any that were added before.
     pub fn hooks(mut self, hooks: impl Into<Hooks>) -> Self {
-        self.policy.hooks.append(hooks.into());
+        self.hooks.append(hooks.into());
         self
     }
 
-    /// Sets the permissions. The default is [`Mode::Default`](crate::policy::Mode) with no rules and
-    /// no approver; a sub-agent with none set has exactly its parent's.
+    /// Adds permissions. If several are added, a call must pass each, and only one may have an
+    /// approver. The default is [`Mode::Default`](crate::policy::Mode) with no rules and no approver;
+    /// a sub-agent with none has exactly its parent's.
     pub fn permissions(mut self, permissions: Permissions) -> Self {
-        self.policy.permissions = Some(permissions);
+        self.permissions.push(permissions);
         self
     }
 
@@ -251,8 +254,9 @@ impl AgentBuilder {
     }
 
     /// Sets one budget for all the agent's runs together.
-    pub fn budget(self, budget: Budget) -> Self {
-        Self { budget: Some(budget), ..self }
+    pub fn budget(mut self, budget: Budget) -> Self {
+        self.budgets.push(budget);
+        self
     }
 
     /// Sets whether spans carry prompts, answers, and tools' input and output. By default they do
@@ -306,11 +310,11 @@ impl AgentBuilder {
         store_timeout: Duration;
     }
 
-    /// Checks the settings, and each tool's name and schema.
+    /// Checks the settings, each tool's name and schema, and that each permission rule fits a tool.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Config`], naming the setting or the tool that is wrong.
+    /// [`ErrorKind::Config`], naming the setting, the tool or the rule that is wrong.
     pub fn build(self) -> Result<Agent, Error> {
         let counts = [
             ("max_rounds", self.limits.max_rounds as usize),
@@ -336,12 +340,21 @@ impl AgentBuilder {
             let message = format!("two agents of one team are named {:?}", twin.name);
             return Err(Error::new(ErrorKind::Config, message));
         }
+        if self.budgets.len() > 1 {
+            let message = "`budget` was set twice. Put all the limits into one `Budget`";
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        let mut roster = Roster { tools: self.tools.clone(), toolsets: self.toolsets.clone() };
+        for agent in &self.hand_offs {
+            roster.tools.extend_from_slice(&agent.policy.roster.tools);
+            roster.toolsets.extend_from_slice(&agent.policy.roster.toolsets);
+        }
         Ok(Agent(Arc::new(AgentState {
             name: self.name,
             model: self.model,
             system: (!self.system.trim().is_empty()).then(|| self.system.into()),
             tools: Toolbox::new(&self.tools, self.toolsets)?,
-            policy: Arc::new(self.policy),
+            policy: Arc::new(Policy::new(self.hooks, self.permissions, roster)?),
             hand_offs: self.hand_offs,
             stacks: self.stacks,
             shared_resources: self.shared_resources,
@@ -357,7 +370,7 @@ impl AgentBuilder {
             store: self.store,
             directory: self.directory.unwrap_or_default(),
             values: self.values,
-            budget: self.budget,
+            budget: self.budgets.into_iter().next(),
             cancel: Cancel::default(),
         })))
     }

@@ -14,6 +14,7 @@ use crate::{
     model::{Model, Request, WarmUp},
     session::{self, Directory, Run, Session},
     store::StoredSession,
+    tool::RuleTargets,
     util::within,
 };
 
@@ -145,6 +146,13 @@ impl Agent {
     pub fn max_effects(&self) -> Effects {
         let of_each = self.0.team().map(|agent| agent.tools.max_effects());
         of_each.fold(Effects::pure(), Effects::and).outward()
+    }
+
+    /// What permission rules can name among the agent's tools. A tool that runs the agent returns
+    /// this from [`Tool::rule_targets`](crate::tool::Tool::rule_targets), so that the rules of its
+    /// own agent can name them too.
+    pub fn rule_targets(&self) -> RuleTargets {
+        self.0.policy.roster.targets()
     }
 
     /// The agent that a tool or a hook is running in.

@@ -1,21 +1,27 @@
 //! Who decides what: hooks, permissions and ready-made policies.
 
+mod approval;
 mod chain;
 mod condense;
 mod hooks;
 mod permissions;
 mod reviewer;
+mod roster;
 mod round;
 mod rule;
 mod triage;
 
-pub(crate) use self::chain::{Policy, PolicyChain, RulesSay};
 pub use self::{
+    approval::Approval,
     hooks::Hooks,
-    permissions::{Approval, Mode, Permissions},
+    permissions::{Mode, Permissions},
     reviewer::Reviewer,
     round::Round,
     rule::Rule,
+};
+pub(crate) use self::{
+    chain::{Policy, PolicyChain, RulesSay},
+    roster::Roster,
 };
 
 /// A guard's or an approver's decision on one call.

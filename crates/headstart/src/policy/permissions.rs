@@ -2,13 +2,14 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
-use super::{Rule, Verdict, hooks::Hook, rule::Catch};
+use super::{Approval, Rule, Verdict, hooks::Hook};
 use crate::{
     error::{BoxError, Error, ErrorKind},
-    tool::{Access, Action, Call, Level},
+    tool::{Action, Level, Match},
 };
 
-/// What a tool that is not [trusted](crate::tool::Tool::is_trusted) may do without asking.
+/// What may run without asking. The application's own tools are
+/// [trusted](crate::tool::Tool::is_trusted), and only [`Plan`](Self::Plan) restricts those.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Mode {
@@ -18,7 +19,8 @@ pub enum Mode {
     /// File writes and edits inside the workspace run too, and so do
     /// [sandboxed](Action::sandboxed) actions.
     AcceptEdits,
-    /// Only reads run. The rest is denied, even if a rule allows it.
+    /// Only reads run. The rest is denied, even if a rule allows it or the tool is trusted. A tool
+    /// that declares no effects counts as a write.
     Plan,
     /// Everything runs, unless a deny or ask rule says otherwise.
     Bypass,
@@ -57,6 +59,9 @@ impl FromStr for Mode {
 /// action of a call must be allowed. This is no sandbox: a call that runs can do whatever the
 /// process can.
 ///
+/// For an agent that has only the application's own tools, start from `Permissions::default()`
+/// and name those that must [`ask`](Self::ask).
+///
 /// ```
 /// use headstart::policy::{Mode, Permissions, Verdict};
 ///
@@ -80,10 +85,14 @@ pub struct Permissions {
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Ruling {
     Run,
+    /// The mode asks, because no allow rule matches.
+    AskForLackOfRule,
+    /// A deny or ask rule asks.
     Ask,
     Deny(String),
 }
 
+pub(super) const ONLY_READS: &str = "In plan mode only reads may run.";
 const APPROVAL_TIMEOUT: Duration = Duration::from_secs(3600);
 
 impl Permissions {
@@ -139,14 +148,32 @@ impl Permissions {
         self.approver.as_ref().map(|hook| hook.with_timeout(timeout))
     }
 
-    pub(super) fn has_restrictions(&self) -> bool {
-        !self.deny.is_empty() || !self.ask.is_empty()
+    pub(super) fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.restrictions().chain(&self.allow)
     }
 
-    /// Whether every call of a tool runs, whatever its input.
+    /// The deny and ask rules.
+    pub(super) fn restrictions(&self) -> impl Iterator<Item = &Rule> {
+        self.deny.iter().chain(&self.ask)
+    }
+
+    pub(super) fn has_restrictions(&self) -> bool {
+        self.restrictions().next().is_some()
+    }
+
+    pub(super) fn is_plan(&self) -> bool {
+        self.mode == Mode::Plan
+    }
+
+    /// Whether there is a setting that matters only if some call needs approval.
+    pub(super) fn expects_questions(&self) -> bool {
+        self.mode == Mode::Default && (self.approver.is_some() || !self.allow.is_empty())
+    }
+
+    /// Whether the rules and the mode let every action of a tool run.
     pub(super) fn always_runs(&self, tool: &str, trusted: bool) -> bool {
         if trusted {
-            return !self.deny.iter().chain(&self.ask).any(|rule| rule.names(tool));
+            return !self.restrictions().any(|rule| rule.names(tool));
         }
         // An action of such a tool may fall under another tool's rules.
         !self.has_restrictions()
@@ -159,27 +186,28 @@ impl Permissions {
 
     /// Whether a deny or ask rule could catch the action.
     pub(super) fn restricts(&self, tool: &str, action: &Action) -> bool {
-        self.deny.iter().chain(&self.ask).any(|rule| rule.catches(tool, action) != Catch::No)
+        self.restrictions().any(|rule| rule.matches(tool, action) != Match::No)
     }
 
-    /// The patterns of the deny and ask rules for a tool.
-    pub(super) fn restricted_patterns(&self, tool: &str) -> impl Iterator<Item = String> {
-        let rules = self.deny.iter().chain(&self.ask).filter(move |rule| rule.names(tool));
-        rules.map(Rule::pattern)
+    /// Judges a call by the deny and ask rules that match nothing and may have been meant for it.
+    pub(super) fn judge_by_strays(&self, is_stray: impl Fn(&Rule) -> bool) -> Ruling {
+        if let Some(rule) = self.deny.iter().find(|rule| is_stray(rule)) {
+            return Ruling::Deny(format!(
+                "The rule `{rule}` matches no tool, so it may have been meant for this one. The \
+                 user must correct it."
+            ));
+        }
+        if self.ask.iter().any(is_stray) { Ruling::Ask } else { Ruling::Run }
     }
 
-    pub(super) fn judge(&self, tool: &str, trusted: bool, access: &Access) -> Ruling {
-        let rulings = access.actions.iter().map(|action| self.judge_one(tool, trusted, action));
-        rulings.max().unwrap_or(Ruling::Ask)
-    }
-
-    fn judge_one(&self, tool: &str, trusted: bool, action: &Action) -> Ruling {
-        if let Some(rule) = self.deny.iter().find(|rule| rule.catches(tool, action) == Catch::Yes) {
+    pub(super) fn judge(&self, tool: &str, trusted: bool, action: &Action) -> Ruling {
+        let forbids = |rule: &&Rule| rule.matches(tool, action) >= Match::Resembles;
+        if let Some(rule) = self.deny.iter().find(forbids) {
             return Ruling::Deny(format!("The rule `{rule}` forbids this call."));
         }
         let is_read = matches!(action.level, Level::Read | Level::ReadOutside);
-        if self.mode == Mode::Plan && !trusted && !is_read {
-            return Ruling::Deny("In plan mode only reads may run.".into());
+        if self.is_plan() && !trusted && !is_read {
+            return Ruling::Deny(ONLY_READS.into());
         }
         if self.restricts(tool, action) {
             return Ruling::Ask;
@@ -188,7 +216,7 @@ impl Permissions {
             (Mode::Bypass, _) | (_, Level::Read) | (Mode::AcceptEdits, Level::Edit) => Ruling::Run,
             (Mode::AcceptEdits, _) if action.is_sandboxed => Ruling::Run,
             _ if trusted || self.allow.iter().any(|rule| rule.allows(tool, action)) => Ruling::Run,
-            _ => Ruling::Ask,
+            _ => Ruling::AskForLackOfRule,
         }
     }
 }
@@ -201,25 +229,5 @@ impl fmt::Debug for Permissions {
             .field("ask", &self.ask)
             .field("deny", &self.deny)
             .finish_non_exhaustive()
-    }
-}
-
-/// A question for the approver.
-#[derive(Clone, Debug)]
-pub struct Approval {
-    pub(super) call: Call,
-    pub(super) preview: Option<String>,
-}
-
-impl Approval {
-    /// The call.
-    pub fn call(&self) -> &Call {
-        &self.call
-    }
-
-    /// What to show: the command or the diff if the tool gives one, and otherwise the input. It
-    /// holds the model's text, so escape it for wherever it goes.
-    pub fn preview(&self) -> &str {
-        self.preview.as_deref().unwrap_or(self.call.input().as_str())
     }
 }

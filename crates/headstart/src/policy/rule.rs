@@ -6,14 +6,15 @@ use wildmatch::WildMatchPattern;
 
 use crate::{
     error::{Error, ErrorKind},
-    tool::Action,
+    tool::{Action, Match},
 };
 
 /// `*` matches any text. `?` is common in commands and URLs, so the wildcard for one character is
 /// a noncharacter, which nobody types.
-type Pattern = WildMatchPattern<'*', '\u{ffff}'>;
+type Wildcards = WildMatchPattern<'*', '\u{ffff}'>;
 
-/// A tool's name, and optionally a pattern for what the call does. In both, `*` matches any text.
+/// A tool's name, and optionally a pattern for what the call does. In the name, `*` matches any
+/// text. The tool says [which patterns it takes](crate::tool::RuleTargets).
 ///
 /// ```
 /// use headstart::policy::Rule;
@@ -23,55 +24,77 @@ type Pattern = WildMatchPattern<'*', '\u{ffff}'>;
 /// }
 /// # Ok::<(), headstart::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
     text: String,
-    tool: Pattern,
-    subject: Option<Pattern>,
-}
-
-/// Whether a deny or ask rule applies to an action.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Catch {
-    No,
-    /// The action is opaque, so it might.
-    Perhaps,
-    Yes,
+    tool: Wildcards,
+    /// `None` matches every action, even an opaque one.
+    pattern: Option<String>,
 }
 
 impl Rule {
-    pub(super) fn names(&self, tool: &str) -> bool {
+    pub(super) fn new(tool: &str, pattern: &str) -> Self {
+        let pattern = (pattern != "*").then(|| pattern.to_owned());
+        let text = pattern.as_ref().map_or_else(|| tool.to_owned(), |it| format!("{tool}({it})"));
+        Self { text, tool: Wildcards::new(tool), pattern }
+    }
+
+    /// The part that names tools: `bash` in `bash(git status*)`.
+    pub fn tool(&self) -> &str {
+        self.text.split_once('(').map_or(&self.text, |(tool, _)| tool)
+    }
+
+    /// The pattern for what a call does, unless the rule matches every call of its tools.
+    pub fn pattern(&self) -> Option<&str> {
+        self.pattern.as_deref()
+    }
+
+    /// Whether the rule is for the tool of this name.
+    pub fn names(&self, tool: &str) -> bool {
         self.tool.matches(tool)
     }
 
-    /// The pattern for what a call does, which is `*` if the rule has none.
-    pub(super) fn pattern(&self) -> String {
-        self.subject.as_ref().map_or_else(|| "*".to_owned(), Pattern::pattern)
-    }
-
-    pub(super) fn allows_all_of(&self, tool: &str) -> bool {
-        self.subject.is_none() && self.names(tool)
-    }
-
-    pub(super) fn allows(&self, tool: &str, action: &Action) -> bool {
-        let fits =
-            |pattern: &Pattern| action.subjects.iter().any(|subject| pattern.matches(subject));
-        self.concerns(tool, action) && self.subject.as_ref().is_none_or(fits)
-    }
-
-    pub(super) fn catches(&self, tool: &str, action: &Action) -> Catch {
-        let mut spellings = action.subjects.iter().chain(&action.lookalikes);
-        match &self.subject {
-            _ if !self.concerns(tool, action) => Catch::No,
-            Some(pattern) if !spellings.any(|spelling| pattern.matches(spelling)) => {
-                if action.subjects.is_empty() { Catch::Perhaps } else { Catch::No }
-            }
-            _ => Catch::Yes,
+    /// Whether the rule could be for some tool whose name begins with `prefix`.
+    pub(super) fn may_name_a_tool_under(&self, prefix: &str) -> bool {
+        match self.tool().split_once('*') {
+            Some((start, _)) => start.starts_with(prefix) || prefix.starts_with(start),
+            None => self.tool().starts_with(prefix),
         }
     }
 
-    fn concerns(&self, tool: &str, action: &Action) -> bool {
-        self.names(tool) || action.tool.as_deref().is_some_and(|alias| self.names(alias))
+    pub(super) fn allows_all_of(&self, tool: &str) -> bool {
+        self.pattern.is_none() && self.names(tool)
+    }
+
+    pub(super) fn allows(&self, tool: &str, action: &Action) -> bool {
+        self.matches(tool, action) == Match::Yes
+    }
+
+    pub(super) fn matches(&self, tool: &str, action: &Action) -> Match {
+        if self.names(tool) || action.tool.as_deref().is_some_and(|alias| self.names(alias)) {
+            self.fit(action)
+        } else if action.restricted_as.iter().any(|other| self.names(other)) {
+            self.fit(action).min(Match::Resembles)
+        } else {
+            Match::No
+        }
+    }
+
+    fn fit(&self, action: &Action) -> Match {
+        let Some(pattern) = &self.pattern else { return Match::Yes };
+        if let Some(matcher) = &action.matcher {
+            return matcher(pattern);
+        }
+        let pattern = Wildcards::new(pattern);
+        if action.subjects.iter().any(|subject| pattern.matches(subject)) {
+            Match::Yes
+        } else if action.lookalikes.iter().any(|spelling| pattern.matches(spelling)) {
+            Match::Resembles
+        } else if action.subjects.is_empty() {
+            Match::Perhaps
+        } else {
+            Match::No
+        }
     }
 }
 
@@ -83,7 +106,7 @@ impl FromStr for Rule {
         let bad = |why| Error::new(ErrorKind::Config, format!("the rule {text:?} {why}"));
         let (tool, subject) = match text.split_once('(') {
             None => (text, None),
-            Some((tool, rest)) => match rest.strip_suffix(')') {
+            Some((tool, rest)) => match rest.strip_suffix(')').map(str::trim) {
                 None => return Err(bad("does not end with `)`")),
                 Some("") => return Err(bad("has an empty pattern")),
                 subject => (tool, subject),
@@ -93,8 +116,7 @@ impl FromStr for Rule {
         if tool.is_empty() || !tool.bytes().all(legal) {
             return Err(bad("does not start with a tool's name, as `bash(git status*)` does"));
         }
-        let subject = subject.filter(|pattern| *pattern != "*").map(Pattern::new);
-        Ok(Self { text: text.to_owned(), tool: Pattern::new(tool), subject })
+        Ok(Self { text: text.to_owned(), ..Self::new(tool, subject.unwrap_or("*")) })
     }
 }
 

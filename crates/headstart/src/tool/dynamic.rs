@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 
 use super::{
-    Fields, Parsed, Tool, ToolContext, ToolError,
+    Fields, Parsed, RuleTargets, Tool, ToolContext, ToolError,
     erased::{Answer, Erased},
 };
 use crate::{effects::Effects, error::Error, json::Json, message::ToolSpec};
@@ -39,6 +39,9 @@ pub(crate) struct Parts {
     pub(crate) tool: Arc<dyn Erased>,
     pub(crate) spec: ToolSpec,
     pub(crate) trusted: bool,
+    pub(crate) runs_in_plan: bool,
+    /// What takes the place of the tool's own.
+    pub(crate) rule_targets: Option<RuleTargets>,
     pub(crate) barrier: bool,
     /// Whether calls run elsewhere, and suspend the run until their results are supplied.
     pub(crate) external: bool,
@@ -71,6 +74,8 @@ impl<I> DynTool<I> {
         let parts = Parts {
             spec: tool.spec(),
             trusted: tool.is_trusted(),
+            runs_in_plan: false,
+            rule_targets: None,
             barrier: false,
             external: false,
             ends_run: false,
@@ -154,6 +159,22 @@ impl<I> DynTool<I> {
     #[must_use]
     pub fn untrusted(mut self) -> Self {
         self.parts.trusted = false;
+        self
+    }
+
+    /// Declares what permission rules can name, in place of [`Tool::rule_targets`]. For a closure
+    /// that runs an agent, pass that agent's [`rule_targets`](crate::Agent::rule_targets).
+    #[must_use]
+    pub fn rule_targets(mut self, targets: RuleTargets) -> Self {
+        self.parts.rule_targets = Some(targets);
+        self
+    }
+
+    /// Lets a trusted tool run in [plan mode](crate::policy::Mode::Plan) although it writes, as one
+    /// that keeps the plan itself does.
+    #[must_use]
+    pub fn runs_in_plan(mut self) -> Self {
+        self.parts.runs_in_plan = true;
         self
     }
 

@@ -4,7 +4,7 @@ use std::{any::Any, sync::Arc};
 
 use futures_util::future::BoxFuture;
 
-use super::{Access, Tool, ToolContext, ToolError, ToolOutput};
+use super::{Access, RuleTargets, Tool, ToolContext, ToolError, ToolOutput};
 use crate::{effects::Effects, error::Error, json::Json};
 
 /// A tool's decoded input.
@@ -17,6 +17,7 @@ pub(crate) trait Erased: Send + Sync {
     fn max_effects(&self) -> Effects;
     fn classify<'a>(&'a self, input: &'a Parsed, cx: &'a ToolContext) -> Answer<'a, Effects>;
     fn access<'a>(&'a self, input: &'a Parsed, cx: &'a ToolContext) -> Answer<'a, Access>;
+    fn rule_targets(&self) -> RuleTargets;
     fn in_background(&self, input: &Parsed) -> bool;
     fn call(self: Arc<Self>, input: Parsed, cx: ToolContext) -> Answer<'static, ToolOutput>;
 }
@@ -38,6 +39,10 @@ impl<T: Tool> Erased for T {
 
     fn access<'a>(&'a self, input: &'a Parsed, cx: &'a ToolContext) -> Answer<'a, Access> {
         Box::pin(async { Tool::access(self, input.downcast_ref().ok_or(FOREIGN)?, cx).await })
+    }
+
+    fn rule_targets(&self) -> RuleTargets {
+        Tool::rule_targets(self)
     }
 
     fn in_background(&self, input: &Parsed) -> bool {

@@ -20,6 +20,7 @@ mod function;
 mod output;
 mod prepare;
 mod registry;
+mod rule_targets;
 mod toolbox;
 
 use std::sync::Arc;
@@ -34,12 +35,13 @@ pub(crate) use self::{
     toolbox::Toolbox,
 };
 pub use self::{
-    access::{Access, Action},
+    access::{Access, Action, Match},
     dynamic::{DynTool, IntoTool},
     external::external_tool,
     function::{raw_tool, tool_fn},
     output::{ToolError, ToolOutput},
     prepare::Fields,
+    rule_targets::RuleTargets,
 };
 pub use crate::context::{Call, ToolContext};
 use crate::{effects::Effects, message::ToolSpec};
@@ -127,7 +129,13 @@ pub trait Tool: Send + Sync + 'static {
         _input: &Self::Input,
         _cx: &ToolContext,
     ) -> impl Future<Output = Result<Access, ToolError>> + Send {
-        async { Ok(Access::new([Action::opaque()])) }
+        async { Ok(Access::whole_tool()) }
+    }
+
+    /// The patterns and other names by which rules can match the actions of
+    /// [`access`](Self::access), as things stand.
+    fn rule_targets(&self) -> RuleTargets {
+        RuleTargets::new()
     }
 
     /// Whether this call answers "started" at once and delivers its result later, as a notice.
@@ -143,4 +151,20 @@ pub trait Toolset: Send + Sync + 'static {
     ///
     /// A tool with an illegal or taken name, or a bad schema, is left out with a warning.
     fn tools(&self) -> Arc<[DynTool]>;
+
+    /// How the names of its tools begin, such as one prefix for each server. The default is one
+    /// empty prefix.
+    ///
+    /// A permission rule may name an unknown tool only under a prefix that is
+    /// [not listed yet](Self::has_listed). While a deny or ask rule matches no tool, it applies to each tool under that prefix
+    /// for which it may have been meant.
+    fn prefixes(&self) -> Vec<String> {
+        vec![String::new()]
+    }
+
+    /// Whether the tools under one of the [`prefixes`](Self::prefixes) are known. By default they
+    /// are once there is any.
+    fn has_listed(&self, prefix: &str) -> bool {
+        self.tools().iter().any(|tool| tool.spec().name().starts_with(prefix))
+    }
 }

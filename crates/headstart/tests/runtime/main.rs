@@ -29,6 +29,7 @@ mod refusals;
 mod released;
 mod resume;
 mod round_control;
+mod rules;
 mod safe_batches;
 mod scheduler;
 mod serial;

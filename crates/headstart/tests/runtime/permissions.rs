@@ -1,13 +1,16 @@
 //! Modes, rules and the approver.
 
-use std::future::pending;
+use std::{
+    future::pending,
+    sync::{Arc, Mutex},
+};
 
 use headstart::{
     Agent, Effects, ErrorKind,
     event::{Stop, Wait},
     message::{CallStatus::*, ToolSpec},
     policy::{Hooks, Mode, Permissions, Rule, Verdict},
-    tool::{Access, Action, Tool, ToolContext, ToolError, ToolOutput},
+    tool::{Access, Action, RuleTargets, Tool, ToolContext, ToolError, ToolOutput},
 };
 use headstart_sim::{Fault, Sim, Turn};
 use serde_json::json;
@@ -40,6 +43,10 @@ impl Tool for Shell {
 
     fn is_trusted(&self) -> bool {
         self.is_trusted
+    }
+
+    fn rule_targets(&self) -> RuleTargets {
+        RuleTargets::new().patterns(|_| Ok(())).also_as_tool("edit_file", |_| Ok(()))
     }
 
     async fn access(&self, input: &Script, _: &ToolContext) -> Result<Access, ToolError> {
@@ -104,7 +111,9 @@ async fn the_mode_decides_where_no_rule_does() {
                 "{mode}: {action}"
             );
         }
-        assert_eq!(fate(permissions, Turn::new().write("a", 0)).await, "runs", "{mode}");
+        let own_write = if mode == "plan" { "denied" } else { "runs" };
+        assert_eq!(fate(permissions.clone(), Turn::new().write("a", 0)).await, own_write, "{mode}");
+        assert_eq!(fate(permissions, Turn::new().read("a", 0)).await, "runs", "{mode}");
     }
 }
 
@@ -145,7 +154,6 @@ async fn rules_bind_the_applications_own_tools_too() {
     let (none, write) = (Permissions::default, || Turn::new().write("a", 0));
     assert_eq!(fate(none().ask(rule("write")), write()).await, "asks");
     assert_eq!(fate(none().deny(rule("wr*")), write()).await, "denied");
-    assert_eq!(fate(none().deny(rule("write(b)")), write()).await, "asks");
     assert_eq!(fate(none().deny(rule("send")), write()).await, "runs");
 }
 
@@ -156,6 +164,31 @@ async fn a_trusted_tool_is_bound_by_the_rules_of_the_tool_that_it_stands_in_for(
         let permissions = Permissions::default().deny(rule("edit_file(secret)"));
         assert_eq!(statuses(&ask(agent.permissions(permissions)).await), [status]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_approver_can_allow_the_narrow_rules_of_a_call_for_its_session() {
+    let offers = Arc::new(Mutex::new(Vec::new()));
+    let seen = offers.clone();
+    let permissions = Permissions::default().ask(rule("sh(push)")).approver(move |approval| {
+        let rules: Vec<_> = approval.rules().iter().map(Rule::to_string).collect();
+        seen.lock().unwrap().push(rules.join(" "));
+        approval.allow_for_session();
+        assert_eq!(approval.is_allowed(), !rules.is_empty());
+        async { Ok(Verdict::Allow) }
+    });
+    let sim = Sim::from_fn(|asked| match asked.messages().last() {
+        Some(prompt) if prompt.results().next().is_none() => script(&prompt.text()),
+        _ => Turn::from("Done."),
+    });
+    let agent = Agent::builder(sim).tool(FROM_OUTSIDE).permissions(permissions).build().unwrap();
+    let session = agent.session();
+    for prompt in ["read x; run a; run b", "run b", "run a; run c", "run *", "run push", "run push"]
+    {
+        session.send(prompt).await.unwrap();
+    }
+    agent.query("run a").await.unwrap();
+    assert_eq!(*offers.lock().unwrap(), ["sh(a) sh(b)", "sh(c)", "", "", "", "sh(a)"]);
 }
 
 #[test]

@@ -90,7 +90,7 @@ async fn it_is_skipped_if_anything_could_deny_the_call() {
     let cases = [
         (true, none(), guard, false),
         (true, none(), Hooks::new().rewrite(|_| async { Ok(None) }), false),
-        (true, none().deny(rule("write(b)")), Hooks::new(), false),
+        (true, none().deny(rule("write")), Hooks::new(), false),
         (true, none().ask(rule("write")), Hooks::new(), false),
         (true, none().deny(rule("send")), Hooks::new(), true),
         (false, none(), Hooks::new(), false),
@@ -100,7 +100,8 @@ async fn it_is_skipped_if_anything_could_deny_the_call() {
     for (at, (is_trusted, permissions, hooks, prepares)) in cases.into_iter().enumerate() {
         let world = World::default();
         let tool = if is_trusted { prepared(&world) } else { prepared(&world).untrusted() };
-        let agent = Agent::builder(one_turn(slowly(r#"{"key":"a"}"#))).tool(tool);
+        let agent =
+            Agent::builder(one_turn(slowly(r#"{"key":"a"}"#))).tool(tool).tool(world.send());
         ask(agent.permissions(permissions).hooks(hooks)).await;
         assert_eq!(world.log().contains(&"named at 100".into()), prepares, "case {at}");
     }

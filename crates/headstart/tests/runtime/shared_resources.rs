@@ -138,9 +138,10 @@ async fn guards_run_under_the_lock_even_after_an_approval() {
             let is_sold_out = counters.get("a") > 0;
             async move { Ok(if is_sold_out { Verdict::deny("Sold out.") } else { Verdict::Allow }) }
         });
-        let mut permissions = Permissions::default().approver(async |_| Ok(Verdict::Allow));
+        let mut permissions = Permissions::default();
         if asks {
-            permissions = permissions.ask("write".parse().unwrap());
+            permissions =
+                permissions.approver(async |_| Ok(Verdict::Allow)).ask("write".parse().unwrap());
         }
         let sim = by_prompt([Turn::new().write("a", 10), Turn::new().write("a", 10)]);
         let agent = world.agent(&sim).hooks(only_one).permissions(permissions);

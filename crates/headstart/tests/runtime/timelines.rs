@@ -216,10 +216,12 @@ async fn a_long_critical_path_is_whole_and_its_text_is_short() {
 #[tokio::test(start_paused = true)]
 async fn an_approval_inside_a_sub_agent_is_not_the_tools_time() {
     let inner = asking(&one_turn(Turn::new().write("a", 100))).build().unwrap();
+    let targets = inner.rule_targets();
     let delegate = tool_fn("delegate", "Delegates.", move |_: Op, cx| {
         let run = inner.query("Go.").within(&cx);
         async move { Ok(run.await?.text) }
-    });
+    })
+    .rule_targets(targets);
     let agent = Agent::builder(one_turn(Turn::new().op("delegate", "a", 0))).tool(delegate);
     let outcome = ask(agent.permissions(slow_approver(5000))).await;
 

@@ -1,19 +1,22 @@
 //! The sandbox that commands can run in: bubblewrap, with a filter on system calls.
 //!
-//! `mounts` decides what the file system looks like, `rules` finds the files that the permission
-//! rules catch, `seccomp` closes the ways to the host that namespaces leave open, and `report`
+//! `mounts` decides what the file system looks like, `search` finds the files to protect, with
+//! `survey` and `watcher` so that it need not list every folder each time, `seccomp` closes the ways to the host that namespaces leave open, and `report`
 //! tells the model what happened.
 
 mod mounts;
 mod report;
-mod rules;
+mod search;
 mod seccomp;
+mod survey;
+mod watcher;
 
 use std::{
     collections::BTreeSet,
     env, fs,
     io::{self, Write},
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -23,24 +26,14 @@ pub(super) use self::report::Baseline;
 use self::{
     mounts::Mounts,
     report::{LEFT_RUNNING, REQUIREMENTS},
+    survey::Surveys,
 };
 use crate::{
-    files::{EDIT_FILE, READ_FILE, WRITE_FILE},
     process::{Finished, Process},
+    protected,
+    rules::{READERS, WRITERS, restrictions},
     workspace::{Workspace, blocking},
 };
-
-/// The usual places of credentials. A relative one starts at the home folder.
-#[rustfmt::skip]
-const CREDENTIALS: &[&str] = &[
-    ".ssh", ".gnupg", ".password-store", ".local/share/keyrings", ".netrc", ".pgpass", ".vault-token",
-    ".aws", ".azure", ".config/gcloud", ".kube", ".docker", ".terraform.d/credentials.tfrc.json",
-    ".git-credentials", ".config/git/credentials", ".config/gh", ".config/glab-cli",
-    ".npmrc", ".pypirc", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials",
-    ".cache/huggingface/token", ".claude/.credentials.json", ".codex/auth.json",
-    ".mozilla", ".config/google-chrome", ".config/chromium",
-    "/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/run/secrets",
-];
 
 /// New namespaces of every kind, and no capability in them even for root.
 const ISOLATION: [&str; 5] = ["--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--as-pid-1"];
@@ -76,6 +69,7 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Sandbox {
     /// Absolute, with no links in them.
     writable: Vec<PathBuf>,
+    surveys: Arc<Surveys>,
 }
 
 /// Where one command may write, besides its private `/tmp`.
@@ -150,14 +144,16 @@ impl Sandbox {
         }
 
         let allowed = self.allowed_paths(workspace);
-        let baseline = Baseline::new(workspace, writable_paths(&allowed, writes))?;
+        let baseline = Baseline::new(workspace, &self.surveys, writable_paths(&allowed, writes))?;
         let mut mounts = Mounts::new(workspace.path(), &allowed, &baseline.writable);
         let mut read_only = Vec::from_iter(baseline.existing.iter().cloned());
-        let mut hidden = credentials(workspace);
+        let mut hidden = protected::credentials(workspace);
         if let Some(cx) = cx {
-            hidden.extend(rules::caught_paths(workspace, cx, &[READ_FILE])?);
+            let matching =
+                |tools| search::matching_paths(&self.surveys, workspace, restrictions(cx, tools));
+            hidden.extend(matching(READERS)?);
             if !baseline.writable.is_empty() {
-                read_only.extend(rules::caught_paths(workspace, cx, &[WRITE_FILE, EDIT_FILE])?);
+                read_only.extend(matching(WRITERS)?);
             }
         }
         for path in read_only.iter().chain(&program_folders(workspace)) {
@@ -208,13 +204,6 @@ fn writable_paths(allowed: &[PathBuf], writes: &Writes) -> Vec<PathBuf> {
     paths.extend(wanted.iter().filter(|path| within(path, allowed)));
     paths.extend(allowed.iter().filter(|path| within(path, wanted)));
     paths.into_iter().cloned().collect()
-}
-
-/// The real paths of the [`CREDENTIALS`].
-fn credentials(workspace: &Workspace) -> Vec<PathBuf> {
-    let home = env::home_dir().unwrap_or_default();
-    let paths = CREDENTIALS.iter().map(|path| home.join(path)).filter(|path| path.is_absolute());
-    paths.filter_map(|path| workspace.resolve(path).ok()).collect()
 }
 
 /// The folders on `PATH` that lie beside the workspace. An added path may hold one, as `~/.cargo`

@@ -4,8 +4,10 @@ use std::{
     collections::BTreeSet,
     io,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
+use super::{search, survey::Surveys};
 use crate::{process::Finished, protected, workspace::Workspace};
 
 /// What the sandbox's first process prints last if the command left processes running.
@@ -34,6 +36,7 @@ const MAX_NAMED: usize = 10;
 /// The state of things when a command started, from which its end is explained.
 pub(in crate::shell) struct Baseline {
     workspace: Workspace,
+    surveys: Arc<Surveys>,
     pub(super) writable: Vec<PathBuf>,
     /// The protected paths that are known without a search, whether or not they exist.
     known: Vec<PathBuf>,
@@ -43,24 +46,33 @@ pub(in crate::shell) struct Baseline {
 
 impl Baseline {
     /// Records where the command may write, and which protected paths exist. It blocks.
-    pub(super) fn new(workspace: &Workspace, writable: Vec<PathBuf>) -> io::Result<Self> {
+    pub(super) fn new(
+        workspace: &Workspace,
+        surveys: &Arc<Surveys>,
+        writable: Vec<PathBuf>,
+    ) -> io::Result<Self> {
         let known =
             if writable.is_empty() { Vec::new() } else { protected::known_paths(workspace)? };
-        let mut baseline =
-            Self { workspace: workspace.clone(), writable, known, existing: BTreeSet::new() };
-        baseline.existing = baseline.protected_paths();
+        let mut baseline = Self {
+            workspace: workspace.clone(),
+            surveys: surveys.clone(),
+            writable,
+            known,
+            existing: BTreeSet::new(),
+        };
+        baseline.existing = baseline.protected_paths()?;
         Ok(baseline)
     }
 
     /// The protected paths that exist now, if the command can write at all.
-    fn protected_paths(&self) -> BTreeSet<PathBuf> {
+    fn protected_paths(&self) -> io::Result<BTreeSet<PathBuf>> {
         if self.writable.is_empty() {
-            return BTreeSet::new();
+            return Ok(BTreeSet::new());
         }
-        let mut paths = protected::search(&self.workspace);
+        let mut paths = search::protected_paths(&self.surveys, &self.workspace)?;
         // A path that cannot be examined may exist.
         paths.extend(self.known.iter().filter(|path| !is_missing(path)).cloned());
-        paths
+        Ok(paths)
     }
 
     /// Notes for the model on what the sandbox did to a command. It also moves the first process's
@@ -85,7 +97,7 @@ impl Baseline {
         if output.contains("cross-device link") {
             notes.push(SEPARATE_MOUNTS.to_owned());
         }
-        let now = self.protected_paths();
+        let now = self.protected_paths().unwrap_or_default();
         let created = now.difference(&self.existing).filter(|path| {
             // A call that ran beside this one may have created a file elsewhere.
             path.exists() && self.writable.iter().any(|folder| path.starts_with(folder))

@@ -1,0 +1,31 @@
+//! The usual places of credentials.
+
+use std::{env, path::PathBuf};
+
+use crate::workspace::Workspace;
+
+/// Names that mean credentials in the home folder, and at the top of a workspace too.
+#[rustfmt::skip]
+const KEY_STORES: &[&str] = &[
+    ".ssh", ".gnupg", ".password-store", ".netrc", ".pgpass", ".vault-token", ".aws", ".git-credentials",
+];
+
+/// Paths that mean credentials only in the home folder, and the system's own.
+#[rustfmt::skip]
+const OTHERS: &[&str] = &[
+    ".local/share/keyrings", ".azure", ".config/gcloud", ".kube", ".docker",
+    ".terraform.d/credentials.tfrc.json", ".config/git/credentials", ".config/gh", ".config/glab-cli",
+    ".npmrc", ".pypirc", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials",
+    ".cache/huggingface/token", ".claude/.credentials.json", ".codex/auth.json",
+    ".mozilla", ".config/google-chrome", ".config/chromium",
+    "/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/run/secrets",
+];
+
+/// The real paths of the credentials, which need not exist. It blocks.
+pub(crate) fn credentials(workspace: &Workspace) -> Vec<PathBuf> {
+    let home = env::home_dir().unwrap_or_default();
+    let in_home = KEY_STORES.iter().chain(OTHERS).map(|path| home.join(path));
+    let in_workspace = KEY_STORES.iter().map(|name| workspace.path().join(name));
+    let paths = in_home.chain(in_workspace).filter(|path| path.is_absolute());
+    paths.filter_map(|path| workspace.resolve(path).ok()).collect()
+}
