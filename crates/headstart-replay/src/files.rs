@@ -52,12 +52,18 @@ fn find(path: &Path) -> Result<Vec<PathBuf>, Error> {
 
 fn read(path: PathBuf) -> Result<Trace, Error> {
     let bytes = read_bytes(&path).map_err(|error| unreadable(&path, error))?;
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed || text.contains('\0') {
+        return Err(unreadable(&path, "it is not UTF-8; save it as UTF-8"));
+    }
     let lines = text.lines().flat_map(|line| line.trim_end().split('\r'));
     let mut sessions = Vec::new();
     for (number, line) in (1..).zip(lines) {
-        // Joining files with `cat` leaves their byte order marks at the starts of lines.
-        let line = line.trim_start_matches('\u{feff}').trim_end();
+        let line = line.trim_end();
+        if line.starts_with('\u{FEFF}') {
+            let why = "has a byte-order mark, as if files were joined; give them one by one";
+            return Err(unreadable(&path, format!("line {number} {why}")));
+        }
         if !line.is_empty() {
             let session = Session::parse(line)
                 .map_err(|why| bad_input(format!("{}, line {number}: {why}", path.display())))?;

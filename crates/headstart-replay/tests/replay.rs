@@ -159,7 +159,7 @@ fn a_file_gives_the_same_figures_however_it_was_saved() {
     let clean = format!("{line}\n{line}\n");
     let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let variants = [
-        format!("\u{feff}{line}\r\n\u{feff}{line}").into_bytes(),
+        format!("\u{feff}{line}\r\n{line}").into_bytes(),
         format!("\n  {line}\t\n \r\n{line}\n\n").into_bytes(),
         clean
             .replace(r#""run_ms":900"#, r#""run_ms":899.8,"reads":null,"guard_ms":null,"x":[1]"#)
@@ -215,8 +215,21 @@ fn bad_input_is_named_with_its_file_its_line_and_its_cause() {
         assert_eq!(error.kind(), ErrorKind::Config);
     }
 
-    let folder = folder(&[("empty", b"\n")]);
-    let paths = [("", "no .jsonl file"), ("empty", "no session in"), ("missing", "cannot read")];
+    let joined = format!("{good}\n\u{feff}{good}");
+    let folder = folder(&[
+        ("empty", b"\n"),
+        ("latin", b"{\"rounds\": [], \"x\": \"caf\xe9\"}"),
+        ("unmarked", b"{\0}\0"),
+        ("joined", joined.as_bytes()),
+    ]);
+    let paths = [
+        ("", "no .jsonl file"),
+        ("empty", "no session in"),
+        ("missing", "cannot read"),
+        ("latin", "not UTF-8"),
+        ("unmarked", "not UTF-8"),
+        ("joined", "line 2 has a byte-order mark"),
+    ];
     for (name, cause) in paths {
         let message = replay(&[folder.path().join(name)]).unwrap_err().to_string();
         assert!(message.contains(cause), "{message}");

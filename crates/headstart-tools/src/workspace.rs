@@ -33,6 +33,7 @@ const MAX_DEPTH: usize = 256;
 pub struct Workspace {
     root: Arc<Path>,
     protected: Arc<[PathBuf]>,
+    ignored: Arc<[PathBuf]>,
 }
 
 impl Workspace {
@@ -51,7 +52,11 @@ impl Workspace {
         if !root.is_dir() {
             return Err(unusable(io::ErrorKind::NotADirectory.into()));
         }
-        Ok(Self { root: root.into(), protected: Arc::default() })
+        Ok(Self::at(root))
+    }
+
+    fn at(root: PathBuf) -> Self {
+        Self { root: root.into(), protected: Arc::default(), ignored: Arc::default() }
     }
 
     /// The folder's absolute path, with no links in it.
@@ -68,6 +73,15 @@ impl Workspace {
         Self { protected, ..self }
     }
 
+    /// Leaves a file or a folder out of [`glob`](crate::glob) and [`grep`](crate::grep), as a
+    /// `.gitignore` would, such as the application's own journal. A relative path starts at the
+    /// workspace.
+    #[must_use]
+    pub fn ignore(self, path: impl AsRef<Path>) -> Self {
+        let ignored = self.ignored.iter().cloned().chain([self.root.join(path)]).collect();
+        Self { ignored, ..self }
+    }
+
     /// The workspace of a run: the one in its context, or else the process's current folder.
     ///
     /// # Errors
@@ -76,7 +90,7 @@ impl Workspace {
     pub fn of(cx: &RunContext) -> io::Result<Self> {
         match cx.get::<Self>() {
             Some(workspace) => Ok(workspace.clone()),
-            None => Ok(Self { root: env::current_dir()?.into(), protected: Arc::default() }),
+            None => Ok(Self::at(env::current_dir()?)),
         }
     }
 
@@ -152,6 +166,11 @@ impl Workspace {
     /// The absolute paths that were given to [`protect`](Self::protect).
     pub(crate) fn protected(&self) -> &[PathBuf] {
         &self.protected
+    }
+
+    /// Where the paths that were given to [`ignore`](Self::ignore) land. It blocks.
+    pub(crate) fn ignored(&self) -> Vec<PathBuf> {
+        self.ignored.iter().filter_map(|path| self.resolve(path).ok()).collect()
     }
 
     /// Where a program that this crate runs for its own ends is installed. Folders of `PATH` that

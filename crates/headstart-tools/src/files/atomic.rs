@@ -6,61 +6,70 @@
 use std::{
     fs::{self, File, Metadata},
     io::{self, Write},
-    os::unix::fs::{MetadataExt, OpenOptionsExt, fchown},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
 use rustix::fs::Access;
 use tempfile::Builder;
 
-use super::{Target, unnamed};
+use super::{Target, attributes, unnamed};
 
 const PREFIX: &str = ".headstart-";
 
-/// Gives the target this content, and tells whether it is a new file.
+/// The metadata of the target's file, if it has one. Take it before the content is read.
+pub(super) fn existing(target: &Target) -> io::Result<Option<Metadata>> {
+    match target.regular() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        found => found.map(Some),
+    }
+}
+
+/// Gives the file at `path` this content, unless it has changed since [`existing`] returned `old`.
 ///
 /// The file is replaced by a rename, so its other hard links keep the old content. That is also
 /// why calls on two hard links of one file do not conflict.
-pub(super) fn write(target: &Target, content: &[u8]) -> io::Result<bool> {
-    let path = &target.real;
-    let old = match target.regular() {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-        found => Some(found?),
-    };
+pub(super) fn write(path: &Path, content: &[u8], old: Option<&Metadata>) -> io::Result<()> {
     // A rename asks only the folder for permission.
-    if let Some(old) = &old
+    if let Some(old) = old
         && (old.permissions().readonly() || rustix::fs::access(path, Access::WRITE_OK).is_err())
     {
         return Err(io::Error::other("the file is read-only."));
     }
     let folder = path.ancestors().skip(1).find(|folder| folder.exists());
     let folder = folder.ok_or(io::ErrorKind::NotFound)?;
-    let written = Staged::new(folder, content, old.as_ref()).and_then(|staged| {
+    let written = Staged::new(folder, content, old.map(|old| (path, old))).and_then(|staged| {
         if path.parent() == Some(folder) {
             put_in_place(folder, path, &staged)
         } else {
             create_with_folders(folder, path, &staged)
         }
     });
-    // The cause alone, without the random name of a temporary file.
-    written.map_err(|error| match error.raw_os_error() {
-        Some(_) => error,
-        None => error.kind().into(),
-    })?;
-    Ok(old.is_none())
+    written.map_err(|error| match error.kind() {
+        io::ErrorKind::AlreadyExists => io::Error::other(
+            "not written: it has just been changed by somebody else. Read it again.",
+        ),
+        _ if error.raw_os_error().is_some() => error,
+        // The cause alone, without the random name of a temporary file.
+        kind => kind.into(),
+    })
 }
 
 /// The new content of a file, ready to be given a name.
 struct Staged<'a> {
     content: &'a [u8],
     /// The file that it replaces.
-    old: Option<&'a Metadata>,
+    old: Option<(&'a Path, &'a Metadata)>,
     /// The content on disk, if the system has files with no name.
     unnamed: Option<File>,
 }
 
 impl<'a> Staged<'a> {
-    fn new(folder: &Path, content: &'a [u8], old: Option<&'a Metadata>) -> io::Result<Self> {
+    fn new(
+        folder: &Path,
+        content: &'a [u8],
+        old: Option<(&'a Path, &'a Metadata)>,
+    ) -> io::Result<Self> {
         let mut staged = Self { content, old, unnamed: None };
         if let Ok(file) = unnamed::create(folder, staged.first_mode()) {
             staged.fill(&file)?;
@@ -76,11 +85,8 @@ impl<'a> Staged<'a> {
 
     fn fill(&self, mut file: &File) -> io::Result<()> {
         file.write_all(self.content)?;
-        if let Some(old) = self.old {
-            // Only root may give a file away, but anyone may pick among their own groups.
-            _ = fchown(file, Some(old.uid()), Some(old.gid()))
-                .or_else(|_| fchown(file, None, Some(old.gid())));
-            file.set_permissions(old.permissions())?;
+        if let Some((path, old)) = self.old {
+            attributes::copy(path, old, file)?;
         }
         file.sync_data()
     }
@@ -102,11 +108,16 @@ impl<'a> Staged<'a> {
 }
 
 /// A link cannot replace a file, so a replacement has a temporary name just before its rename.
+/// It fails with `AlreadyExists` if the path holds a file other than the one to replace.
 fn put_in_place(folder: &Path, path: &Path, staged: &Staged<'_>) -> io::Result<()> {
     if staged.old.is_none() && staged.link_at(path) {
         return Ok(());
     }
     let named = Builder::new().prefix(PREFIX).make_in(folder, |path| staged.create_at(path))?;
+    let version = |file: &Metadata| (file.ino(), file.len(), file.modified().ok());
+    if fs::metadata(path).ok().as_ref().map(version) != staged.old.map(|(_, old)| version(old)) {
+        return Err(io::ErrorKind::AlreadyExists.into());
+    }
     Ok(named.persist(path)?)
 }
 
@@ -149,6 +160,21 @@ mod tests {
         assert!(names(folder.path()).is_empty());
         assert!(staged.link_at(&folder.path().join("a")));
         assert_eq!(fs::read(folder.path().join("a")).unwrap(), b"new");
+    }
+
+    #[test]
+    fn what_is_saved_while_the_content_is_staged_is_not_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a");
+        fs::write(&path, "old").unwrap();
+        let old = fs::metadata(&path).unwrap();
+        fs::write(&path, "the user's").unwrap();
+        for old in [None, Some(&old)] {
+            let error = write(&path, b"new", old).unwrap_err();
+            assert!(error.to_string().contains("just been changed"), "{error}");
+            assert_eq!(fs::read(&path).unwrap(), b"the user's");
+            assert_eq!(names(folder.path()), ["a"]);
+        }
     }
 
     #[test]

@@ -9,35 +9,30 @@ use headstart::{
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
-use similar::TextDiff;
 
 use super::{
-    Cancellation, EDIT_FILE, READ_FILE, Request, Target, atomic,
+    Cancellation, EDIT_FILE, READ_FILE, Request, Target, atomic, diff,
     document::Document,
+    named_encoding,
     replace::{Replacement, with_lf},
-    request::writer,
-    write::{DIFF_TIME, diff},
+    request::path_tool,
+    seen,
 };
-use crate::output::{HeadTail, Lines, counted};
+use crate::{output::counted, workspace::files};
 
 /// The most replacements in one call. Each passes over the whole file.
 const MAX_EDITS: usize = 100;
 
-/// How much of the changed lines a result shows, from each end, and how much of one line.
-const SHOWN_BYTES: usize = 2_000;
-const SHOWN_LINE_BYTES: usize = 500;
-/// The unchanged lines that are shown around each change.
-const CONTEXT_LINES: usize = 2;
-
-/// The tool `edit_file {path, old_text, new_text, replace_all?}`, which replaces text in a file.
+/// The tool `edit_file {path, old_text, new_text, replace_all?, encoding?}`, which replaces text in
+/// a file and shows the changed lines.
 ///
-/// With `edits`, a list of such replacements, it makes all of them or none, and shows the changed
-/// lines. One of those may name a long span by its first lines and its last, `through_text`.
+/// With `edits`, a list of such replacements, it makes all of them or none. One of those may name a
+/// long span by its first lines and its last, `through_text`.
 ///
-/// Only the bytes of the replaced text change: the file keeps its encoding, its byte order mark
-/// and its line ends. It is saved as [`write_file`](crate::write_file) saves.
+/// Only the bytes of the replaced text change. The file is saved as
+/// [`write_file`](crate::write_file) saves it.
 pub fn edit_file() -> DynTool {
-    writer::<Replace>(
+    path_tool::<Replace>(
         ToolSpec::of::<Input>(
             EDIT_FILE,
             "Replace text in a file. Give edits, which are applied in order, all or none, or give \
@@ -49,9 +44,10 @@ pub fn edit_file() -> DynTool {
              is set. through_text must occur only once after it. Text files up to 16 MiB.",
         )
         .with_output_format(
-            "Where the text was replaced. With edits, also the changed lines as they are now, so \
-             there is no need to read them. After an error the file is unchanged.",
+            "The changed lines as they are now, so there is no need to read them. After an error \
+             the file is unchanged.",
         ),
+        Effects::writes(files()),
     )
 }
 
@@ -59,16 +55,29 @@ pub fn edit_file() -> DynTool {
 trait Edit: Send + Sync + 'static {
     fn file(&self) -> &str;
 
-    /// The changed document, and what to tell the model.
-    fn apply(&self, document: &Document) -> io::Result<(Document, String)>;
+    /// The encoding that the call names.
+    fn encoding(&self) -> Option<&str>;
+
+    /// Changes the document, and returns what to tell the model.
+    fn apply(&self, document: &mut Document) -> io::Result<String>;
 
     /// The text that the model wants out, and the text that it wants in.
     fn texts(&self) -> (String, String);
 
-    /// Whether the result shows the changed lines.
-    fn shows_lines(&self) -> bool {
-        false
+    /// Makes the change in memory.
+    fn plan(&self, target: &Target) -> io::Result<Plan> {
+        let mut new = Document::load(target, named_encoding(self.encoding())?)?;
+        let old_text = new.text().to_owned();
+        let summary = self.apply(&mut new)?;
+        Ok(Plan { old_text, new, summary })
     }
+}
+
+/// What an edit would do to the file as it is now.
+struct Plan {
+    old_text: String,
+    new: Document,
+    summary: String,
 }
 
 impl<E: Edit> Request for E {
@@ -81,45 +90,30 @@ impl<E: Edit> Request for E {
     }
 
     fn access(&self, target: &Target) -> Access {
-        let planned = Document::load(target)
-            .and_then(|old| Ok(diff(target, old.text(), self.apply(&old)?.0.text())));
-        let preview = planned.unwrap_or_else(|error| {
-            let (old, new) = self.texts();
-            format!("As the file is now, this edit fails: {error}\n{}", diff(target, &old, &new))
-        });
+        let name = target.name();
+        let preview = match self.plan(target) {
+            Ok(plan) => diff::preview(&name, &plan.old_text, plan.new.text()),
+            Err(error) => {
+                let (old, new) = self.texts();
+                let diff = diff::preview(&name, &old, &new);
+                format!("As the file is now, this edit fails: {error}\n{diff}")
+            }
+        };
         // An edit's result tells what the file holds, so the rules against reading apply too.
         let actions = [target.barred_as(READ_FILE), target.writing().also_as_tool(EDIT_FILE)];
         Access::new(actions).with_preview(preview)
     }
 
     fn run(&self, target: &Target, _: &Cancellation) -> io::Result<ToolOutput> {
-        let old = Document::load(target)?;
-        let (edited, summary) = self.apply(&old)?;
-        atomic::write(target, edited.bytes())?;
-        let mut result = format!("Edited {}: {summary}.", target.name());
-        if self.shows_lines() {
-            result.extend(["\n", &changed_lines(old.text(), edited.text())]);
+        let old = atomic::existing(target)?;
+        let Plan { old_text, new, summary } = self.plan(target)?;
+        atomic::write(&target.real, &new.to_bytes()?, old.as_ref())?;
+        if seen::first_unseen_line(target, &old_text).is_none() {
+            seen::remember(target, new.text());
         }
-        Ok(result.into())
+        let lines = diff::changed_lines(&old_text, new.text());
+        Ok(format!("Edited {}: {summary}.\n{lines}", target.name()).into())
     }
-}
-
-/// The lines of `new` that differ from `old`, with some around them, numbered as by `read_file`.
-fn changed_lines(old: &str, new: &str) -> String {
-    let (old, new) = (Vec::from_iter(old.lines()), Vec::from_iter(new.lines()));
-    let diff = TextDiff::configure().timeout(DIFF_TIME).diff_slices(&old, &new);
-    let mut shown = Lines::new(SHOWN_BYTES, SHOWN_BYTES);
-    for (index, group) in diff.grouped_ops(CONTEXT_LINES).iter().enumerate() {
-        if index > 0 {
-            shown.push("[…]".into());
-        }
-        for row in group.iter().flat_map(|change| change.new_range()) {
-            let mut line = HeadTail::new(SHOWN_LINE_BYTES);
-            line.push(new[row].as_bytes());
-            shown.push(format!("{:>6}\t{}", row + 1, line.finish()));
-        }
-    }
-    shown.finish(|left_out| format!("[{} left out.]", counted(left_out, "line")))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -136,36 +130,32 @@ struct Input {
     /// Without edits: whether to replace every occurrence.
     #[serde(default)]
     replace_all: bool,
+    /// Only for a file that is not UTF-8: its encoding, such as windows-1252.
+    encoding: Option<String>,
 }
 
 /// Replacements in one file, which are made all or none.
 #[derive(Deserialize)]
 #[serde(try_from = "Input")]
 pub(super) struct Replace {
-    path: String,
-    replacements: Vec<Replacement>,
-    shows_lines: bool,
-}
-
-impl Replace {
-    pub(super) fn one(path: String, old_text: String, new_text: String, replace_all: bool) -> Self {
-        let replacement = Replacement { old_text, through_text: None, new_text, replace_all };
-        Self { path, replacements: vec![replacement], shows_lines: false }
-    }
+    pub(super) path: String,
+    pub(super) encoding: Option<String>,
+    pub(super) replacements: Vec<Replacement>,
 }
 
 impl TryFrom<Input> for Replace {
     type Error = String;
 
     fn try_from(input: Input) -> Result<Self, String> {
-        let Input { path, edits, old_text, new_text, replace_all } = input;
+        let Input { path, edits, old_text, new_text, replace_all, encoding } = input;
         // Some models fill in every field, with blanks for those that they do not use.
         let replacements = edits.unwrap_or_default();
         if replacements.is_empty() {
             let (Some(old_text), Some(new_text)) = (old_text, new_text) else {
                 return Err("give either edits, or both old_text and new_text".into());
             };
-            return Ok(Self::one(path, old_text, new_text, replace_all));
+            let only = Replacement { old_text, through_text: None, new_text, replace_all };
+            return Ok(Self { path, encoding, replacements: vec![only] });
         }
         if replace_all || [old_text, new_text].iter().flatten().any(|text| !text.is_empty()) {
             return Err("with edits, put old_text, new_text and replace_all in each edit".into());
@@ -173,7 +163,7 @@ impl TryFrom<Input> for Replace {
         if replacements.len() > MAX_EDITS {
             return Err(format!("one call takes at most {MAX_EDITS} edits"));
         }
-        Ok(Self { path, replacements, shows_lines: true })
+        Ok(Self { path, encoding, replacements })
     }
 }
 
@@ -182,19 +172,21 @@ impl Edit for Replace {
         &self.path
     }
 
-    fn apply(&self, document: &Document) -> io::Result<(Document, String)> {
+    fn encoding(&self) -> Option<&str> {
+        self.encoding.as_deref()
+    }
+
+    fn apply(&self, document: &mut Document) -> io::Result<String> {
         let count = self.replacements.len();
         if let [only] = self.replacements.as_slice() {
             return only.apply(document);
         }
-        let mut edited = document.clone();
         for (number, replacement) in (1..).zip(&self.replacements) {
-            (edited, _) = replacement.apply(&edited).map_err(|error| {
+            replacement.apply(document).map_err(|error| {
                 io::Error::other(format!("no edit was made. In edit {number} of {count}, {error}"))
             })?;
-            document.check_room_for(edited.bytes())?;
         }
-        Ok((edited, format!("made {count} edits")))
+        Ok(format!("made {count} edits"))
     }
 
     fn texts(&self) -> (String, String) {
@@ -208,15 +200,12 @@ impl Edit for Replace {
         }
         (old, new)
     }
-
-    fn shows_lines(&self) -> bool {
-        self.shows_lines
-    }
 }
 
 /// Whole lines to add after a line, or at the top for line 0.
 pub(super) struct Insert {
     pub(super) path: String,
+    pub(super) encoding: Option<String>,
     pub(super) after: usize,
     pub(super) lines: String,
 }
@@ -226,7 +215,11 @@ impl Edit for Insert {
         &self.path
     }
 
-    fn apply(&self, document: &Document) -> io::Result<(Document, String)> {
+    fn encoding(&self) -> Option<&str> {
+        self.encoding.as_deref()
+    }
+
+    fn apply(&self, document: &mut Document) -> io::Result<String> {
         let (text, after) = (document.text(), self.after);
         let lines = text.split_inclusive('\n');
         let count = lines.clone().count();
@@ -241,8 +234,8 @@ impl Edit for Insert {
         // A file that ends without a line end still does afterwards.
         let is_mid_line = at > 0 && !text[..at].ends_with('\n');
         let new = if is_mid_line { format!("\n{new}") } else { format!("{new}\n") };
-        let edited = document.replaced(std::iter::once(at..at), &new)?;
-        Ok((edited, format!("inserted {added} after line {after}")))
+        document.replace(at..at, &new)?;
+        Ok(format!("inserted {added} after line {after}"))
     }
 
     fn texts(&self) -> (String, String) {

@@ -15,10 +15,11 @@ use super::{
     Cancellation, Request, Target,
     edit::{Insert, Replace},
     read::Read,
-    request::writer,
+    replace::Replacement,
+    request::path_tool,
     write::Write,
 };
-use crate::search::Tree;
+use crate::{search::Tree, workspace::files};
 
 /// How deep `view` lists a folder.
 const LEVELS: usize = 2;
@@ -34,13 +35,14 @@ const LEVELS: usize = 2;
 /// | `create` | [`write_file`](crate::write_file) |
 /// | `str_replace`, `insert` | [`edit_file`](crate::edit_file) |
 pub fn text_editor() -> DynTool {
-    writer::<Command>(
+    path_tool::<Command>(
         ToolSpec::of::<Input>(
             "str_replace_based_edit_tool",
             "View a file with line numbers or list a folder, create a file, replace text that \
              occurs once in a file, or insert lines into one.",
         )
         .with_vendor(Vendor::new("anthropic", json!({"type": "text_editor_20250728"}))),
+        Effects::writes(files()).irreversible(),
     )
 }
 
@@ -63,6 +65,11 @@ struct Input {
     insert_line: Option<usize>,
     /// For insert: the lines to insert.
     insert_text: Option<String>,
+    /// For create: whether to discard content that you have not seen, with the user's approval.
+    #[serde(default)]
+    overwrite: bool,
+    /// Only for a file that is not UTF-8: its encoding, such as windows-1252.
+    encoding: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -82,7 +89,7 @@ impl TryFrom<Input> for Command {
     type Error = &'static str;
 
     fn try_from(input: Input) -> Result<Self, Self::Error> {
-        let path = input.path;
+        let (path, encoding) = (input.path, input.encoding);
         Ok(Self(match input.command {
             Verb::View => {
                 let (offset, limit) = match input.view_range {
@@ -91,17 +98,27 @@ impl TryFrom<Input> for Command {
                     )?,
                     None => (None, None),
                 };
-                Box::new(View(Read { path, offset, limit }))
+                Box::new(View(Read { path, offset, limit, encoding }))
             }
-            Verb::Create => {
-                Box::new(Write { path, content: input.file_text.ok_or("create needs file_text")? })
-            }
+            Verb::Create => Box::new(Write {
+                path,
+                content: input.file_text.ok_or("create needs file_text")?,
+                overwrite: input.overwrite,
+                encoding,
+                claimed_no_loss: false.into(),
+            }),
             Verb::StrReplace => {
-                let old = input.old_str.ok_or("str_replace needs old_str")?;
-                Box::new(Replace::one(path, old, input.new_str.unwrap_or_default(), false))
+                let only = Replacement {
+                    old_text: input.old_str.ok_or("str_replace needs old_str")?,
+                    through_text: None,
+                    new_text: input.new_str.unwrap_or_default(),
+                    replace_all: false,
+                };
+                Box::new(Replace { path, encoding, replacements: vec![only] })
             }
             Verb::Insert => Box::new(Insert {
                 path,
+                encoding,
                 after: input.insert_line.ok_or("insert needs insert_line")?,
                 // Earlier versions of the tool called it `new_str`.
                 lines: input.insert_text.or(input.new_str).ok_or("insert needs insert_text")?,

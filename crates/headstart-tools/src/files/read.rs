@@ -4,7 +4,7 @@ use std::{
     borrow::Cow,
     fs::File,
     io::{self, BufRead, Read as _, Seek, SeekFrom},
-    num::NonZeroU64,
+    num::{NonZeroU64, NonZeroUsize},
 };
 
 use headstart::{
@@ -15,7 +15,9 @@ use headstart::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Cancellation, Decoded, READ_FILE, Request, Target, media, reader, text::Format};
+use super::{
+    Cancellation, Decoded, READ_FILE, Request, Target, media, named_encoding, reader, text::NotText,
+};
 use crate::output::{HeadTail, Lines, counted};
 
 const HEAD_BYTES: usize = 60_000;
@@ -26,10 +28,10 @@ const LINE_BYTES: usize = 8_000;
 /// so its lines cannot be numbered.
 const SCAN_BYTES: u64 = 16 << 20;
 
-/// The tool `read_file {path, offset?, limit?}`, which reads text, images and PDFs.
+/// The tool `read_file {path, offset?, limit?, encoding?}`, which reads text, images and PDFs.
 ///
-/// Text is decoded from UTF-8, UTF-16, UTF-32 or a legacy encoding such as Windows-1252 or
-/// Shift JIS, and returned with line numbers. A file of any size is read in bounded memory.
+/// Text is returned with line numbers. It must be in UTF-8, or in UTF-16 with a byte-order mark,
+/// unless the call names its `encoding`. A file of any size is read in bounded memory.
 pub fn read_file() -> DynTool {
     reader::<Read>(
         ToolSpec::of::<Read>(
@@ -56,6 +58,8 @@ pub(super) struct Read {
     pub(super) offset: Option<u64>,
     /// The most lines to read.
     pub(super) limit: Option<NonZeroU64>,
+    /// Only for a file that is not UTF-8: its encoding, such as windows-1252.
+    pub(super) encoding: Option<String>,
 }
 
 impl Request for Read {
@@ -79,10 +83,11 @@ impl Request for Read {
         if let Some(kind) = media::Kind::of(&start) {
             return Ok(kind.load(whole)?.into());
         }
-        let Some(mut text) = Decoded::new(whole)? else {
-            let size = counted(size, "byte");
-            return Err(io::Error::other(format!("this is a binary file of {size}, not text.")));
-        };
+        let named = named_encoding(self.encoding.as_deref())?;
+        let mut text = Decoded::new(whole, named)?;
+        if text.has_zeros() && (named.is_none() || text.malformed().is_some()) {
+            return Err(NotText::ZeroBytes.into());
+        }
         if text.fill_buf()?.is_empty() {
             return Ok("[The file is empty.]".into());
         }
@@ -91,7 +96,7 @@ impl Request for Read {
         let (mut page, next) = self.page(&mut text, self.limit.is_none() && !is_huge)?;
         match next {
             Some(next) if self.limit.is_none() && is_huge => {
-                let end = end_of(&file, size, text.format())?;
+                let end = end_of(&file, size, &text)?;
                 page += &format!(
                     "\n[The rest of the file's {size} bytes is left out, up to its end below. \
                      Continue with offset {next}.]\n{end}"
@@ -100,8 +105,13 @@ impl Request for Read {
             Some(next) => page += &format!("\n[More follows. Continue with offset {next}.]"),
             None => {}
         }
-        if let Some(encoding) = text.guessed_encoding() {
-            page += &format!("\n[The file is not UTF-8. It is shown as {encoding}.]");
+        match text.malformed() {
+            Some(cause) if named.is_none() => return Err(cause.into()),
+            // So a log with a few damaged bytes can be read as `utf-8`.
+            Some(cause) => {
+                page += &format!("\n[\u{FFFD} stands for bytes that do not fit: {cause}.]")
+            }
+            None => {}
         }
         Ok(page.into())
     }
@@ -130,7 +140,7 @@ impl Read {
             && let Some(line) = next_line(&mut text)?
         {
             after_head += u64::from(!lines.is_head_full());
-            lines.push(format!("{number:>6}\t{line}"));
+            lines.push(numbered(number, &line));
             number += 1;
         }
         let page = lines.finish(|left_out| {
@@ -139,6 +149,17 @@ impl Read {
         let goes_on = !text.into_inner().fill_buf()?.is_empty();
         Ok((page, goes_on.then_some(number)))
     }
+}
+
+/// A line as the model is shown it.
+pub(super) fn numbered(number: u64, line: &str) -> String {
+    format!("{number:>6}\t{line}")
+}
+
+/// The number and the text of a line that is [`numbered`].
+pub(super) fn split_number(line: &str) -> Option<(NonZeroUsize, &str)> {
+    let (number, text) = line.split_once('\t')?;
+    Some((number.trim_start().parse().ok()?, text))
 }
 
 /// The next line without its line end, and without its middle if it is long.
@@ -160,11 +181,12 @@ fn next_line(text: &mut impl BufRead) -> io::Result<Option<String>> {
 }
 
 /// The last lines of a huge file.
-fn end_of(mut file: &File, size: u64, format: Format) -> io::Result<String> {
-    // A multiple of four is between two units in every encoding.
-    file.seek(SeekFrom::Start(size.saturating_sub(TAIL_BYTES as u64) / 4 * 4))?;
-    let mut end = String::new();
-    Decoded::within(format, file.take(2 * TAIL_BYTES as u64)).read_to_string(&mut end)?;
+fn end_of(mut file: &File, size: u64, text: &Decoded<impl io::Read>) -> io::Result<String> {
+    // An even offset is between two units of UTF-16.
+    file.seek(SeekFrom::Start(size.saturating_sub(TAIL_BYTES as u64) / 2 * 2))?;
+    let mut bytes = Vec::new();
+    file.take(2 * TAIL_BYTES as u64).read_to_end(&mut bytes)?;
+    let end = text.decode_part(&bytes);
     // The start may be inside a line, and even inside a character.
     let end = end.trim_end_matches('\n');
     Ok(end.split_once('\n').map_or_else(|| end.chars().skip(3).collect(), |(_, rest)| rest.into()))

@@ -2,11 +2,12 @@
 
 use std::{io, ops::Range};
 
+use memchr::memmem;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{document::Document, lookalike};
-use crate::output::HeadTail;
+use super::{document::Document, line_ends::count_lines, lookalike, read::split_number};
+use crate::output::{HeadTail, counted};
 
 /// How much of a look-alike an error shows.
 const LOOKALIKE_BYTES: usize = 2_000;
@@ -27,8 +28,8 @@ pub(super) struct Replacement {
 }
 
 impl Replacement {
-    /// The changed document, and what to tell the model.
-    pub(super) fn apply(&self, document: &Document) -> io::Result<(Document, String)> {
+    /// Changes the document, and returns what to tell the model.
+    pub(super) fn apply(&self, document: &mut Document) -> io::Result<String> {
         let (text, old, new) = (document.text(), with_lf(&self.old_text), with_lf(&self.new_text));
         if old.is_empty() {
             return Err(io::Error::other("the old text is empty. Give the text to replace."));
@@ -60,22 +61,22 @@ impl Replacement {
         }
 
         let line = line_at(text, first.start);
-        if through.is_some() {
-            let summary = format!("replaced lines {line} to {}", line_at(text, first.end - 1));
-            return Ok((document.replaced([first], &new)?, summary));
+        if self.replace_all {
+            let count = counted(document.replace_all(&old, &new)? as u64, "occurrence");
+            return Ok(format!("replaced {count}, the first at line {line}"));
         }
-        let places = text.match_indices(&old).map(|(at, _)| at..at + old.len());
-        let summary = match places.clone().count() {
-            1 => format!("replaced the text at line {line}"),
-            count => format!("replaced {count} occurrences, the first at line {line}"),
+        let summary = match through {
+            Some(_) => format!("replaced lines {line} to {}", line_at(text, first.end - 1)),
+            None => format!("replaced the text at line {line}"),
         };
-        Ok((document.replaced(places, &new)?, summary))
+        document.replace(first, &new)?;
+        Ok(summary)
     }
 }
 
 /// The first place of `wanted` in `text`, at the offset `from` or later. An error calls it `name`.
 fn find(text: &str, from: usize, wanted: &str, name: &str) -> io::Result<Range<usize>> {
-    match text[from..].find(wanted) {
+    match offset_of(wanted, &text[from..]) {
         Some(at) => Ok(from + at..from + at + wanted.len()),
         None => {
             Err(io::Error::other(format!("{name} was not found. {}", hint(text, from, wanted))))
@@ -83,12 +84,17 @@ fn find(text: &str, from: usize, wanted: &str, name: &str) -> io::Result<Range<u
     }
 }
 
+/// As `str::find`, but several times faster in a large file.
+fn offset_of(wanted: &str, text: &str) -> Option<usize> {
+    memmem::find(text.as_bytes(), wanted.as_bytes())
+}
+
 /// Fails if the text at `place` occurs again later.
 fn check_is_only(text: &str, place: &Range<usize>, name: &str) -> io::Result<()> {
     let wanted = &text[place.clone()];
     // From the next character on, since two occurrences may overlap.
     let next = text.ceil_char_boundary(place.start + 1);
-    let Some(second) = text[next..].find(wanted) else { return Ok(()) };
+    let Some(second) = offset_of(wanted, &text[next..]) else { return Ok(()) };
     Err(io::Error::other(format!(
         "{name} occurs more than once ({} times), first on lines {} and {}. Include enough of the \
          text around it to single one out.",
@@ -101,6 +107,13 @@ fn check_is_only(text: &str, place: &Range<usize>, name: &str) -> io::Result<()>
 /// What to do about text that was not found. It shows a look-alike, since the model may be unable
 /// to see the difference.
 fn hint(text: &str, from: usize, wanted: &str) -> String {
+    let without_number = |line| split_number(line).map_or(line, |(_, rest)| rest);
+    let plain: String = wanted.split_inclusive('\n').map(without_number).collect();
+    if plain != wanted && lookalike::find_text(&text[from..], &plain).is_some() {
+        return "It has the line numbers that read_file adds, which are not in the file. Leave out \
+                each number and the tab after it, in the new text too."
+            .into();
+    }
     let Some(found) = lookalike::find_text(&text[from..], wanted) else {
         return "Read the file again, and copy the text exactly.".into();
     };
@@ -124,5 +137,5 @@ pub(super) fn with_lf(text: &str) -> String {
 }
 
 fn line_at(text: &str, offset: usize) -> usize {
-    1 + memchr::memchr_iter(b'\n', &text.as_bytes()[..offset]).count()
+    1 + count_lines(&text[..text.floor_char_boundary(offset)])
 }

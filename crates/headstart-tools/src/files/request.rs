@@ -39,12 +39,15 @@ pub(crate) trait Request: Send + Sync + 'static {
 
 /// A tool whose requests only read.
 pub(crate) fn reader<R: Request + DeserializeOwned>(spec: ToolSpec) -> DynTool {
-    PathTool::<R> { spec, max_effects: Effects::reads(files()), request: PhantomData }.into_tool()
+    path_tool::<R>(spec, Effects::reads(files()))
 }
 
-/// A tool whose requests may write.
-pub(super) fn writer<R: Request + DeserializeOwned>(spec: ToolSpec) -> DynTool {
-    PathTool::<R> { spec, max_effects: Effects::writes(files()), request: PhantomData }.into_tool()
+/// A tool whose requests do at most `max_effects`.
+pub(super) fn path_tool<R: Request + DeserializeOwned>(
+    spec: ToolSpec,
+    max_effects: Effects,
+) -> DynTool {
+    PathTool::<R> { spec, max_effects, request: PhantomData }.into_tool()
 }
 
 struct PathTool<R> {

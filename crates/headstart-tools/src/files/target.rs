@@ -26,7 +26,7 @@ pub(crate) struct Target {
     pub(crate) real: PathBuf,
     /// The absolute path with its links not followed.
     spelled: PathBuf,
-    cx: ToolContext,
+    pub(super) cx: ToolContext,
     /// The paths of the target that the call named, and what is hidden below it.
     origin: Arc<Origin>,
 }
@@ -119,6 +119,11 @@ impl Target {
         let is_special = || self.steers_git() || self.is_protected() || self.is_credential();
         let plain = self.workspace.contains(&self.real) && !is_special();
         self.action(if plain { Action::edit } else { Action::other }).restricted_as(WRITE_FILE)
+    }
+
+    /// The action of discarding content that the model has not seen, which is more than an edit.
+    pub(super) fn overwriting(&self) -> Action {
+        self.action(Action::other)
     }
 
     /// An action that needs no allow rule, but that the deny and ask rules of `tool` catch.

@@ -1,127 +1,176 @@
-//! A file's text as the model sees it: UTF-8, with `\n` for each line end.
+//! Bytes as text: in UTF-8, in what a byte-order mark says, or in the encoding that a call names.
+//!
+//! No encoding is guessed, because a wrong guess puts wrong letters into a file.
 
-use std::io::{self, BufRead, Read};
+use std::{
+    fmt,
+    io::{self, BufRead, Read},
+};
 
-use super::encoding::{Decoder, Encoding};
+use encoding_rs::{Decoder, Encoding, UTF_8};
+
+use super::line_ends::{count_lines, with_lf};
 
 /// How much is read at once.
 const CHUNK: usize = 64 * 1024;
 
-/// How a text file is saved.
+/// A zero this early in the text marks a binary file.
+const BINARY_PROBE: usize = 8 * 1024;
+
+/// The encoding that a call's `encoding` input names, if it names one.
+pub(crate) fn named_encoding(label: Option<&str>) -> io::Result<Option<&'static Encoding>> {
+    let Some(label) = label.filter(|label| !label.is_empty()) else { return Ok(None) };
+    match Encoding::for_label_no_replacement(label.as_bytes()) {
+        Some(encoding) => Ok(Some(encoding)),
+        None => Err(io::Error::other(format!(
+            "the encoding {label:?} is not known. Give a name of the web's Encoding Standard, such \
+             as windows-1252, shift_jis or utf-16le, or convert the file with iconv."
+        ))),
+    }
+}
+
+/// Why bytes are not text.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Format {
-    pub(super) encoding: Encoding,
-    /// The length of its byte order mark.
-    pub(super) bom: usize,
-    /// Whether a lone CR ends a line, as it does in a file with no LF.
-    pub(super) lone_cr: bool,
+pub(crate) enum NotText {
+    ZeroBytes,
+    Malformed { line: usize, encoding: &'static Encoding },
 }
 
-impl Format {
-    /// The format of a file that begins with `bytes`, or `None` if it is binary. `is_whole` says
-    /// that no more bytes follow.
-    pub(super) fn detect(bytes: &[u8], is_whole: bool) -> Option<Self> {
-        let (encoding, bom) = Encoding::detect(bytes, is_whole)?;
-        let has_lf = match encoding {
-            Encoding::Utf8 | Encoding::Legacy(_) => bytes.contains(&b'\n'),
-            Encoding::Utf16(_) | Encoding::Utf32(_) => {
-                encoding.decode(&bytes[bom..]).contains('\n')
+impl NotText {
+    /// `text` has U+FFFD for the bytes that did not fit, and follows `lines_before` lines.
+    fn malformed(text: &str, lines_before: usize, encoding: &'static Encoding) -> Self {
+        let at = text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default();
+        Self::Malformed { line: 1 + lines_before + count_lines(&text[..at]), encoding }
+    }
+}
+
+impl fmt::Display for NotText {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ZeroBytes => f.write_str(
+                "it has zero bytes, as binary files, UTF-32 and UTF-16 with no byte-order mark do",
+            ),
+            Self::Malformed { line, encoding } => {
+                write!(f, "line {line} is not {}", encoding.name())
             }
-        };
-        Some(Self { encoding, bom, lone_cr: !has_lf })
-    }
-
-    /// Decoded text with `\n` for each line end.
-    pub(super) fn with_lf(self, text: String) -> String {
-        if !text.contains('\r') {
-            return text;
         }
-        let text = text.replace("\r\n", "\n");
-        if self.lone_cr { text.replace('\r', "\n") } else { text }
     }
 }
 
-/// A text file of any size, as a stream of UTF-8 with `\n` for each line end.
+/// The error of a tool that has an `encoding` input.
+impl From<NotText> for io::Error {
+    fn from(cause: NotText) -> Self {
+        let examples = match cause {
+            NotText::ZeroBytes => "utf-16le, or utf-8 for text with stray zeros",
+            NotText::Malformed { .. } => "windows-1252 or shift_jis",
+        };
+        let message =
+            format!("{cause}. If it is text, name its encoding in `encoding`, such as {examples}.");
+        Self::new(io::ErrorKind::InvalidData, message)
+    }
+}
+
+/// The text of a whole file with its own line ends, and the encoding that it was read in.
+pub(crate) fn decode(
+    bytes: &[u8],
+    named: Option<&'static Encoding>,
+) -> Result<(String, &'static Encoding), NotText> {
+    let (text, encoding, is_malformed) = named.unwrap_or(UTF_8).decode(bytes);
+    if named.is_none() && starts_with_zeros(&text) {
+        return Err(NotText::ZeroBytes);
+    }
+    if is_malformed {
+        return Err(NotText::malformed(&text, 0, encoding));
+    }
+    Ok((text.into_owned(), encoding))
+}
+
+fn starts_with_zeros(text: &str) -> bool {
+    memchr::memchr(0, &text.as_bytes()[..text.len().min(BINARY_PROBE)]).is_some()
+}
+
+/// A file of any size, as a stream of UTF-8 with `\n` for each line end. Bytes that do not fit the
+/// encoding become U+FFFD, and [`malformed`](Self::malformed) tells of them.
 pub(crate) struct Decoded<R> {
     source: R,
     source_ended: bool,
-    format: Format,
-    /// Whether the file has been plain ASCII so far, so that its encoding is still open.
-    is_undecided: bool,
     decoder: Decoder,
-    undecoded: Vec<u8>,
+    has_zeros: bool,
+    malformed: Option<NotText>,
+    /// Whether a lone CR ends a line, as it does in a file with no LF. The first chunk decides.
+    lone_cr: Option<bool>,
     /// Whether a CR was held back from the last chunk, since an LF may follow it.
     holds_cr: bool,
+    lines_before: usize,
     text: String,
     consumed: usize,
 }
 
 impl<R: Read> Decoded<R> {
-    /// Starts on a file, unless it is binary.
-    pub(crate) fn new(mut source: R) -> io::Result<Option<Self>> {
-        let mut start = Vec::with_capacity(CHUNK);
-        let source_ended = source.by_ref().take(CHUNK as u64).read_to_end(&mut start)? < CHUNK;
-        let Some(format) = Format::detect(&start, source_ended) else { return Ok(None) };
-        start.drain(..format.bom);
-        let mut decoded = Self { undecoded: start, source_ended, ..Self::within(format, source) };
-        decoded.is_undecided = format.encoding == Encoding::Utf8 && format.bom == 0;
-        Ok(Some(decoded))
-    }
-
-    /// Starts in the middle of a file.
-    pub(super) fn within(format: Format, source: R) -> Self {
-        Self {
+    /// Reads the start of a file.
+    pub(crate) fn new(source: R, named: Option<&'static Encoding>) -> io::Result<Self> {
+        let mut decoded = Self {
             source,
             source_ended: false,
-            format,
-            is_undecided: false,
-            decoder: format.encoding.decoder(),
-            undecoded: Vec::new(),
+            decoder: named.unwrap_or(UTF_8).new_decoder(),
+            has_zeros: false,
+            malformed: None,
+            lone_cr: None,
             holds_cr: false,
+            lines_before: 0,
             text: String::new(),
             consumed: 0,
-        }
+        };
+        decoded.decode_next_chunk()?;
+        decoded.has_zeros = starts_with_zeros(&decoded.text);
+        Ok(decoded)
     }
 
-    /// The file's format, as far as the text that has been read shows it.
-    pub(super) fn format(&self) -> Format {
-        self.format
+    /// Whether the start of the text has zeros, as that of a binary file does.
+    pub(crate) fn has_zeros(&self) -> bool {
+        self.has_zeros
     }
 
-    /// The name of the file's encoding, if it is a legacy one, which can only be guessed.
-    pub(crate) fn guessed_encoding(&self) -> Option<String> {
-        let encoding = self.format.encoding;
-        matches!(encoding, Encoding::Legacy(_)).then(|| encoding.to_string())
+    /// The first bytes so far that did not fit the encoding.
+    pub(crate) fn malformed(&self) -> Option<NotText> {
+        self.malformed
+    }
+
+    /// The text of bytes from the middle of the same file.
+    pub(super) fn decode_part(&self, bytes: &[u8]) -> String {
+        let (text, _) = self.decoder.encoding().decode_without_bom_handling(bytes);
+        with_lf(text.into_owned(), self.lone_cr == Some(true))
     }
 
     fn decode_next_chunk(&mut self) -> io::Result<()> {
-        if !self.source_ended {
-            let read = self.source.by_ref().take(CHUNK as u64).read_to_end(&mut self.undecoded)?;
-            self.source_ended = read < CHUNK;
-        }
-        if self.is_undecided && !self.undecoded.is_ascii() {
-            self.format.encoding = Encoding::utf8_or_legacy(&self.undecoded, self.source_ended);
-            self.decoder = self.format.encoding.decoder();
-        }
-        let mut text = String::from(if self.holds_cr { "\r" } else { "" });
-        let used = self.decoder.decode(&self.undecoded, self.source_ended, &mut text);
-        self.undecoded.drain(..used);
-        self.is_undecided = self.is_undecided && text.is_ascii();
+        let mut bytes = Vec::with_capacity(CHUNK);
+        self.source_ended =
+            self.source.by_ref().take(CHUNK as u64).read_to_end(&mut bytes)? < CHUNK;
 
+        let mut text = String::from(if self.holds_cr { "\r" } else { "" });
+        text.reserve(self.decoder.max_utf8_buffer_length(bytes.len()).unwrap_or_default());
+        let (_, _, is_malformed) =
+            self.decoder.decode_to_string(&bytes, &mut text, self.source_ended);
         self.holds_cr = !self.source_ended && text.ends_with('\r');
         if self.holds_cr {
             text.pop();
         }
-        self.text = self.format.with_lf(text);
+
+        let lone_cr = *self.lone_cr.get_or_insert_with(|| !text.contains('\n'));
+        self.lines_before += count_lines(&self.text);
+        self.text = with_lf(text, lone_cr);
         self.consumed = 0;
+        if is_malformed && self.malformed.is_none() {
+            let encoding = self.decoder.encoding();
+            self.malformed = Some(NotText::malformed(&self.text, self.lines_before, encoding));
+        }
         Ok(())
     }
 }
 
 impl<R: Read> BufRead for Decoded<R> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        while self.consumed == self.text.len() && !(self.source_ended && self.undecoded.is_empty())
-        {
+        while self.consumed == self.text.len() && !self.source_ended {
             self.decode_next_chunk()?;
         }
         Ok(&self.text.as_bytes()[self.consumed..])

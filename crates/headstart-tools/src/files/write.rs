@@ -1,6 +1,10 @@
 //! `write_file`.
 
-use std::{borrow::Cow, io, time::Duration};
+use std::{
+    borrow::Cow,
+    io,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use headstart::{
     Effects,
@@ -9,32 +13,34 @@ use headstart::{
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
-use similar::TextDiff;
 
 use super::{
-    Cancellation, EDIT_FILE, Request, Target, WRITE_FILE, atomic, document::Document,
-    request::writer,
+    Cancellation, EDIT_FILE, Request, Target, WRITE_FILE, atomic, diff, document::Document,
+    named_encoding, request::path_tool, seen,
 };
-use crate::output::{HeadTail, counted};
+use crate::{output::counted, workspace::files};
 
-const PREVIEW_BYTES: usize = 1 << 20;
-
-/// After this long a diff is finished coarsely.
-pub(super) const DIFF_TIME: Duration = Duration::from_millis(200);
-
-/// The tool `write_file {path, content}`, which creates or replaces a file.
+/// The tool `write_file {path, content, overwrite?, encoding?}`, which creates or replaces a file.
 ///
-/// A write is atomic, creates missing folders, and keeps the file's mode and any symbolic link to
-/// it. One that fails leaves nothing behind.
+/// It replaces only text that the model has seen in full, as it is now. To discard any other, the
+/// call sets `overwrite`, and then needs approval even in `accept-edits` mode. A call that replaces
+/// a file waits for its reply to end cleanly.
+///
+/// A write is atomic and creates missing folders. The file keeps its encoding, its byte-order mark,
+/// its line ends, its permissions and any symbolic link to it.
 pub fn write_file() -> DynTool {
-    writer::<Write>(
+    path_tool::<Write>(
         ToolSpec::of::<Write>(
             WRITE_FILE,
             "Create a file, or replace all of one. Missing folders are created. To change part of \
-             a file use edit_file, which also keeps its encoding and line ends.",
+             a file use edit_file.",
         )
-        .with_limits("The content is written exactly as given, in UTF-8.")
+        .with_limits(
+            "To replace a file, you must have read all of it in an earlier reply. It keeps its \
+             encoding and line ends. A new file is written exactly as given, in UTF-8.",
+        )
         .with_output_format("One line that says what was written."),
+        Effects::writes(files()).irreversible(),
     )
 }
 
@@ -45,6 +51,62 @@ pub(super) struct Write {
     pub(super) path: String,
     /// The whole content.
     pub(super) content: String,
+    /// Whether to discard content that you have not seen. This needs the user's approval.
+    #[serde(default)]
+    pub(super) overwrite: bool,
+    /// Only for a file that is not UTF-8: its encoding, such as windows-1252.
+    pub(super) encoding: Option<String>,
+    /// Set if permission was asked for a write that discards nothing. Such a call does not discard
+    /// what somebody saves before it runs.
+    #[serde(skip)]
+    pub(super) claimed_no_loss: AtomicBool,
+}
+
+/// What a write would do to the file as it is now.
+struct Plan {
+    old_text: String,
+    new: Document,
+    /// Why content would be lost, if any would.
+    loss: Option<String>,
+}
+
+impl Write {
+    fn plan(&self, target: &Target) -> io::Result<Plan> {
+        let named = named_encoding(self.encoding.as_deref())?;
+        let (mut document, mut loss) = match Document::load(target, named) {
+            Ok(document) => (document, None),
+            Err(error) => match error.kind() {
+                io::ErrorKind::NotFound => (Document::empty(named), None),
+                // Unless the call names an encoding, the write could not keep the file's.
+                io::ErrorKind::InvalidData if named.is_none() => return Err(error),
+                io::ErrorKind::InvalidData | io::ErrorKind::FileTooLarge => {
+                    (Document::empty(named), Some("its old content cannot be shown.".into()))
+                }
+                _ => return Err(error),
+            },
+        };
+        let old_text = document.text().to_owned();
+        document.rewrite(&self.content);
+        if document.text() != old_text
+            && let Some(line) = seen::first_unseen_line(target, &old_text)
+        {
+            loss = Some(format!(
+                "it exists, and you have not seen its text from line {line} on, or it has changed \
+                 since. Read it, and write in a later reply."
+            ));
+        }
+        Ok(Plan { old_text, new: document, loss })
+    }
+
+    fn check_loss(&self, plan: &Plan) -> io::Result<()> {
+        let may_discard = self.overwrite && !self.claimed_no_loss.load(Ordering::Relaxed);
+        match &plan.loss {
+            Some(loss) if !may_discard => Err(io::Error::other(format!(
+                "not written: {loss} To discard what it holds, set `overwrite`."
+            ))),
+            _ => Ok(()),
+        }
+    }
 }
 
 impl Request for Write {
@@ -53,40 +115,44 @@ impl Request for Write {
     }
 
     fn effects(&self, target: &Target) -> Effects {
-        target.writes()
+        if target.real.exists() { target.writes().irreversible() } else { target.writes() }
     }
 
     fn access(&self, target: &Target) -> Access {
-        let preview = match Document::load(target) {
-            Ok(old) => diff(target, old.text(), &self.content),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                diff(target, "", &self.content)
+        let plan = self.plan(target);
+        let discards = self.overwrite && plan.as_ref().is_ok_and(|plan| plan.loss.is_some());
+        self.claimed_no_loss.store(!discards, Ordering::Relaxed);
+
+        let name = target.name();
+        let preview = match plan.and_then(|plan| self.check_loss(&plan).map(|()| plan)) {
+            Ok(plan) => {
+                let warning = "This discards content that the model has not seen.\n";
+                let diff = diff::preview(&name, &plan.old_text, plan.new.text());
+                if discards { format!("{warning}{diff}") } else { diff }
             }
-            Err(_) => {
-                format!("The old content cannot be shown.\n{}", diff(target, "", &self.content))
+            Err(error) => {
+                let diff = diff::preview(&name, "", &self.content);
+                format!("As the file is now, this write fails: {error}\n{diff}")
             }
         };
         // Replacing a file must be no way round a rule against editing it.
         let edit = target.real.exists().then(|| target.barred_as(EDIT_FILE));
-        let actions = edit.into_iter().chain([target.writing().also_as_tool(WRITE_FILE)]);
-        Access::new(actions).with_preview(preview)
+        let write = if discards { target.overwriting() } else { target.writing() };
+        Access::new(edit.into_iter().chain([write.also_as_tool(WRITE_FILE)])).with_preview(preview)
     }
 
     fn run(&self, target: &Target, _: &Cancellation) -> io::Result<ToolOutput> {
         if self.path.ends_with('/') {
             return Err(io::Error::other("a path that ends in `/` names a folder, not a file."));
         }
-        let is_new = atomic::write(target, self.content.as_bytes())?;
-        let verb = if is_new { "Created" } else { "Replaced" };
-        let size = counted(self.content.len() as u64, "byte");
-        Ok(format!("{verb} {} ({size}).", target.name()).into())
-    }
-}
+        let old = atomic::existing(target)?;
+        let plan = self.plan(target)?;
+        self.check_loss(&plan)?;
+        let bytes = plan.new.to_bytes()?;
+        atomic::write(&target.real, &bytes, old.as_ref())?;
+        seen::remember(target, plan.new.text());
 
-/// A unified diff, for an approver. It names the file even if nothing differs.
-pub(super) fn diff(target: &Target, old: &str, new: &str) -> String {
-    let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(old, new);
-    let mut preview = HeadTail::new(PREVIEW_BYTES);
-    preview.push(format!("--- {0}\n+++ {0}\n{1}", target.name(), diff.unified_diff()).as_bytes());
-    preview.finish()
+        let verb = if old.is_some() { "Replaced" } else { "Created" };
+        Ok(format!("{verb} {} ({}).", target.name(), counted(bytes.len() as u64, "byte")).into())
+    }
 }

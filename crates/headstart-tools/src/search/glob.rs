@@ -10,7 +10,10 @@ use headstart::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::tree::{Tree, matcher};
+use super::{
+    findings::Findings,
+    tree::{Entry, Tree, matcher},
+};
 use crate::files::{Cancellation, Request, Target, reader};
 
 /// The tool `glob {pattern, path?}`, which finds files by name.
@@ -74,14 +77,15 @@ impl Request for Glob {
         } else {
             "[No files match. To look in subfolders too, use `**/`.]"
         };
-        let found = tree.report(cancellation, nothing, |entry, lines| {
-            // A deep search shows folders through their files; a shallow one would hide them.
-            let is_folder = entry.kind.is_dir();
-            if entry.depth > 0 && !(is_folder && is_deep) && wanted.is_match(entry.relative()) {
-                lines.push(entry.name() + if is_folder { "/" } else { "" });
-            }
-            Ok(())
-        });
+        let found =
+            tree.report(cancellation, nothing, |entry: &Entry<'_>, found: &mut Findings| {
+                // A deep search shows folders through their files; a shallow one would hide them.
+                let is_folder = entry.kind.is_dir();
+                if entry.depth > 0 && !(is_folder && is_deep) && wanted.is_match(entry.relative()) {
+                    entry.list_in(found);
+                }
+                Ok(())
+            });
         Ok(found?.into())
     }
 }

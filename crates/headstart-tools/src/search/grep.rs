@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, fs::File, io};
 
+use encoding_rs::Encoding;
 use globset::GlobSet;
 use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
@@ -14,10 +15,13 @@ use headstart::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::tree::{Entry, Tree, matcher};
+use super::{
+    findings::{Findings, Gap},
+    tree::{Entry, Tree, matcher},
+};
 use crate::{
-    files::{Cancellation, Decoded, READ_FILE, Request, Target, reader},
-    output::{Lines, counted, without_cut_end, without_cut_start},
+    files::{Cancellation, Decoded, READ_FILE, Request, Target, named_encoding, reader},
+    output::{without_cut_end, without_cut_start},
 };
 
 /// How much of a line is shown.
@@ -26,18 +30,20 @@ const LINE_BYTES: usize = 500;
 /// The longest line that is searched, with its context.
 const BUFFER_BYTES: usize = 16 << 20;
 
-/// The tool `grep {pattern, path?, glob?, ignore_case?, context?, files_only?}`, which finds lines
-/// by a regular expression.
+/// The tool `grep {pattern, path?, glob?, ignore_case?, context?, files_only?, encoding?}`, which
+/// finds lines by a regular expression.
 ///
 /// It walks as [`glob`](crate::glob) does and decodes as [`read_file`](crate::read_file) does.
 /// Permission rules for `read_file` apply to its `path`, and it leaves out the files below that a
-/// deny or ask rule for `read_file` catches.
+/// deny or ask rule for `read_file` catches. Its result ends with a note of every kind of file that
+/// it met and could not search in full.
 pub fn grep() -> DynTool {
     reader::<Grep>(
         ToolSpec::of::<Grep>("grep", "Search the text of files with a regular expression.")
             .with_limits(
-                "A match lies within one line. It skips binary files, links, .git and what \
-                 .gitignore names, unless the path leads there. Long output loses its middle.",
+                "A match lies within one line. It skips .git and what .gitignore names, unless the \
+                 path leads there. A note names any other file that it could not search. Long \
+                 output loses its middle.",
             )
             .with_output_format(
                 "`path:number:text` for a match and `path-number-text` for context, sorted by path.",
@@ -64,6 +70,8 @@ struct Grep {
     /// Whether to list only the paths of the files that match.
     #[serde(default)]
     files_only: bool,
+    /// Only for files that are not UTF-8: their encoding, such as windows-1252.
+    encoding: Option<String>,
 }
 
 impl Request for Grep {
@@ -90,53 +98,63 @@ impl Request for Grep {
         let filter = self.glob.as_deref().filter(|glob| !glob.is_empty());
         let filter = filter.map(Filter::new).transpose()?;
         let context = if self.files_only { 0 } else { self.context };
-        let mut searcher = SearcherBuilder::new()
+        let searcher = SearcherBuilder::new()
             .before_context(context)
             .after_context(context)
             .bom_sniffing(false)
             .heap_limit(Some(BUFFER_BYTES))
             .build();
+        let mut search = Search {
+            regex,
+            searcher,
+            filter: filter.as_ref(),
+            encoding: named_encoding(self.encoding.as_deref())?,
+            files_only: self.files_only,
+            cancellation,
+        };
+        let visit = move |entry: &Entry<'_>, found: &mut Findings| search.visit(entry, found);
+        Ok(Tree::new(target, None)?.report(cancellation, "[No matches.]", visit)?.into())
+    }
+}
 
-        // The files with no match whose encoding was guessed: their number, and the first.
-        let (mut guessed, mut first_guessed) = (0, None);
-        let tree = Tree::new(target, None)?;
-        let mut found = tree.report(cancellation, "[No matches.]", |entry, lines| {
-            let is_named = entry.depth == 0 && !entry.kind.is_dir();
-            let is_wanted = is_named || filter.as_ref().is_none_or(|filter| filter.admits(&entry));
-            let text = if !entry.kind.is_file() || !is_wanted {
-                None
-            } else if entry.is_restricted() {
-                return Err(io::Error::other("a permission rule keeps it out of searches."));
-            } else {
-                Decoded::new(cancellation.watch(File::open(entry.path)?))?
-            };
-            let mut text = match text {
-                Some(text) => text,
-                None if is_named => return Err(io::Error::other("this is no text file.")),
-                None => return Ok(()),
-            };
-            let (name, files_only) = (entry.name(), self.files_only);
-            let mut hits = Hits { name, files_only, regex: &regex, lines, has_match: false };
-            searcher.search_reader(&regex, &mut text, &mut hits)?;
-            if !hits.has_match
-                && let Some(encoding) = text.guessed_encoding()
-            {
-                guessed += 1;
-                first_guessed.get_or_insert(format!("{} as {encoding}", hits.name));
-            }
-            Ok(())
-        })?;
-        // ASCII is found whatever the guess.
-        if !self.pattern.is_ascii()
-            && let Some(first) = first_guessed
-        {
-            found += &format!(
-                "\n[{} not in UTF-8 had no match in the encoding that was guessed, such as \
-                 {first}.]",
-                counted(guessed, "file")
-            );
+/// What one thread searches files with.
+#[derive(Clone)]
+struct Search<'a> {
+    regex: RegexMatcher,
+    searcher: Searcher,
+    filter: Option<&'a Filter>,
+    encoding: Option<&'static Encoding>,
+    files_only: bool,
+    cancellation: &'a Cancellation,
+}
+
+impl Search<'_> {
+    fn visit(&mut self, entry: &Entry<'_>, found: &mut Findings) -> io::Result<()> {
+        // The file that `path` names is searched whatever `glob` says.
+        let is_named = entry.depth == 0;
+        if entry.kind.is_dir() || !is_named && self.filter.is_some_and(|it| !it.admits(entry)) {
+            return Ok(());
         }
-        Ok(found.into())
+        if !entry.kind.is_file() {
+            found.note(Gap::Special, entry.name());
+            return Ok(());
+        }
+        if entry.is_restricted() {
+            return Err(io::Error::other("a permission rule keeps it out of searches."));
+        }
+        let mut text =
+            Decoded::new(self.cancellation.watch(File::open(entry.path)?), self.encoding)?;
+        if text.has_zeros() && !(is_named && self.encoding.is_some()) {
+            found.note(Gap::Binary, entry.name());
+            return Ok(());
+        }
+        let hits =
+            Hits { entry, name: None, files_only: self.files_only, regex: &self.regex, found };
+        self.searcher.search_reader(&self.regex, &mut text, hits)?;
+        if text.malformed().is_some() {
+            found.note(Gap::Malformed, entry.name());
+        }
+        Ok(())
     }
 }
 
@@ -165,11 +183,12 @@ impl Filter {
 
 /// Collects the matches in one file as lines of output.
 struct Hits<'a> {
-    name: String,
+    entry: &'a Entry<'a>,
+    /// The entry's name, once a line has needed it.
+    name: Option<String>,
     files_only: bool,
     regex: &'a RegexMatcher,
-    lines: &'a mut Lines,
-    has_match: bool,
+    found: &'a mut Findings,
 }
 
 impl Hits<'_> {
@@ -182,7 +201,9 @@ impl Hits<'_> {
         let text = String::from_utf8_lossy(without_cut_end(without_cut_start(&line[start..end])));
         let cut = |is_cut| if is_cut { "[…]" } else { "" };
         let (before, after, number) = (cut(start > 0), cut(end < line.len()), number.unwrap_or(0));
-        self.lines.push(format!("{}{mark}{number}{mark}{before}{text}{after}", self.name));
+        let name = self.name.get_or_insert_with(|| self.entry.name());
+        let line = format!("{name}{mark}{number}{mark}{before}{text}{after}");
+        self.found.add(self.entry.relative(), line);
     }
 }
 
@@ -190,9 +211,8 @@ impl Sink for Hits<'_> {
     type Error = io::Error;
 
     fn matched(&mut self, _: &Searcher, found: &SinkMatch<'_>) -> io::Result<bool> {
-        self.has_match = true;
         if self.files_only {
-            self.lines.push(self.name.clone());
+            self.entry.list_in(self.found);
         } else {
             self.add(':', found.line_number(), found.bytes());
         }

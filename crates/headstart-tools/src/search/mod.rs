@@ -1,5 +1,6 @@
 //! Finding files by name and by content.
 
+mod findings;
 mod glob;
 mod grep;
 mod tree;

@@ -1,19 +1,23 @@
-//! The files under a folder, in order, without those that ignore files exclude.
+//! The files under a folder, without those that ignore files exclude, visited on several threads.
 
-use std::{fs, io, path::Path};
+use std::{
+    ffi::OsStr,
+    fs, io, mem,
+    os::unix::ffi::OsStrExt,
+    path::Path,
+    sync::{Mutex, PoisonError},
+};
 
 use globset::{GlobBuilder, GlobSet};
 use headstart::Effects;
-use ignore::{DirEntry, WalkBuilder};
+use ignore::{DirEntry, ParallelVisitor, ParallelVisitorBuilder, WalkBuilder, WalkState};
 
+use super::findings::{Findings, Gap};
 use crate::{
     files::{Cancellation, Target},
-    output::{Lines, counted},
     workspace::resource,
 };
 
-const HEAD_BYTES: usize = 24_000;
-const TAIL_BYTES: usize = 4_000;
 /// Compiling a glob recurses once for each `{` that is open.
 const MAX_GLOB_BYTES: usize = 1024;
 
@@ -41,60 +45,94 @@ impl<'a> Tree<'a> {
         fs::metadata(&target.real)?;
         // In a repository the rules end at its root. Outside one, a .gitignore still counts.
         let in_repository = target.real.ancestors().any(|folder| folder.join(".git").exists());
+        let ignored = target.workspace.ignored();
+        let is_ignored = move |path: &Path| ignored.iter().any(|it| it.as_os_str() == path);
         let mut walk = WalkBuilder::new(&target.real);
         walk.hidden(false)
             .git_global(false)
             .require_git(in_repository)
             .max_depth(max_depth)
-            .filter_entry(|entry| entry.file_name() != ".git")
-            .sort_by_file_name(Ord::cmp);
+            .filter_entry(move |entry| entry.file_name() != ".git" && !is_ignored(entry.path()));
         Ok(Self { target, walk })
     }
 
     /// Every entry's name, a folder's with a `/`.
     pub(crate) fn outline(self, cancellation: &Cancellation) -> io::Result<String> {
-        self.report(cancellation, "[The folder is empty.]", |entry, lines| {
-            if entry.depth > 0 {
-                lines.push(entry.name() + if entry.kind.is_dir() { "/" } else { "" });
-            }
-            Ok(())
-        })
+        self.report(
+            cancellation,
+            "[The folder is empty.]",
+            |entry: &Entry<'_>, found: &mut Findings| {
+                if entry.depth > 0 {
+                    entry.list_in(found);
+                }
+                Ok(())
+            },
+        )
     }
 
-    /// The lines that `visit` adds for the entries, or `nothing`. An entry that cannot be read is
-    /// noted at the end.
+    /// The lines that `visit` adds for the entries, in the order of their paths, or `nothing`.
+    /// Each thread gets a clone of `visit`. An entry that cannot be read is noted at the end.
     pub(super) fn report(
         self,
         cancellation: &Cancellation,
         nothing: &str,
-        mut visit: impl FnMut(Entry<'_>, &mut Lines) -> io::Result<()>,
+        visit: impl Visit + Clone,
     ) -> io::Result<String> {
-        let mut lines = Lines::new(HEAD_BYTES, TAIL_BYTES);
-        let (mut unread, mut first_cause) = (0, None);
-        for found in self.walk.build() {
-            cancellation.check()?;
-            let cause = match found {
-                Ok(found) => Entry::new(self.target, &found)
-                    .and_then(|entry| visit(entry, &mut lines).err())
-                    .map(|error| {
-                        format!("{}: {error}", self.target.workspace.name_of(found.path()))
-                    }),
-                // Git too passes over a malformed line of an ignore file.
-                Err(error) => error.is_io().then(|| error.to_string()),
-            };
-            unread += u64::from(cause.is_some());
-            first_cause = first_cause.or(cause);
+        let (target, all) = (self.target, Mutex::default());
+        let mut first =
+            Worker { target, cancellation, visit, found: Findings::default(), all: &all };
+        self.walk.build_parallel().visit(&mut first);
+        drop(first);
+        cancellation.check()?;
+        Ok(all.into_inner().unwrap_or_else(PoisonError::into_inner).finish(nothing))
+    }
+}
+
+/// What a search does with each entry.
+pub(super) trait Visit: FnMut(&Entry<'_>, &mut Findings) -> io::Result<()> + Send {}
+
+impl<F: FnMut(&Entry<'_>, &mut Findings) -> io::Result<()> + Send> Visit for F {}
+
+/// One thread's part of a walk. Dropping it adds its findings to those of the others.
+struct Worker<'a, V> {
+    target: &'a Target,
+    cancellation: &'a Cancellation,
+    visit: V,
+    found: Findings,
+    all: &'a Mutex<Findings>,
+}
+
+impl<'a, V: Visit + Clone + 'a> ParallelVisitorBuilder<'a> for Worker<'a, V> {
+    fn build(&mut self) -> Box<dyn ParallelVisitor + 'a> {
+        Box::new(Self { visit: self.visit.clone(), found: Findings::default(), ..*self })
+    }
+}
+
+impl<V: Visit> ParallelVisitor for Worker<'_, V> {
+    fn visit(&mut self, entry: Result<DirEntry, ignore::Error>) -> WalkState {
+        if self.cancellation.check().is_err() {
+            return WalkState::Quit;
         }
-        let mut text = lines.finish(|left_out| {
-            format!("[{} left out. Narrow the search to see them.]", counted(left_out, "line"))
-        });
-        if text.is_empty() {
-            text += nothing;
+        match entry {
+            Ok(entry) => {
+                if let Some(entry) = Entry::new(self.target, &entry)
+                    && let Err(error) = (self.visit)(&entry, &mut self.found)
+                {
+                    self.found.note(Gap::Unreadable, format!("{}: {error}", entry.name()));
+                }
+            }
+            Err(error) if error.is_io() => self.found.note(Gap::Unreadable, error.to_string()),
+            // Git too passes over a malformed line of an ignore file.
+            Err(_) => {}
         }
-        if let Some(cause) = first_cause {
-            text += &format!("\n[{} could not be read, such as {cause}]", counted(unread, "path"));
-        }
-        Ok(text)
+        WalkState::Continue
+    }
+}
+
+impl<V> Drop for Worker<'_, V> {
+    fn drop(&mut self) {
+        let mut all = self.all.lock().unwrap_or_else(PoisonError::into_inner);
+        all.merge(mem::take(&mut self.found));
     }
 }
 
@@ -114,7 +152,9 @@ impl<'a> Entry<'a> {
 
     /// Its path from the walk's root.
     pub(super) fn relative(&self) -> &Path {
-        self.path.strip_prefix(&self.target.real).unwrap_or(self.path)
+        // Every path of the walk begins with the root's bytes, and this is done for each of them.
+        let below = &self.path.as_os_str().as_bytes()[self.target.real.as_os_str().len()..];
+        Path::new(OsStr::from_bytes(below.strip_prefix(b"/").unwrap_or(below)))
     }
 
     /// Whether it lies below the walk's root, and a deny or ask rule for `read_file` catches it.
@@ -125,6 +165,11 @@ impl<'a> Entry<'a> {
     /// Its name in results.
     pub(super) fn name(&self) -> String {
         self.target.workspace.name_of(self.path)
+    }
+
+    /// Adds its name as a line, a folder's with a `/`.
+    pub(super) fn list_in(&self, found: &mut Findings) {
+        found.add(self.relative(), self.name() + if self.kind.is_dir() { "/" } else { "" });
     }
 }
 

@@ -1,32 +1,69 @@
 //! Finding and reading the skills in a folder. Everything here blocks.
 
 use std::{
+    collections::{HashSet, VecDeque},
     fs, io,
     path::{Path, PathBuf},
 };
 
-use super::{Skill, SkillProblem, folder::Folder, front_matter, text};
+use super::{
+    Skill, SkillProblem,
+    folder::{Folder, is_hidden},
+    front_matter, text,
+};
 
-/// How many entries a folder of skills may have.
-const MAX_ENTRIES: usize = 2000;
+/// How many entries a folder of skills may have, with those of its subfolders that are no skills.
+const MAX_ENTRIES: usize = 10_000;
 
-pub(super) fn skills_in(dir: &Path) -> io::Result<Vec<Result<Skill, SkillProblem>>> {
-    let entries = fs::read_dir(dir)?.take(MAX_ENTRIES + 1).map(|entry| Ok(entry?.path()));
-    let mut paths = entries.collect::<io::Result<Vec<_>>>()?;
-    if let Some(skill) = skill_in(dir) {
-        return Ok(vec![skill]);
+/// The skills at and below `top`, the shallowest first. A skill's own folder is not searched.
+pub(super) fn skills_in(top: &Path) -> io::Result<Vec<Result<Skill, SkillProblem>>> {
+    fs::read_dir(top)?;
+    let mut found = Vec::new();
+    let mut folders = VecDeque::from([top.to_owned()]);
+    let mut search = Search { visited: HashSet::new(), entries_left: MAX_ENTRIES };
+    while let Some(folder) = folders.pop_front() {
+        if let Some(skill) = skill_in(&folder) {
+            found.push(skill);
+            continue;
+        }
+        match search.subfolders(&folder) {
+            Ok(below) => folders.extend(below),
+            Err(error) => found.push(Err(SkillProblem::new(folder, error))),
+        }
+        if search.entries_left == 0 {
+            return Err(io::Error::other(format!("it has {MAX_ENTRIES} entries or more")));
+        }
     }
-    if paths.len() > MAX_ENTRIES {
-        return Err(io::Error::other(format!("it has more than {MAX_ENTRIES} entries")));
+    if found.is_empty() {
+        found.push(Err(SkillProblem::new(top, "no folder in it has a SKILL.md")));
     }
-    paths.retain(|path| !path.file_name().is_some_and(super::folder::is_hidden));
-    paths.sort();
-    let found = paths.iter().filter_map(|path| match fs::metadata(path) {
-        Ok(metadata) if metadata.is_dir() => skill_in(path),
-        Ok(_) => None,
-        Err(error) => Some(Err(SkillProblem::new(path, error))),
-    });
-    Ok(found.collect())
+    Ok(found)
+}
+
+struct Search {
+    /// Links may lead to a folder twice, or round in a loop.
+    visited: HashSet<PathBuf>,
+    entries_left: usize,
+}
+
+impl Search {
+    /// The folders in `dir` that may hold skills, by name. A broken link counts, so it is reported.
+    fn subfolders(&mut self, dir: &Path) -> io::Result<Vec<PathBuf>> {
+        let mut folders = Vec::new();
+        if !self.visited.insert(dir.canonicalize()?) {
+            return Ok(folders);
+        }
+        for entry in fs::read_dir(dir)?.take(self.entries_left) {
+            self.entries_left -= 1;
+            let entry = entry?;
+            let is_folder = fs::metadata(entry.path()).map_or(true, |it| it.is_dir());
+            if is_folder && !is_hidden(&entry.file_name()) && entry.file_name() != "node_modules" {
+                folders.push(entry.path());
+            }
+        }
+        folders.sort();
+        Ok(folders)
+    }
 }
 
 /// The skill in `dir`, if it is meant to be one.

@@ -3,7 +3,7 @@
 use heck::ToKebabCase;
 use serde::Deserialize;
 
-use super::text::on_one_line;
+use super::{switches::Switches, text::on_one_line};
 
 const MAX_NAME_CHARS: usize = 64;
 /// Every request carries the description. The format allows 1,024, and real skills run over.
@@ -11,8 +11,6 @@ const MAX_DESCRIPTION_CHARS: usize = 4096;
 
 /// The keys whose values people write as prose, with no thought for YAML's punctuation.
 const PROSE_KEYS: [&str; 2] = ["name", "description"];
-/// The other keys that are read.
-const FLAG_KEYS: [&str; 2] = ["user-invocable", "disable-model-invocation"];
 
 #[derive(Debug)]
 pub(super) struct FrontMatter {
@@ -23,17 +21,16 @@ pub(super) struct FrontMatter {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(rename_all = "kebab-case", expecting = "lines of `key: value`")]
+#[serde(expecting = "lines of `key: value`")]
 struct Keys {
     name: Option<String>,
     description: Option<String>,
-    user_invocable: Option<bool>,
-    disable_model_invocation: Option<bool>,
 }
 
 /// The front matter of a file, and the instructions that follow it.
 pub(super) fn parse<'a>(text: &'a str, folder: &str) -> Result<(FrontMatter, &'a str), String> {
     let (yaml, instructions) = split(text)?;
+    let Switches { for_user, for_model } = Switches::read(&yaml)?;
     let keys = match keys(&yaml) {
         Ok(keys) => keys,
         Err(error) => match keys(&corrected(&yaml))? {
@@ -50,13 +47,7 @@ pub(super) fn parse<'a>(text: &'a str, folder: &str) -> Result<(FrontMatter, &'a
     if description.chars().count() > MAX_DESCRIPTION_CHARS {
         return Err(format!("the description has more than {MAX_DESCRIPTION_CHARS} characters"));
     }
-    let front = FrontMatter {
-        name,
-        description,
-        for_user: keys.user_invocable.unwrap_or(true),
-        for_model: !keys.disable_model_invocation.unwrap_or(false),
-    };
-    Ok((front, instructions))
+    Ok((FrontMatter { name, description, for_user, for_model }, instructions))
 }
 
 /// The name that `/name` can invoke. Some skills give a title, such as `Room Tidying`. Their
@@ -76,7 +67,7 @@ fn name(given: &str, folder: &str) -> Result<String, String> {
 }
 
 /// The YAML, on the lines that it has in the file, and the rest.
-fn split(text: &str) -> Result<(String, &str), &'static str> {
+fn split(text: &str) -> Result<(String, &str), String> {
     let mut lines = text.split_inclusive('\n');
     let (mut yaml, mut read) = (String::new(), 0);
     loop {
@@ -86,7 +77,14 @@ fn split(text: &str) -> Result<(String, &str), &'static str> {
         match line.trim() {
             "---" => break,
             "" => {}
-            _ => return Err("it does not begin with front matter between two lines of `---`"),
+            other => {
+                // Quoting shows a character that cannot be seen.
+                let start = &other[..other.floor_char_boundary(20)];
+                return Err(format!(
+                    "it does not begin with front matter between two lines of `---`, but with \
+                     {start:?}"
+                ));
+            }
         }
     }
     for line in lines {
@@ -96,7 +94,7 @@ fn split(text: &str) -> Result<(String, &str), &'static str> {
         }
         yaml.push_str(line);
     }
-    Err("no line of `---` ends the front matter")
+    Err("no line of `---` ends the front matter".into())
 }
 
 fn keys(yaml: &str) -> Result<Keys, String> {
@@ -118,7 +116,6 @@ fn corrected(yaml: &str) -> String {
             block.extend([line, "\n"]);
         }
         let kept = match block.split_once(':').map(|(key, value)| (bare(key), value)) {
-            Some((key, value)) if FLAG_KEYS.contains(&key) => format!("{key}: {value}"),
             Some((key, value)) if PROSE_KEYS.contains(&key) => as_prose(key, value),
             _ => String::new(),
         };
@@ -128,12 +125,11 @@ fn corrected(yaml: &str) -> String {
     corrected
 }
 
-/// Whether a line begins a top-level key. A flag counts even if it is indented by mistake, since
-/// losing it would offer a skill that its author meant to hold back.
+/// Whether a line begins a top-level key, or is a switch that is indented by mistake.
 fn starts_a_key(line: &str) -> bool {
     let Some((key, _)) = line.split_once(':') else { return false };
     let is_word = key.trim_end().chars().all(|c| c.is_alphanumeric() || "-_.\"'".contains(c));
-    is_word || FLAG_KEYS.contains(&bare(key))
+    is_word || Switches::has_key(key)
 }
 
 /// A key without the space and the quotes around it.

@@ -3,6 +3,7 @@
 mod discover;
 mod folder;
 mod front_matter;
+mod switches;
 mod text;
 mod tool;
 
@@ -54,7 +55,7 @@ pub struct Skills {
 }
 
 impl Skills {
-    /// Reads the skills in the folders just below `dir`, or `dir` itself if it is a skill.
+    /// Reads the skills in the folders below `dir`, at any depth, or `dir` itself if it is a skill.
     ///
     /// A skill that cannot be read is left out, and is among the [`problems`](Self::problems).
     ///

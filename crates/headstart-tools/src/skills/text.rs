@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use crate::files::Decoded;
+use crate::files::{LineEnds, decode};
 
 const MAX_KIB: u64 = 256;
 
@@ -20,10 +20,9 @@ pub(super) fn read(path: &Path) -> io::Result<String> {
     if File::open(path)?.take((MAX_KIB << 10) + 1).read_to_end(&mut bytes)? as u64 > MAX_KIB << 10 {
         return Err(io::Error::other(format!("it is larger than {MAX_KIB} KiB")));
     }
-    let decoded = Decoded::new(bytes.as_slice())?;
-    let text = io::read_to_string(decoded.ok_or_else(|| io::Error::other("it is not text"))?)?;
-    // A file that was converted twice has a second mark, or a second CR on each line.
-    Ok(text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n"))
+    let (text, _) = decode(&bytes, None)
+        .map_err(|cause| io::Error::other(format!("{cause}; save it as UTF-8")))?;
+    Ok(LineEnds::take_from(text).0)
 }
 
 /// The words of `text` with one space between them, and no control characters.

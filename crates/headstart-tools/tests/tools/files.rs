@@ -2,6 +2,7 @@
 
 mod edits;
 mod lookalikes;
+mod overwrites;
 
 use std::{
     fs::{self, File, Permissions},
@@ -13,7 +14,7 @@ use std::{
 use headstart::message::{Block, Media};
 use serde_json::json;
 
-use crate::support::{Call, Entry, Folder, edit, read, write};
+use crate::support::{Call, Entry, Folder, edit, overwrite, read, write};
 
 /// One transparent pixel.
 const PNG: &[u8] =
@@ -98,7 +99,7 @@ async fn what_is_no_text_gets_a_clear_answer() {
     for (path, cause) in [
         ("fifo", "a pipe"),
         ("folder", "a folder"),
-        ("binary", "binary file of 12 bytes"),
+        ("binary", "as binary files"),
         ("strings", "binary file"),
         ("cut.png", "cut short"),
         ("loop", "loop"),
@@ -146,7 +147,7 @@ async fn many_writes_share_a_new_folder() {
 async fn a_script_edited_through_a_link_keeps_the_link_and_its_mode() {
     let folder = Folder::new().file("bin/run", "echo a\n").link("run", "bin/run");
     fs::set_permissions(folder.path("bin/run"), Permissions::from_mode(0o755)).unwrap();
-    folder.calls([write("run", "echo b\n"), edit("run", "b", "c")]).await;
+    folder.calls([overwrite("run", "echo b\n"), edit("run", "b", "c")]).await;
 
     assert!(folder.path("run").is_symlink());
     let script = Entry::File { bytes: b"echo c\n".into(), mode: 0o100_755 };
@@ -165,7 +166,7 @@ async fn a_write_through_a_dangling_link_creates_its_target() {
 async fn a_write_does_not_reach_another_hard_link() {
     let folder = Folder::new().file("../outside", "old");
     fs::hard_link(folder.path("../outside"), folder.path("inside")).unwrap();
-    folder.finishes(write("inside", "new")).await;
+    folder.finishes(overwrite("inside", "new")).await;
     assert_eq!([folder.text("inside"), folder.text("../outside")], ["new", "old"]);
 }
 
@@ -174,7 +175,10 @@ async fn every_occurrence_is_replaced_on_request() {
     let folder = Folder::new().file("a", "x\nb b\nb");
     let input = json!({"path": "a", "old_text": "b", "new_text": "bb", "replace_all": true});
     let said = folder.finishes(("edit_file", input)).await;
-    assert_eq!(said, "Edited a: replaced 3 occurrences, the first at line 2.");
+    assert_eq!(
+        said,
+        "Edited a: replaced 3 occurrences, the first at line 2.\n     1\tx\n     2\tbb bb\n     3\tbb"
+    );
     assert_eq!(folder.text("a"), "x\nbb bb\nbb");
 }
 
@@ -198,11 +202,13 @@ async fn a_failed_write_or_edit_says_why_and_leaves_everything_as_it_was() {
         (edit("a", "twice", "x"), "more than once (2 times), first on lines 1 and 3"),
         (edit("a", "oo", "x"), "more than once"),
         (edit("a", "ooo", "ooo"), "the same"),
-        (edit("latin", "caf", "茶"), "has no '茶'"),
+        (edit("latin", "caf", "tea"), "line 1 is not UTF-8"),
+        (edit("a", "     3\ttwice\n     4\tooo", "x"), "the line numbers that read_file adds"),
+        (edit("a", "twice\n4\tooo\n", "x"), "the line numbers that read_file adds"),
         (edit("binary", "a", "b"), "binary"),
         (edit("new/absent", "a", "b"), "No such file"),
         (edit("locked", "x", "y"), "read-only"),
-        (write("locked", "y"), "read-only"),
+        (overwrite("locked", "y"), "read-only"),
         (write("folder", "x"), "is a folder"),
         (write("", "x"), "is a folder"),
         (write("new/", "x"), "names a folder"),

@@ -72,7 +72,9 @@ async fn edits_of_different_files_overlap() {
     });
     let outcome = run(folder.agent([edit("a", "x", "y"), edit("b", "x", "z")]).hooks(hooks)).await;
     let said: Vec<_> = results(&outcome).iter().map(|result| result.text()).collect();
-    assert_eq!(said, ["a", "b"].map(|name| format!("Edited {name}: replaced the text at line 1.")));
+    let edited =
+        |(name, new)| format!("Edited {name}: replaced the text at line 1.\n     1\t{new}");
+    assert_eq!(said, [("a", "y"), ("b", "z")].map(edited));
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::Folder;
+use crate::support::{Folder, results, run};
 
 fn project() -> Folder {
     Folder::new()
@@ -29,7 +29,8 @@ async fn check(tool: &'static str, cases: &[(Value, &str)]) {
     let folder = project();
     assert!(Command::new("mkfifo").arg(folder.path("src/fifo")).status().unwrap().success());
     for (input, expected) in cases {
-        assert_eq!(folder.finishes((tool, input.clone())).await, *expected, "{input}");
+        let found = folder.finishes((tool, input.clone())).await;
+        assert_eq!(found.split("\n[Not searched").next(), Some(*expected), "{input}");
     }
 }
 
@@ -68,12 +69,52 @@ async fn grep_searches_the_text_that_is_not_ignored_in_order() {
             "README.md-1-one\nREADME.md:2:Needle\nREADME.md-3-three",
         ),
         (json!({"pattern": "thread"}), "[No matches.]"),
-        (
-            json!({"pattern": "needle", "path": "src/fifo"}),
-            "[No matches.]\n[1 path could not be read, such as src/fifo: this is no text file.]",
-        ),
     ];
     check("grep", &cases).await;
+}
+
+#[tokio::test]
+async fn grep_names_each_kind_of_file_that_it_could_not_search_in_full() {
+    let folder = project().file("src/old.txt", b"needle caf\xe9");
+    assert!(Command::new("mkfifo").arg(folder.path("src/fifo")).status().unwrap().success());
+    let found = folder.finishes(("grep", json!({"pattern": "needle.+", "path": "src"}))).await;
+    let [line, other, binary, special] = Vec::from_iter(found.lines()).try_into().unwrap();
+    assert_eq!(line, "src/old.txt:1:needle caf\u{FFFD}");
+    assert!(other.contains("1 file in another encoding, such as src/old.txt."), "{other}");
+    assert!(binary.contains("1 file with zero bytes, such as src/data."), "{binary}");
+    assert!(special.contains("such as src/fifo, src/secret."), "{special}");
+}
+
+#[tokio::test]
+async fn a_search_leaves_out_what_the_workspace_ignores() {
+    let folder = Folder::new().file("a", "x").file("chat.jsonl", "x").file("logs/b", "x");
+    let workspace = folder.workspace().ignore("chat.jsonl").ignore(folder.path("logs"));
+    let calls = [("grep", json!({"pattern": "x"})), ("glob", json!({"pattern": "**"}))];
+    let found = results(&run(folder.agent(calls).context(workspace)).await);
+    assert_eq!([found[0].text(), found[1].text()], ["a:1:x", "a"]);
+}
+
+/// As bytes, `-` and `.` come before `/`.
+#[tokio::test]
+async fn the_threads_of_a_search_leave_no_trace_in_its_order() {
+    let mut paths = Vec::new();
+    for folder in (0..20).flat_map(|n| ["", "-x", ".y"].map(|end| format!("d{n:02}{end}"))) {
+        paths.extend(["a/b", "a-b", "b"].map(|file| format!("{folder}/{file}")));
+    }
+    let line = "x".repeat(300);
+    let content = format!("{line}\n").repeat(10);
+    let folder = paths.iter().fold(Folder::new(), |folder, path| folder.file(path, &content));
+    assert_eq!(folder.finishes(("glob", json!({"pattern": "**"}))).await, paths.join("\n"));
+
+    let hits = |path| (1..=10).map(|n| format!("{path}:{n}:{line}")).collect::<Vec<_>>();
+    let all: Vec<_> = paths.iter().flat_map(hits).collect();
+    let found = folder.finishes(("grep", json!({"pattern": "x"}))).await;
+    let found: Vec<_> = found.lines().collect();
+    let gap = found.iter().position(|line| line.starts_with('[')).unwrap();
+    let left_out = all.len() - (found.len() - 1);
+    assert_eq!(found[..gap], all[..gap]);
+    assert!(found[gap].starts_with(&format!("[{left_out} lines left out")));
+    assert_eq!(found[gap + 1..], all[gap + left_out..]);
 }
 
 #[tokio::test]

@@ -11,7 +11,7 @@ use proptest::{
 };
 use serde_json::json;
 
-use crate::support::{Call, Entry, Folder, edit, read, results, run, write};
+use crate::support::{Call, Entry, Folder, edit, overwrite, read, results, run, write};
 
 /// Few, and many of them one file under two names, so that calls often meet.
 const PATHS: &[&str] =
@@ -24,7 +24,8 @@ fn call() -> impl Strategy<Value = Call> {
     let bash = |command: String| ("bash", json!({"command": command}));
     prop_oneof![
         4 => path().prop_map(read),
-        5 => (path(), word()).prop_map(|(path, word)| write(path, &format!("{word}\n"))),
+        2 => (path(), word()).prop_map(|(path, word)| overwrite(path, word)),
+        4 => (path(), word()).prop_map(|(path, word)| write(path, &format!("{word}\n"))),
         4 => (path(), word(), word()).prop_map(|(path, old, new)| edit(path, old, new)),
         2 => folder().prop_map(|path| ("glob", json!({"pattern": "**", "path": path}))),
         2 => folder().prop_map(|path| ("grep", json!({"pattern": ".", "path": path}))),

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::{
     shell::{agent, repository, set_up, sh},
-    support::{Call, Folder, results, run},
+    support::{Call, Folder, overwrite, results, run},
 };
 
 /// One command a line, with `⏎` for a line break inside one.
@@ -335,8 +335,7 @@ async fn git_runs_no_program_that_the_repository_names() {
 async fn git_is_judged_after_an_earlier_call_has_changed_its_settings() {
     let folder = repository();
     let settings = folder.text(".git/config") + "[diff]\nexternal = true\n";
-    let calls =
-        [("write_file", json!({"path": ".git/config", "content": settings})), sh("git diff")];
+    let calls = [overwrite(".git/config", &settings), sh("git diff")];
     let outcome = run(agent(&folder, Bash::new(), calls)).await;
     assert_eq!(outcome.timeline.calls[1].effects, Some(unknown()));
 }

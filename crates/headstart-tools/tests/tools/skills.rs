@@ -60,15 +60,11 @@ async fn a_file_reads_the_same_however_it_was_saved() {
     let windows = format!("\u{FEFF}{}", REVIEW.replace('\n', "\r\n"));
     for content in [
         REVIEW.into(),
-        REVIEW.chars().map(|c| u8::try_from(c).unwrap()).collect(),
         windows.clone().into(),
-        format!("\u{FEFF}{}", windows.replace('\n', "\r\n")).into(),
         REVIEW.replace('\n', "\r").into(),
         format!("\n \n{}", REVIEW.replace("---", "--- \t")).into(),
         utf16(&windows, u16::to_le_bytes),
         utf16(&windows, u16::to_be_bytes),
-        utf16(REVIEW, u16::to_le_bytes),
-        utf16(REVIEW, u16::to_be_bytes),
     ] {
         let skills = load_one(content).await;
         let skill = skills.get("review").unwrap_or_else(|| panic!("{:?}", skills.problems()));
@@ -124,16 +120,43 @@ async fn a_slip_never_offers_a_skill_that_is_kept_from_the_model() {
         "disable-model-invocation: true",
         "  disable-model-invocation: true",
         "\"disable-model-invocation\": true",
+        "disable_model_invocation: yes # careful",
+        "disableModelInvocation:true",
+        "Disable-Model-Invokation: \"true\"",
+        "metadata:\n  disable-model-invocation: true",
+        "metadata: {v: 1, model-invocable: false}",
+        "enabled: false",
     ] {
-        let skills = load_one(skill(&format!("description: A.\ntags: [a] b\n{flag}"))).await;
-        assert!(!skills.get("one").unwrap().is_model_invocable(), "{flag}");
+        for before in ["", "tags: [a] b\n"] {
+            let skills = load_one(skill(&format!("description: A.\n{before}{flag}"))).await;
+            let skill = skills.get("one").unwrap_or_else(|| panic!("{:?}", skills.problems()));
+            assert!(!skill.is_model_invocable(), "{flag}");
+        }
     }
+    let skills = load_one(skill("description: A.\nuser_invokable: no\nx:\n  enabled: false")).await;
+    let skill = skills.get("one").unwrap();
+    assert!(!skill.is_user_invocable() && skill.is_model_invocable());
+}
+
+#[tokio::test]
+async fn skills_are_found_in_subfolders_but_not_inside_a_skill() {
+    let folder = Folder::new()
+        .file("chores/home/tidy/SKILL.md", skill("description: A."))
+        .file("review/SKILL.md", REVIEW)
+        .file("review/example/SKILL.md", skill("description: A."))
+        .file("node_modules/other/SKILL.md", skill("description: A."))
+        .link("chores/loop", "..");
+    let skills = load(&folder).await;
+    assert_eq!((names(&skills), skills.problems().len()), (vec!["review", "tidy"], 0));
+
+    let skills = load(&Folder::new().file("tidy.md", REVIEW)).await;
+    assert_eq!(skills.problems()[0].cause(), "no folder in it has a SKILL.md");
 }
 
 #[tokio::test]
 async fn a_bad_file_is_reported_and_the_rest_load() {
     let doubling = (1..40).map(|n| format!("\nk{n}: &k{n} [*k{0}, *k{0}]", n - 1));
-    let cases: [(Vec<u8>, &str); 13] = [
+    let cases: [(Vec<u8>, &str); 16] = [
         (vec![], "it is empty"),
         ("# Title\n".into(), "does not begin with front matter"),
         ("---\ndescription: A.\n".into(), "no line of `---` ends"),
@@ -145,7 +168,10 @@ async fn a_bad_file_is_reported_and_the_rest_load() {
         (skill("tags: [a] b\ndescription: A.\n\nuser-invocable: maybe").into(), "line 5"),
         (skill(&format!("description: {}", "é".repeat(5000))).into(), "more than 4096 characters"),
         (skill(&format!("k0: &k0 x{}", doubling.collect::<String>())).into(), "not valid"),
-        (b"\x89PNG\0\0".into(), "not text"),
+        (b"\x89PNG\0\0".into(), "zero bytes"),
+        (b"---\ndescription: Caf\xe9.\n---\n".into(), "line 2 is not UTF-8; save it as UTF-8"),
+        (format!("\u{FEFF}\u{FEFF}{REVIEW}").into(), r#"but with "\u{feff}---""#),
+        (skill("description: A.\ndisallowed-tools: Bash").into(), "cannot take tools away"),
         (vec![b'-'; 300_000], "larger than 256 KiB"),
     ];
     let mut folder = Folder::new().file("good/SKILL.md", REVIEW).file("README.md", "Skills.");

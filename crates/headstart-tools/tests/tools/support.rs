@@ -31,6 +31,11 @@ pub(crate) fn write(path: &str, content: &str) -> Call {
     ("write_file", json!({"path": path, "content": content}))
 }
 
+/// A write that may discard what the model has not seen.
+pub(crate) fn overwrite(path: &str, content: &str) -> Call {
+    ("write_file", json!({"path": path, "content": content, "overwrite": true}))
+}
+
 pub(crate) fn edit(path: &str, old: &str, new: &str) -> Call {
     ("edit_file", json!({"path": path, "old_text": old, "new_text": new}))
 }
