@@ -39,6 +39,7 @@ mod server;
 mod server_handle;
 mod supervisor;
 mod template;
+mod tool_filter;
 mod tools;
 mod util;
 

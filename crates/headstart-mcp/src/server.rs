@@ -7,7 +7,7 @@ use headstart::{
     tool::{DynTool, IntoTool},
 };
 
-use crate::template::EffectsTemplate;
+use crate::{template::EffectsTemplate, tool_filter::ToolFilter};
 
 /// One MCP server: a program, a URL, or a group of the application's own tools.
 ///
@@ -63,6 +63,7 @@ pub(crate) struct Endpoint {
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub(crate) confined: bool,
+    pub(crate) filter: ToolFilter,
     pub(crate) deferred: PerTool<bool>,
     pub(crate) effects: PerTool<EffectsTemplate>,
     pub(crate) read_ahead: PerTool<Duration>,
@@ -225,6 +226,7 @@ impl Server {
     fn new(source: Source) -> Self {
         let settings = Settings {
             confined: false,
+            filter: ToolFilter::default(),
             deferred: PerTool(BTreeMap::new()),
             effects: PerTool(BTreeMap::new()),
             read_ahead: PerTool(BTreeMap::new()),

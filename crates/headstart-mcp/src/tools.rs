@@ -36,6 +36,9 @@ pub(crate) fn external(
             tracing::warn!(server, "a tool with no name was left out");
             continue;
         };
+        if !settings.filter.admits(server, name) {
+            continue;
+        }
         let schema = match schema::adapt(&entry["inputSchema"]) {
             Ok(schema) => schema,
             Err(why) => {

@@ -1,15 +1,21 @@
 //! One server's entry in the file.
 //!
 //! Each struct reads some keys of the entry and ignores the rest, so a key that does not apply,
-//! such as `env` beside a `url`, cannot be a mistake.
+//! such as `env` beside a `url`, gets a warning and is no mistake.
 
-use std::{collections::BTreeMap, env, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     effects::ToolEffects,
-    node::{Mistake, Node, Strings},
+    node::{Mistake, Node, Reading, Strings},
+    switches,
+    variables::with_home,
 };
 use crate::{
     client::{parse_header, parse_url},
@@ -17,22 +23,21 @@ use crate::{
 };
 
 /// The entry's server, or `None` if it is disabled, in which case nothing else in it is read.
-pub(super) fn server(entry: Node<'_>) -> Result<Option<Server>, Mistake> {
-    let Switch { disabled, enabled } = Switch::deserialize(entry)?;
-    if disabled == Some(true) || enabled == Some(false) {
+pub(super) fn server(
+    entry: Node<'_>,
+    reading: &Reading<'_>,
+    workspace: Option<&Path>,
+) -> Result<Option<Server>, Mistake> {
+    if switches::is_disabled(entry.object()?, reading)? {
         return Ok(None);
     }
     let server = match Kind::deserialize(entry)?.transport().map_err(|why| entry.mistake(why))? {
-        Transport::Stdio => Program::deserialize(entry)?.into_server(),
+        Transport::Stdio => Program::deserialize(entry)?.into_server(workspace),
         Transport::Http => Endpoint::deserialize(entry)?.into_server(),
     };
-    Ok(Some(Settings::deserialize(entry)?.apply(server)))
-}
-
-#[derive(Deserialize)]
-struct Switch {
-    disabled: Option<bool>,
-    enabled: Option<bool>,
+    let mut server = Settings::deserialize(entry)?.apply(server);
+    server.settings.filter = switches::tool_filter(entry.object()?, reading)?;
+    Ok(Some(server))
 }
 
 #[derive(Deserialize)]
@@ -89,16 +94,18 @@ struct Program {
 }
 
 impl Program {
-    fn into_server(self) -> Server {
-        let mut server = Server::command(self.command.program.0).args(self.command.args);
-        server = server.args(self.args);
+    fn into_server(self, workspace: Option<&Path>) -> Server {
+        let args = self.command.args.iter().chain(&self.args).map(|arg| with_home(arg));
+        let mut server = Server::command(self.command.program.0).args(args);
         for (name, value) in self.env {
-            server = server.env(name, value);
+            server = server.env(name, with_home(&value));
         }
-        if let Some(FilePath(dir)) = self.cwd {
-            server = server.current_dir(dir);
+        match (workspace, self.cwd) {
+            (Some(workspace), Some(FilePath(dir))) => server.current_dir(workspace.join(dir)),
+            (Some(workspace), None) => server.current_dir(workspace),
+            (None, Some(FilePath(dir))) => server.current_dir(dir),
+            (None, None) => server,
         }
-        server
     }
 }
 
@@ -135,10 +142,7 @@ impl TryFrom<String> for FilePath {
         if path.contains(char::is_control) {
             return Err("the path has a control character; write each \\ as \\\\");
         }
-        match (path.trim().strip_prefix("~/"), env::home_dir()) {
-            (Some(rest), Some(home)) => Ok(Self(home.join(rest))),
-            _ => Ok(Self(path.trim().into())),
-        }
+        Ok(Self(with_home(path.trim()).into()))
     }
 }
 
@@ -146,7 +150,7 @@ impl TryFrom<String> for FilePath {
 struct Endpoint {
     #[serde(alias = "serverUrl", alias = "httpUrl")]
     url: Url,
-    #[serde(default)]
+    #[serde(default, alias = "httpHeaders")]
     headers: Headers,
 }
 

@@ -1,6 +1,7 @@
 //! The file as a whole: its encoding, its syntax, and where in it the servers are.
 
-use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
+use std::path::Path;
+
 use jsonc_parser::{
     CollectOptions, ParseOptions, Scanner, ScannerOptions,
     ast::{Object, ObjectProp},
@@ -11,7 +12,8 @@ use jsonc_parser::{
 
 use super::{
     entry,
-    node::{Mistake, Node, members},
+    node::{Mistake, Node, Reading, is_comment_key, members},
+    switches::FileSwitches,
     variables::Variables,
 };
 use crate::server::Server;
@@ -25,6 +27,13 @@ const ADDRESS_KEYS: [&str; 4] = ["command", "url", "serverUrl", "httpUrl"];
 /// Finding a mistake's line reads the file from its start, so the entries have a bound.
 const MAX_SERVERS: usize = 1000;
 
+/// What a file says.
+pub(super) struct Contents {
+    pub(super) entries: Vec<Entry>,
+    /// What it asks for in vain.
+    pub(super) warnings: Vec<String>,
+}
+
 /// An entry that is not disabled.
 pub(super) struct Entry {
     pub(super) name: String,
@@ -32,25 +41,22 @@ pub(super) struct Entry {
     pub(super) server: Result<Server, (usize, String)>,
 }
 
-/// The text of a file in UTF-8 or UTF-16.
+/// The text of a file in UTF-8, or in the encoding that its byte-order mark names.
 pub(super) fn decode(bytes: &[u8]) -> Result<String, String> {
-    // JSON begins in ASCII, so a zero byte there means UTF-16. A byte order mark overrides this.
-    let encoding = match bytes {
-        [_, 0, ..] => UTF_16LE,
-        [0, ..] => UTF_16BE,
-        _ => UTF_8,
-    };
-    let (text, encoding, is_malformed) = encoding.decode(bytes);
-    if is_malformed {
-        let line = line_at(&text, text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default());
-        let encoding = encoding.name();
-        return Err(format!("line {line}: this is not {encoding}; save the file as UTF-8"));
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed || text.contains('\0') {
+        let line = line_at(&text, text.find(['\0', '\u{FFFD}']).unwrap_or_default());
+        return Err(format!("line {line}: this is not UTF-8; save the file as UTF-8"));
     }
     Ok(text.into_owned())
 }
 
 /// The file's entries, in order. It fails only for a mistake in the file as a whole.
-pub(super) fn entries(text: &str, variables: Variables<'_>) -> Result<Vec<Entry>, String> {
+pub(super) fn read(
+    text: &str,
+    variables: Variables<'_>,
+    workspace: Option<&Path>,
+) -> Result<Contents, String> {
     if text.trim_start().starts_with("```") {
         return Err("this is a Markdown code block; remove the lines of ``` around the JSON".into());
     }
@@ -70,17 +76,26 @@ pub(super) fn entries(text: &str, variables: Variables<'_>) -> Result<Vec<Entry>
     let root = parsed.value.ok_or("the file is empty; it needs {\"mcpServers\": {…}}")?;
     let root =
         root.as_object().ok_or_else(|| at(root.start(), "the file must be an object, {…}"))?;
-    let listed = servers_in(root).map_err(|it| at(it.offset.unwrap_or_default(), &it.why))?;
+    let placed = |mistake: Mistake| at(mistake.offset.unwrap_or_default(), &mistake.why);
+    let reading = Reading::new(variables);
+    let listed = servers_in(root).map_err(placed)?;
+    let switches = FileSwitches::read(root, &reading).map_err(placed)?;
 
     if listed.len() > MAX_SERVERS {
         return Err(format!("the file has more than {MAX_SERVERS} servers"));
     }
 
+    let sections = members(root).filter(|member| is_section(member));
+    sections.chain(listed.iter().copied()).for_each(|member| reading.mark_read(member));
+    let mut warnings = reading.take_warnings(root);
     let mut entries: Vec<Entry> = Vec::new();
     for (index, member) in listed.iter().enumerate() {
         let name = member.name.as_str();
+        if switches.turn_off(name) {
+            continue;
+        }
         let server = match listed[..index].iter().find(|earlier| earlier.name.as_str() == name) {
-            None => entry::server(Node::new(member, variables)),
+            None => entry::server(Node::new(member, &reading), &reading, workspace),
             // A file that serves several clients repeats its servers in each one's section.
             Some(earlier) if has_same_words(text, earlier, member) => continue,
             // Nothing says which of the two is meant, so neither starts.
@@ -89,16 +104,22 @@ pub(super) fn entries(text: &str, variables: Variables<'_>) -> Result<Vec<Entry>
                 Err(Mistake::at(member.start(), "its name is given twice"))
             }
         };
+        let ignored = member.value.as_object().map(|entry| reading.take_warnings(entry));
         let server = match server {
             Ok(None) => continue,
-            Ok(Some(server)) => Ok(server),
+            Ok(Some(mut server)) => {
+                let ignored = ignored.into_iter().flatten();
+                warnings.extend(ignored.map(|why| format!("server {name:?}: {why}")));
+                server.settings.filter.without.extend_from_slice(&switches.without_tools);
+                Ok(server)
+            }
             Err(Mistake { offset, why }) => {
                 Err((line_at(text, offset.unwrap_or(member.start())), why))
             }
         };
         entries.push(Entry { name: name.to_owned(), server });
     }
-    Ok(entries)
+    Ok(Contents { entries, warnings })
 }
 
 /// The members that name servers: those of every section, or the root's own if it has no section.
@@ -141,9 +162,8 @@ fn has_address(member: &ObjectProp<'_>) -> bool {
     ADDRESS_KEYS.iter().any(|key| object.get(key).is_some())
 }
 
-/// Plain JSON has no comments, so people write `"_comment": "…"` or `"//": "…"`.
 fn is_comment(member: &ObjectProp<'_>) -> bool {
-    member.name.as_str().starts_with(['_', '/', '#', '$']) && !has_address(member)
+    is_comment_key(member) && !has_address(member)
 }
 
 fn has_same_words(text: &str, one: &ObjectProp<'_>, other: &ObjectProp<'_>) -> bool {

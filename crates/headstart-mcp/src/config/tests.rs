@@ -1,3 +1,5 @@
+mod other_clients;
+
 use std::time::Duration;
 
 use headstart::tool::DynTool;
@@ -83,7 +85,6 @@ fn a_file_is_read_however_it_was_saved() {
         marked.clone().into_bytes(),
         marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
     ] {
         std::fs::write(&path, bytes).unwrap();
         assert!(Config::load(&path).unwrap().into_servers().map(|(name, _)| name).eq(["café"]));
@@ -91,6 +92,9 @@ fn a_file_is_read_however_it_was_saved() {
     std::fs::write(&path, b"{\n\"caf\xe9\": 1}").unwrap();
     let expected = format!("{}: line 2: this is not UTF-8; save the file as UTF-8", path.display());
     assert_eq!(Config::load(&path).unwrap_err().to_string(), expected);
+    let unmarked: Vec<_> = "{}".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    std::fs::write(&path, unmarked).unwrap();
+    assert!(Config::load(&path).unwrap_err().to_string().ends_with("save the file as UTF-8"));
 }
 
 #[test]

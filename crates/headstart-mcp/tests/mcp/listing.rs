@@ -132,3 +132,12 @@ async fn deferred_tools_stay_out_of_the_prompt() {
     assert_eq!(sim.requests()[0].tool_names(), ["mcp__s__echo"]);
     assert_eq!(mcp.tools().len(), 10);
 }
+
+#[tokio::test]
+async fn a_tool_that_the_file_turns_off_is_not_offered() {
+    let mock = Mock::with_tools([tool("get"), tool("delete_repo")]);
+    let mut entry = mock.entry();
+    entry["disabledTools"] = json!(["delete_*"]);
+    let config = json!({"mcpServers": {"s": entry}}).to_string().parse().unwrap();
+    assert_eq!(names(&Mcp::builder().config(config).start().await), ["mcp__s__get"]);
+}

@@ -234,6 +234,12 @@ impl Mock {
         self.0.path().join(name)
     }
 
+    /// The same server, as an entry of a file.
+    pub(crate) fn entry(&self) -> Value {
+        let env = json!({"MOCK_DIR": self.0.path()});
+        json!({"command": env::current_exe().unwrap(), "args": ARGS, "env": env})
+    }
+
     pub(crate) fn server(&self) -> Server {
         Server::command(env::current_exe().unwrap()).args(ARGS).env("MOCK_DIR", self.0.path())
     }
