@@ -313,7 +313,7 @@ async fn the_file_tools_work_under_a_child_as_in_serial_order() {
         write("real/b", "two"),
         delegate("child", [edit("link/b", "two", "three"), write("link/c", "four")]),
         delegate("reader", [read("real/b"), ("grep", json!({"pattern": "four"}))]),
-        write("real/b", "five"),
+        edit("real/b", "three", "five"),
     ];
     let outcome = perform(agent, calls).await;
 
