@@ -3,23 +3,25 @@
 //! A union at the root is flattened into an object with the fields of all its branches. That lets
 //! through input that the original would not, which the server then rejects itself.
 
+use headstart::Json;
+use headstart_model::internal::schema::{Keywords, UNIONS, resolve, rewrite};
 use serde_json::{Map, Value, json};
 
 type Object = Map<String, Value>;
 
-const UNIONS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
 /// How many branches and references one root may be made of, which also ends a cycle.
 const MAX_PARTS: usize = 256;
 
 /// The schema to offer, or why there is none.
-pub(crate) fn adapt(schema: &Value) -> Result<Value, &'static str> {
-    let mut root = match schema {
+pub(crate) fn adapt(schema: &Value) -> Result<Value, String> {
+    let root = match schema {
         Value::Null | Value::Bool(true) => json!({}),
         Value::Object(_) => schema.clone(),
-        _ => return Err("its input schema is not an object"),
+        _ => return Err("its input schema is not an object".into()),
     };
     let mut points_into_union = false;
-    visit(&mut root, &mut |schema| sanitize(schema, &mut points_into_union))?;
+    let sanitized = rewrite(&root.into(), |schema, _| sanitize(schema, &mut points_into_union))?;
+    let mut root: Value = sanitized.decode().map_err(|error| error.to_string())?;
 
     // A reference into a branch still needs its target once the root has no branches.
     if points_into_union {
@@ -33,7 +35,9 @@ pub(crate) fn adapt(schema: &Value) -> Result<Value, &'static str> {
 
     let mut parts = MAX_PARTS;
     let shape = Shape::of(&root, &root, &mut parts)?.ok_or("its input is not an object")?;
-    let Value::Object(mut root) = root else { return Err("its input schema is not an object") };
+    let Value::Object(mut root) = root else {
+        return Err("its input schema is not an object".into());
+    };
     let mut is_composed = false;
     for key in UNIONS.into_iter().chain(["$ref"]) {
         is_composed |= root.remove(key).is_some();
@@ -53,8 +57,15 @@ pub(crate) fn adapt(schema: &Value) -> Result<Value, &'static str> {
     Ok(root.into())
 }
 
-/// Corrects one schema. [`visit`] calls it for the schemas inside it too.
-fn sanitize(schema: &mut Object, points_into_union: &mut bool) -> Result<(), &'static str> {
+/// Corrects one schema, but not those inside it.
+fn sanitize(schema: &Json, points_into_union: &mut bool) -> Result<Option<Keywords>, String> {
+    // Some servers of models cannot read a boolean as a schema.
+    let mut schema = match schema.decode() {
+        Ok(Value::Object(schema)) => schema,
+        Ok(Value::Bool(true)) => Object::new(),
+        Ok(Value::Bool(false)) => Object::from_iter([("not".into(), json!({}))]),
+        _ => return Ok(None),
+    };
     // Generators write `null` for a keyword that they have no value for.
     schema.retain(|key, value| match key.as_str() {
         "const" | "default" => true,
@@ -62,7 +73,7 @@ fn sanitize(schema: &mut Object, points_into_union: &mut bool) -> Result<(), &'s
         "$schema" => value.as_str().is_some_and(|uri| uri.contains("//json-schema.org/draft")),
         _ => !value.is_null(),
     });
-    remove_foreign_patterns(schema);
+    remove_foreign_patterns(&mut schema);
     if let Some(Value::String(target)) = schema.get_mut("$ref") {
         let pointer = target.strip_prefix('#').ok_or("its schema refers to another document")?;
         if pointer.split('/').nth(1).is_some_and(|key| UNIONS.contains(&key)) {
@@ -70,7 +81,7 @@ fn sanitize(schema: &mut Object, points_into_union: &mut bool) -> Result<(), &'s
             *points_into_union = true;
         }
     }
-    Ok(())
+    Ok(Some(schema.into_iter().map(|(keyword, value)| (keyword, value.into())).collect()))
 }
 
 /// Servers write regular expressions in their own language's dialect. One that the validator cannot
@@ -95,46 +106,6 @@ fn remove_foreign_patterns(schema: &mut Object) {
     }
 }
 
-/// Calls `change` on a schema and on all those inside it, and spells out the boolean ones, which
-/// some servers of models cannot read. The JSON parser has bounded the depth.
-fn visit(
-    schema: &mut Value,
-    change: &mut impl FnMut(&mut Object) -> Result<(), &'static str>,
-) -> Result<(), &'static str> {
-    match schema {
-        Value::Bool(true) => *schema = json!({}),
-        Value::Bool(false) => *schema = json!({"not": {}}),
-        Value::Array(schemas) => schemas.iter_mut().try_for_each(|inner| visit(inner, change))?,
-        Value::Object(schema) => {
-            change(schema)?;
-            for (key, value) in schema {
-                match (key.as_str(), value) {
-                    (
-                        "properties" | "patternProperties" | "dependentSchemas" | "$defs"
-                        | "definitions",
-                        Value::Object(schemas),
-                    ) => schemas.values_mut().try_for_each(|inner| visit(inner, change))?,
-                    (
-                        "additionalProperties"
-                        | "unevaluatedProperties"
-                        | "additionalItems"
-                        | "unevaluatedItems",
-                        inner @ Value::Object(_),
-                    )
-                    | (
-                        "items" | "prefixItems" | "contains" | "propertyNames" | "not" | "if"
-                        | "then" | "else" | "allOf" | "anyOf" | "oneOf",
-                        inner,
-                    ) => visit(inner, change)?,
-                    _ => {}
-                }
-            }
-        }
-        _ => {}
-    }
-    Ok(())
-}
-
 /// The fields of an object.
 struct Shape {
     properties: Object,
@@ -157,8 +128,7 @@ impl Shape {
             required: schema["required"].as_array().cloned().unwrap_or_default(),
         };
         let target = schema["$ref"].as_str().map(|target| {
-            let found = target.strip_prefix('#').and_then(|pointer| root.pointer(pointer));
-            found.ok_or("its schema refers to a part that it does not have")
+            resolve(root, target).ok_or("its schema refers to a part that it does not have")
         });
         for part in target.transpose()?.into_iter().chain(list(&schema["allOf"])) {
             let Some(part) = Self::of(part, root, parts)? else { return Ok(None) };

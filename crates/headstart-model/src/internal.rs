@@ -20,6 +20,11 @@ pub mod refusal {
     };
 }
 
+/// The structure of a JSON Schema.
+pub mod schema {
+    pub use crate::json::schema::{Keywords, UNIONS, resolve, rewrite};
+}
+
 /// Tells a wait on our side from the model's silence.
 pub mod wait {
     pub use crate::wait::{call_shared, open, own_wait};

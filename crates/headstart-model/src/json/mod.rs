@@ -2,6 +2,7 @@
 
 mod members;
 mod scanner;
+pub(crate) mod schema;
 
 use std::{fmt, str::FromStr, sync::Arc};
 

@@ -7,7 +7,11 @@ use std::convert::Infallible;
 
 use serde_json::{Map, Value, json};
 
-use crate::{Request, message::ToolSpec};
+use crate::{
+    Request,
+    json::schema::{UNIONS, resolve},
+    message::ToolSpec,
+};
 
 /// How many subschemas a simplified schema may have, and how deep. References can form a cycle.
 const MAX_NODES: usize = 2_000;
@@ -160,13 +164,12 @@ impl<'a> Simplifier<'a> {
     }
 
     fn follow(&self, schema: &'a Value) -> &'a Value {
-        let pointer = schema["$ref"].as_str().and_then(|target| target.strip_prefix('#'));
-        pointer.and_then(|pointer| self.root.pointer(pointer)).unwrap_or(schema)
+        schema["$ref"].as_str().and_then(|target| resolve(self.root, target)).unwrap_or(schema)
     }
 }
 
 fn branches(schema: &Value) -> impl Iterator<Item = &Value> {
-    ["anyOf", "oneOf", "allOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten()
+    UNIONS.into_iter().filter_map(|key| schema[key].as_array()).flatten()
 }
 
 fn is_union(schema: &Value) -> bool {

@@ -3,6 +3,7 @@
 //! A value changes only if the schema refuses it as it is and it has exactly one other reading.
 //! Everything else keeps its text, so long numbers keep their digits.
 
+use headstart_model::internal::schema::resolve;
 use serde_json::{Value, value::RawValue};
 
 use crate::json::{Json, Members};
@@ -64,6 +65,18 @@ impl Kind {
         }
     }
 
+    fn of_value(value: &Value) -> Self {
+        match value {
+            Value::Null => Self::Null,
+            Value::Bool(_) => Self::Boolean,
+            Value::Number(number) if number.is_f64() => Self::Decimal,
+            Value::Number(_) => Self::Integer,
+            Value::String(_) => Self::String,
+            Value::Array(_) => Self::Array,
+            Value::Object(_) => Self::Object,
+        }
+    }
+
     /// Whether a schema that is no union lets a value be of this kind.
     fn fits(self, schema: &Value) -> bool {
         // OpenAPI's way to allow `null`, which often means "clear this" and so must not be dropped.
@@ -80,7 +93,7 @@ impl Kind {
             Self::Object => &["object"],
         };
         let is_named = |name: &Value| names.iter().any(|known| name == known);
-        let is_same_kind = |value: &Value| Self::of(&value.to_string()) == self;
+        let is_same_kind = |value: &Value| Self::of_value(value) == self;
         match (&schema["type"], &schema["enum"], schema.get("const")) {
             (Value::Array(types), _, _) => types.iter().any(is_named),
             (name @ Value::String(_), _, _) => is_named(name),
@@ -196,7 +209,7 @@ impl<'a> Converter<'a> {
             if schema.get("type").is_some() {
                 branches.push(schema);
             } else if let Some(target) = schema["$ref"].as_str() {
-                open.push(self.root.pointer(target.strip_prefix('#')?)?);
+                open.push(resolve(self.root, target)?);
             } else if let Some(parts) = union.or(wrapped) {
                 open.extend(parts);
             } else {

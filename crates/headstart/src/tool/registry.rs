@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use headstart_model::internal::schema::UNIONS;
 use serde_json::Value;
 
 use super::{DynTool, Parsed, convert::convert, dynamic::Parts};
@@ -31,7 +32,7 @@ impl Registered {
         }
         let schema: Value =
             tool.spec().schema().decode().map_err(|error| bad(error.to_string()))?;
-        let is_union = ["anyOf", "oneOf", "allOf"].iter().any(|key| schema.get(key).is_some());
+        let is_union = UNIONS.iter().any(|key| schema.get(key).is_some());
         if schema["type"] != "object" || is_union {
             return Err(bad(
                 "its input must be one object, such as a struct with named fields".into()

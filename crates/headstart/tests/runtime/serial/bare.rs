@@ -145,7 +145,7 @@ async fn play_agent(stage: Arc<Stage>, case: Case, shared: SharedResources, _: u
         async { Ok(performing.await?) }
     });
     let agent = Agent::builder(Sim::new([turn, "Done.".into()])).tool(tool.effects(Op::effects));
-    let agent = agent.dispatch(case.mode).shared_resources(shared).build().unwrap();
+    let agent = case.configure(agent).shared_resources(shared).build().unwrap();
     let outcome = agent.query("Go.").await.unwrap();
     assert!(outcome.timeline.calls.iter().all(|call| call.started.is_some()));
 }

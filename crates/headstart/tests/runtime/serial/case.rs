@@ -1,16 +1,20 @@
-//! What a seed draws: calls, a mode, and how the first few replies break.
+//! What a seed draws: calls, a mode, features, and how the first few replies break.
 
 use fastrand::Rng;
-use headstart::{Dispatch, model::StopReason};
+use headstart::{AgentBuilder, Dispatch, model::StopReason};
 use headstart_sim::{Fault, Gate, Turn};
 use serde_json::json;
 
-use super::world::{Op, PATHS};
+use super::{
+    features::Feature,
+    world::{Op, PATHS},
+};
 use crate::support::ms;
 
 #[derive(Clone, Debug)]
 pub(super) struct Case {
     pub(super) mode: Dispatch,
+    features: Vec<Feature>,
     pub(super) ops: Vec<Op>,
     /// The last one repeats, and does not break.
     replies: Vec<Reply>,
@@ -46,7 +50,13 @@ impl Case {
         let mut endings: Vec<_> = (0..dice.usize(..=3)).map(|_| draw_ending(dice)).collect();
         endings.push(Ending::Stop(StopReason::Done));
         let reply = |ending| Reply { seed: dice.u64(..), max_calls: dice.usize(2..=9), ending };
-        Self { mode, ops, replies: endings.into_iter().map(reply).collect() }
+        let replies = endings.into_iter().map(reply).collect();
+        Self { mode, features: Feature::draw(dice), ops, replies }
+    }
+
+    /// Gives an agent the case's mode and features.
+    pub(super) fn configure(&self, agent: AgentBuilder) -> AgentBuilder {
+        self.features.iter().fold(agent.dispatch(self.mode), |agent, it| it.add_to(agent))
     }
 
     /// The reply to a request, which asks for the first of the `wanted` calls. If the run is to be

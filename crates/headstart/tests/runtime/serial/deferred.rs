@@ -20,7 +20,8 @@ use crate::support::*;
 #[tokio::test(start_paused = true)]
 async fn deferred_calls_decided_in_any_order_are_serial_in_effect() {
     for seed in 0..150 {
-        let (Case { mode, ops, .. }, mut dice) = (Case::draw(seed), Rng::with_seed(!seed));
+        let (case, mut dice) = (Case::draw(seed), Rng::with_seed(!seed));
+        let ops = &case.ops;
         let (world, store, deferred) = (World::default(), MemoryStore::new(), dice.u16(..));
         let sim =
             one_turn(ops.iter().fold(Turn::new(), |turn, op| {
@@ -32,7 +33,7 @@ async fn deferred_calls_decided_in_any_order_are_serial_in_effect() {
                 Ok(if is_deferred { Verdict::Defer } else { Verdict::Allow })
             });
             let agent = Agent::builder(sim.clone()).tool(world.tool().effects(Op::effects));
-            let agent = agent.dispatch(mode).hooks(guard).store(store.clone()).build().unwrap();
+            let agent = case.configure(agent).hooks(guard).store(store.clone()).build().unwrap();
             agent.open("s").await.unwrap()
         };
 

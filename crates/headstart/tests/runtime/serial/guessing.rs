@@ -124,6 +124,8 @@ impl Play {
     fn agent(&self, model: Sim) -> AgentBuilder {
         let op = self.world.tool().effects(Op::effects).read_ahead(LONG);
         let agent = Agent::builder(model).tool(op).shared_resources(self.shared.clone());
+        let modes = [headstart::Dispatch::EagerReads, headstart::Dispatch::Eager];
+        let agent = agent.dispatch(modes[self.script.seed as usize % 2]);
         if !self.reads_ahead {
             return agent;
         }

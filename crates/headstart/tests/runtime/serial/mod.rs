@@ -4,6 +4,7 @@ mod bare;
 mod case;
 mod deferred;
 mod failing;
+mod features;
 mod guessing;
 mod nested;
 mod racing;

@@ -105,7 +105,7 @@ impl Stage {
         });
         let tool =
             tool.effects(Op::effects).background_when(move |op| background.contains(&op.number));
-        let mut agent = Agent::builder(model).tool(tool).dispatch(team.case.mode);
+        let mut agent = team.case.configure(Agent::builder(model).tool(tool));
         if team.one_at_a_time {
             agent = agent.layer(ConcurrencyLimitLayer::new(1));
         }

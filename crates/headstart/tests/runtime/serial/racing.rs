@@ -148,6 +148,7 @@ async fn check(plan: Plan) -> Result<usize, String> {
         .tool(world.tool().effects(Op::effects))
         .hooks(count_races)
         .silence_timeout(ms(90));
+    let agent = Case::draw(plan.seed).configure(agent);
     let (events, outcome) = watch(agent.build().unwrap().query("Go.")).await;
     let outcome = outcome.map_err(|error| error.to_string())?;
     sleep(ms(1000)).await;

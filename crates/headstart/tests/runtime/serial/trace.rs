@@ -62,8 +62,9 @@ pub(super) async fn play(case: &Case, declare: fn(&Op) -> Effects) -> Trace {
             turn
         }
     });
-    let agent = Agent::builder(sim.clone()).tool(world.tool().effects(declare)).dispatch(case.mode);
-    let run = agent.silence_timeout(ms(90)).progress_timeout(ms(150)).build().unwrap().query("Go.");
+    let agent = case.configure(Agent::builder(sim.clone()).tool(world.tool().effects(declare)));
+    let agent = agent.silence_timeout(ms(90)).progress_timeout(ms(150)).build().unwrap();
+    let run = agent.session().send("Go.");
     let session = run.session().clone();
     let interrupter = async {
         interrupt.reached().await;

@@ -1,0 +1,82 @@
+//! The structure of a JSON Schema: where its subschemas are, and where its references lead.
+
+use indexmap::IndexMap;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Json;
+
+const MAX_DEPTH: usize = 64;
+
+/// The keywords that join several schemas into one.
+pub const UNIONS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
+
+/// A schema's keywords, in their order: a model writes fields in the order of the schema.
+pub type Keywords = IndexMap<String, Json>;
+
+/// The part of `root` that a `$ref` leads to. Other documents are never fetched.
+pub fn resolve<'a>(root: &'a Value, reference: &str) -> Option<&'a Value> {
+    root.pointer(reference.strip_prefix('#')?)
+}
+
+/// Rewrites a schema and all those inside it, from the outside in.
+///
+/// `change` gets each schema with its depth, and returns the keywords to put in its place, or
+/// `None` to leave it and all that is inside it. References are not followed.
+///
+/// # Errors
+///
+/// The first error of `change`, or that the schema nests too deep.
+pub fn rewrite(
+    schema: &Json,
+    mut change: impl FnMut(&Json, usize) -> Result<Option<Keywords>, String>,
+) -> Result<Json, String> {
+    rewrite_at(schema, 0, &mut change)
+}
+
+fn rewrite_at(
+    schema: &Json,
+    depth: usize,
+    change: &mut impl FnMut(&Json, usize) -> Result<Option<Keywords>, String>,
+) -> Result<Json, String> {
+    if depth > MAX_DEPTH {
+        return Err(format!("it nests deeper than {MAX_DEPTH} levels"));
+    }
+    let Some(mut keywords) = change(schema, depth)? else { return Ok(schema.clone()) };
+    let mut inner = |schema: &Json| rewrite_at(schema, depth + 1, change);
+    for (keyword, value) in &mut keywords {
+        *value = match (keyword.as_str(), value.as_str().as_bytes().first()) {
+            (
+                "properties" | "patternProperties" | "dependentSchemas" | "$defs" | "definitions",
+                Some(b'{'),
+            ) => {
+                let mut named: Keywords = value.decode().map_err(|error| error.to_string())?;
+                for schema in named.values_mut() {
+                    *schema = inner(schema)?;
+                }
+                encode(&named)?
+            }
+            ("items" | "prefixItems" | "allOf" | "anyOf" | "oneOf", Some(b'[')) => {
+                let list: Vec<Json> = value.decode().map_err(|error| error.to_string())?;
+                encode(&list.iter().map(&mut inner).collect::<Result<Vec<_>, _>>()?)?
+            }
+            // With `true` or `false`, these four are plain switches.
+            (
+                "additionalProperties"
+                | "unevaluatedProperties"
+                | "additionalItems"
+                | "unevaluatedItems",
+                Some(b'{'),
+            )
+            | ("items" | "contains" | "propertyNames" | "not" | "if" | "then" | "else", _) => {
+                inner(value)?
+            }
+            _ => continue,
+        };
+    }
+    encode(&keywords)
+}
+
+fn encode(value: &impl Serialize) -> Result<Json, String> {
+    Json::encode(value).map_err(|error| error.to_string())
+}
