@@ -45,7 +45,7 @@ struct Key {
 }
 
 impl World {
-    /// An agent with the tools `read` and `write`.
+    /// An agent with the tools `read` and `write`, both of which start early.
     fn agent(&self, model: &Arc<dyn Model>) -> AgentBuilder {
         let read = tool_fn("read", "Reads.", |_: Key, _| async { Ok::<_, ToolError>("ok") });
         let writes = self.0.clone();
@@ -54,7 +54,10 @@ impl World {
             async { Ok::<_, ToolError>("ok") }
         });
         let write = write.effects(|input| Effects::writes(headstart::Resource::new(&input.key)));
-        Agent::builder(model.clone()).tool(read.pure()).tool(write)
+        Agent::builder(model.clone())
+            .tool(read.pure())
+            .tool(write)
+            .dispatch(headstart::Dispatch::Eager)
     }
 
     fn writes_to(&self, key: &str) -> usize {
