@@ -134,6 +134,15 @@ impl Effects {
         shared
     }
 
+    pub(crate) fn concerns_other_sessions(&self, listed: &[Resource]) -> bool {
+        self.claims().any(|(claimed, _)| {
+            !claimed.is_per_session()
+                || listed
+                    .iter()
+                    .any(|it| !it.is_local() && (it.covers(claimed) || claimed.covers(it)))
+        })
+    }
+
     fn claiming(mut self, resource: Resource, is_write: bool) -> Self {
         if is_write {
             self.writes.insert(resource);

@@ -46,6 +46,9 @@ struct Request {
 impl Table {
     /// The request that this one has to wait for next, if any.
     fn blocker(&self, id: LockId) -> Result<Option<LockId>, Reason> {
+        if self.requests.len() == 1 {
+            return Ok(None);
+        }
         let request = &self.requests[&id];
         if request.under.is_empty() {
             let earlier = self.claims.latest_conflict(id, &request.effects);
@@ -90,8 +93,11 @@ pub(crate) struct Lock {
 }
 
 impl Lock {
-    pub(crate) fn request(table: &Arc<Mutex<Table>>, effects: Effects, under: Vec<LockId>) -> Self {
-        let effects = Arc::new(effects);
+    pub(crate) fn request(
+        table: &Arc<Mutex<Table>>,
+        effects: Arc<Effects>,
+        under: Vec<LockId>,
+    ) -> Self {
         let mut locked = lock(table);
         locked.last_id += 1;
         let id = locked.last_id;

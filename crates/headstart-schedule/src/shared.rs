@@ -63,11 +63,15 @@ impl SharedResources {
     /// Like [`lock`](Self::lock), for a call that works on behalf of the calls `above`.
     #[doc(hidden)]
     pub async fn lock_under(&self, ticket: &Ticket, above: &[&Ticket]) -> Result<(), Refused> {
-        let effects = ticket.effects().ok_or(Refused(Reason::OutOfTurn))?;
-        let claims = effects.between_sessions(&self.listed);
-        if claims == Effects::pure() || self.lock_of(ticket).is_some() {
+        let effects = ticket.0.effects.get().ok_or(Refused(Reason::OutOfTurn))?;
+        if !self.concerns(effects) || self.lock_of(ticket).is_some() {
             return Ok(());
         }
+        let claims = if effects.claims().any(|(resource, _)| resource.is_per_session()) {
+            Arc::new(effects.between_sessions(&self.listed))
+        } else {
+            effects.clone()
+        };
         let mut under = self.locks_of(above);
         under.extend(ticket.0.line.lock().locks_passed_by(ticket.0.id, &self.table));
 
@@ -88,7 +92,7 @@ impl SharedResources {
     /// Whether a call with these effects needs a lock.
     #[doc(hidden)]
     pub fn concerns(&self, effects: &Effects) -> bool {
-        effects.between_sessions(&self.listed) != Effects::pure()
+        effects.concerns_other_sessions(&self.listed)
     }
 
     /// Whether the two are the same locks.

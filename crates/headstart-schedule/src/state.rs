@@ -340,6 +340,9 @@ impl State {
         effects: &Effects,
         mode: Dispatch,
     ) -> Option<TicketId> {
+        if self.tickets.first_key_value().is_some_and(|(&first, _)| first == id) {
+            return None;
+        }
         let mut blocker = self.claims.latest_conflict(id, effects);
         if ticket.kind.barrier {
             while let Some(earlier) = blocker

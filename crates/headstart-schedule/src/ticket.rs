@@ -61,7 +61,7 @@ pub struct Ticket(pub(crate) Arc<Inner>);
 pub(crate) struct Inner {
     pub(crate) line: Arc<Line>,
     pub(crate) id: TicketId,
-    effects: OnceLock<Arc<Effects>>,
+    pub(crate) effects: OnceLock<Arc<Effects>>,
     started: OnceLock<Instant>,
 }
 

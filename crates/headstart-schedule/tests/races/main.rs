@@ -171,7 +171,7 @@ fn two_sessions_get_a_lock_one_after_the_other() {
         let sessions = [(); 2].map(|()| {
             let (table, stock) = (table.clone(), stock.clone());
             thread::spawn(move || {
-                let lock = Lock::request(&table, write(), Vec::new());
+                let lock = Lock::request(&table, write().into(), Vec::new());
                 block_on(poll_fn(|cx| lock.poll_granted(cx))).unwrap();
                 stock.store(stock.load(SeqCst) - 1, SeqCst);
             })

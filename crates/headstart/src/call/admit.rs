@@ -3,18 +3,19 @@
 //! The conflicting calls have ended by now, so rules, guards and the approver see the world as
 //! serial execution would.
 
-use std::sync::{Arc, Mutex, OnceLock, atomic::AtomicBool};
+use std::sync::Arc;
 
 use tokio::sync::{AcquireError, SemaphorePermit};
 
 use super::{
+    execution::Execution,
     request::{Origin, Rejected, ValidCall},
     safe_batch,
     shared::{self, SharedVersions},
     stage::Next,
 };
 use crate::{
-    context::{Admitted, Call, CallState},
+    context::{Call, CallState},
     event::{EventKind, Wait},
     message::ToolResult,
     policy::{RulesSay, Verdict},
@@ -66,14 +67,9 @@ pub(super) async fn admit(
     };
 
     let ValidCall { call, tool, parsed, in_background, .. } = valid;
-    state.admitted.get_or_init(|| Admitted {
-        tool,
-        input: call.input.clone(),
-        in_background,
-        passed_layers: AtomicBool::new(false),
-        parsed: Mutex::new(Arc::into_inner(parsed)),
-        certain_failure: OnceLock::new(),
-    });
+    let execution =
+        Execution::new(tool, call.input.clone(), Arc::into_inner(parsed), in_background);
+    state.execution.get_or_init(|| execution);
     next.run((call, claim)).await
 }
 

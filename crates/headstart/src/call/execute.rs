@@ -1,15 +1,14 @@
 //! The stages on both sides of the gate: they start a call, and run its tool.
 
-use std::{
-    future::{pending, poll_fn},
-    sync::atomic::Ordering,
-};
+use std::future::{pending, poll_fn};
 
 use tokio::sync::OwnedSemaphorePermit;
 use tower::Service;
 use tracing::Instrument;
 
-use super::{background, guess::ahead_of_guesses, handover::Handover, stage::Next, wording};
+use super::{
+    background, execution::Step, guess::ahead_of_guesses, handover::Handover, stage::Next, wording,
+};
 use crate::{
     context::{Call, ToolContext},
     error::{BoxError, Error},
@@ -18,7 +17,7 @@ use crate::{
     schedule::Gate,
     scope::Cancel,
     tool::{ToolError, ToolOutput},
-    util::{caught, lock, within},
+    util::{caught, within},
 };
 
 const NOT_ADMITTED: &str = "the call is not ready to run";
@@ -51,13 +50,13 @@ where
 {
     let state = &cx.call;
     let limits = &state.agent().limits;
-    let admitted = state.admitted.get().ok_or(NOT_ADMITTED)?;
-    admitted.passed_layers.store(true, Ordering::Relaxed);
+    let execution = state.execution.get().ok_or(NOT_ADMITTED)?;
+    execution.leave_outer_layers();
     if state.runs_once() && state.ticket.has_started() {
-        return Err(wording::already_tried(admitted));
+        return Err(execution.already_tried());
     }
     // Background work outlives its reply, but not an interrupt of its run.
-    let (cancel, task_permit) = if admitted.in_background {
+    let (cancel, task_permit) = if execution.in_background {
         (state.run().cancel.child(), Some(background::reserve(state)?))
     } else {
         (state.reply.cancel.child(), None)
@@ -76,16 +75,25 @@ where
         return Err("the reply was stopped".into());
     }
     let cx = ToolContext { call: state.clone(), cancel: cancel.clone() };
-    let work = Work { call: Call { cx, input: admitted.input.clone() }, task_permit };
+    let work = Work { call: Call { cx, input: execution.input.clone() }, task_permit };
     // A read is stopped by its signal, so that it hears of that before `work` drops it.
     let running = gate.call(state.ticket.with(work)).without_cancel_on_drop();
-    if admitted.in_background && state.ticket.has_started() {
+    if execution.in_background && state.ticket.has_started() {
         return Ok(background::started(state));
     }
 
     let mut signal = SignalOnDrop(Some(cancel));
-    let Some(ended) = within(limits.tool_timeout, running).await else {
-        return Err(format!("It timed out after {:?}.", limits.tool_timeout).into());
+    let timed_out = async {
+        // The tool's task goes first, and one that ends at once needs no timer.
+        tokio::task::yield_now().await;
+        tokio::time::sleep(limits.tool_timeout).await;
+    };
+    let ended = tokio::select! {
+        biased;
+        ended = running => ended,
+        () = timed_out => {
+            return Err(format!("It timed out after {:?}.", limits.tool_timeout).into());
+        }
     };
     signal.0 = None;
     Ok(ended?.take())
@@ -142,8 +150,7 @@ pub(super) fn work(
 
     let in_tool_task = async move {
         let state = call.state();
-        let tool_has_not_begun =
-            || state.admitted.get().is_some_and(|it| lock(&it.parsed).is_some());
+        let tool_has_not_begun = || state.execution.get().is_some_and(|it| it.step() != Step::Tool);
         let running = ahead_of_guesses(state, inner_layers.run(call.clone()), tool_has_not_begun);
         let response = tokio::select! {
             biased;
@@ -170,40 +177,36 @@ pub(super) fn work(
 async fn stuck_in_inner_layers(cx: &ToolContext) -> BoxError {
     let agent = cx.call.agent();
     if !agent.stacks.inner_layers.is_empty()
-        && let Some(admitted) = cx.call.admitted.get()
+        && let Some(execution) = cx.call.execution.get()
     {
         let timeout = agent.limits.layer_timeout;
         let was_cancelled = within(timeout, cx.cancelled()).await.is_some();
-        let unused_input = lock(&admitted.parsed).take();
-        if unused_input.is_some() {
-            let error = if was_cancelled {
-                "The call was cancelled before its tool began.".into()
-            } else {
-                wording::stuck_in_layer(timeout)
-            };
-            admitted.certain_failure.get_or_init(|| error.to_string());
+        let error = if was_cancelled {
+            "The call was cancelled before its tool began.".into()
+        } else {
+            wording::stuck_in_layer(timeout)
+        };
+        if execution.abandon(&error) {
             return error;
         }
     }
     pending().await
 }
 
-/// The innermost service: calls the tool. A write takes its decoded input, so even an inner layer
-/// that retries cannot run it twice.
+/// The innermost service: calls the tool.
 pub(super) async fn run_tool(call: Call) -> Result<ToolOutput, BoxError> {
     let state = call.state();
-    let admitted = state.admitted.get().ok_or(NOT_ADMITTED)?;
+    let execution = state.execution.get().ok_or(NOT_ADMITTED)?;
     // An inner layer may have moved the call to a task of its own.
     let _place = state.ticket.hold().ok_or(NOT_ADMITTED)?;
-    let tool = &admitted.tool.parts.tool;
-    let first_try = lock(&admitted.parsed).take();
-    let input = match first_try {
-        Some(input) => input,
-        None if call.effects().is_write() => {
+    let tool = &execution.tool.parts.tool;
+    let input = match execution.begin_tool(call.effects().is_write()) {
+        Ok(input) => input,
+        Err(error) => {
+            // A layer that retries for ever must not keep the call from being interrupted.
             tokio::task::consume_budget().await;
-            return Err(wording::already_tried(admitted));
+            return Err(error);
         }
-        None => tool.parse(&admitted.input)?,
     };
     if let Some(guess) = &state.guess {
         guess.mark_reached_tool();
@@ -215,7 +218,7 @@ pub(super) async fn run_tool(call: Call) -> Result<ToolOutput, BoxError> {
     };
     // A write that was told to stop may have got part of the way.
     if !error.uncertain && !call.cx.is_cancelled() {
-        admitted.certain_failure.get_or_init(|| error.to_string());
+        execution.fail_for_certain(error.to_string());
     }
     Err(error.into_inner())
 }

@@ -10,6 +10,7 @@ use tracing::{Instrument, Span};
 
 use super::{
     admit,
+    execution::Step,
     request::{Answer, CompleteCall, OpenCall, Origin},
     span,
     stage::Next,
@@ -104,7 +105,9 @@ pub(super) async fn take_guess(
         _slot = Some(admit::slot(&state).await?);
     }
     let has_layers = !state.agent().stacks.layers.is_empty();
-    ahead_of_guesses(&state, layers.run(call), || has_layers && !state.has_passed_layers()).await
+    let is_held_up =
+        || has_layers && state.execution.get().is_some_and(|it| it.step() == Step::OuterLayers);
+    ahead_of_guesses(&state, layers.run(call), is_held_up).await
 }
 
 /// Runs a real call's way through some layers. If it `is_held_up` there, guesses may be holding what

@@ -7,6 +7,7 @@ mod admit;
 mod background;
 mod dispatcher;
 mod execute;
+mod execution;
 mod external;
 mod guess;
 mod handover;
@@ -31,6 +32,7 @@ use tower::{ServiceBuilder, service_fn};
 
 pub(crate) use self::{
     dispatcher::Dispatcher,
+    execution::Execution,
     guess::spawn_guess,
     request::{Answer, Origin},
     shared::SharedVersions,

@@ -98,7 +98,13 @@ pub(super) async fn report(
 /// Completes if the reply's gate closes before the call has passed it, or a layer has answered for
 /// it.
 async fn closed_before_start(call: &CallState) {
-    call.reply.closed().await;
+    if !call.reply.is_closed() {
+        // Most calls pass the gate in their first poll, and need not listen for its closing.
+        tokio::task::yield_now().await;
+        if !call.ticket.has_started() {
+            call.reply.closed().await;
+        }
+    }
     if call.ticket.has_started() || call.ticket.is_withdrawn() {
         pending::<()>().await;
     }

@@ -3,25 +3,21 @@
 use std::time::Duration;
 
 use crate::{
-    context::{Admitted, Call},
+    context::Call,
     error::BoxError,
     message::{Block, CallStatus, ToolResult},
     tool::ToolOutput,
     util::clip,
 };
 
+pub(super) const ALREADY_TRIED: &str =
+    "The call was already tried, and a write is never run twice.";
 const CHECK_FIRST: &str = "It may have taken effect: check before you repeat it.";
 
 /// The result of a call that the gate turned back.
 pub(crate) fn not_run(id: &str) -> ToolResult {
     let text = "Not run: the reply was broken off or stopped before this call could start.";
     ToolResult::new(id, CallStatus::NotRun, text)
-}
-
-/// What a layer gets for calling a write a second time: the first failure, if it is known.
-pub(super) fn already_tried(call: &Admitted) -> BoxError {
-    let again = "The call was already tried, and a write is never run twice.";
-    call.certain_failure.get().map_or(again, String::as_str).into()
 }
 
 pub(super) fn stuck_in_layer(timeout: Duration) -> BoxError {
@@ -37,8 +33,7 @@ pub(super) fn of_response(
     match response {
         Some(Ok(output)) => of_output(call, output),
         Some(Err(error)) if state.ticket.has_started() => {
-            let admitted = state.admitted.get();
-            let is_certain = admitted.is_some_and(|it| it.certain_failure.get().is_some());
+            let is_certain = state.execution.get().is_some_and(|it| it.has_failed_for_certain());
             of_error(call, &error.to_string(), !is_certain)
         }
         None if state.ticket.has_started() => of_error(call, "The call was interrupted.", true),

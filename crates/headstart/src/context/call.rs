@@ -3,10 +3,7 @@
 use std::{
     fmt,
     ops::Deref,
-    sync::{
-        Arc, LazyLock, Mutex, OnceLock,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, LazyLock, Mutex, OnceLock},
     time::Duration,
 };
 
@@ -17,6 +14,7 @@ use super::{
     session::SessionState,
 };
 use crate::{
+    call::Execution,
     effects::{Effects, Resource},
     event::{Checks, EventKind, Wait},
     json::Json,
@@ -24,7 +22,7 @@ use crate::{
     read_ahead::GuessState,
     schedule::Ticket,
     scope::Cancel,
-    tool::{Action, Parsed, Registered, ToolError},
+    tool::{Action, ToolError},
     util::lock,
 };
 
@@ -38,26 +36,11 @@ pub(crate) struct CallState {
     /// Set if the model has not asked for the call, and it is only a guess.
     pub(crate) guess: Option<Arc<GuessState>>,
     /// Set once the call may run.
-    pub(crate) admitted: OnceLock<Admitted>,
+    pub(crate) execution: OnceLock<Execution>,
     /// For the timeline: what the call waited for after its turn had come.
     pub(crate) later_waits: Mutex<Vec<Wait>>,
     /// For the timeline: when the call was being judged.
     pub(crate) checks: Mutex<Checks>,
-}
-
-/// What the stages inside the application's layers need to run a call. It cannot travel in the
-/// request, which a layer may clone, keep or replace.
-pub(crate) struct Admitted {
-    pub(crate) tool: Arc<Registered>,
-    /// The input that was judged.
-    pub(crate) input: Json,
-    pub(crate) in_background: bool,
-    /// Whether the application's outer layers have passed the call on.
-    pub(crate) passed_layers: AtomicBool,
-    /// The decoded input, until the first try of the tool takes it.
-    pub(crate) parsed: Mutex<Option<Parsed>>,
-    /// The tool's own error, if the tool is sure that the work was not done.
-    pub(crate) certain_failure: OnceLock<String>,
 }
 
 impl CallState {
@@ -68,7 +51,7 @@ impl CallState {
             name,
             ticket,
             guess: None,
-            admitted: OnceLock::new(),
+            execution: OnceLock::new(),
             later_waits: Mutex::default(),
             checks: Mutex::default(),
         }
@@ -98,17 +81,13 @@ impl CallState {
     }
 
     pub(crate) fn in_background(&self) -> bool {
-        self.admitted.get().is_some_and(|admitted| admitted.in_background)
+        self.execution.get().is_some_and(|execution| execution.in_background)
     }
 
     /// Whether the call must not be repeated or dropped part-way. Background work counts even if it
     /// only reads, because its result will reach the model.
     pub(crate) fn runs_once(&self) -> bool {
         self.in_background() || self.effects().is_write()
-    }
-
-    pub(crate) fn has_passed_layers(&self) -> bool {
-        self.admitted.get().is_some_and(|admitted| admitted.passed_layers.load(Ordering::Relaxed))
     }
 
     pub(crate) fn note_wait(&self, wait: Wait) {

@@ -35,7 +35,7 @@ mod session;
 
 pub(crate) use self::{
     agent::AgentState,
-    call::{Admitted, CallState},
+    call::CallState,
     reply::{FailedWrite, ReplyState},
     run::{ParentHold, RunState},
     session::SessionState,

@@ -1,0 +1,100 @@
+//! How far an admitted call has come on its way to its tool.
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::wording;
+use crate::{
+    error::BoxError,
+    json::Json,
+    tool::{Parsed, Registered},
+    util::lock,
+};
+
+/// A call that may run. It is kept in the call's state and not in the request, which the
+/// application's layers may clone, keep or send again.
+pub(crate) struct Execution {
+    pub(super) tool: Arc<Registered>,
+    /// The input that was judged.
+    pub(super) input: Json,
+    pub(crate) in_background: bool,
+    /// The call's step, and its decoded input until the first try of the tool takes it.
+    progress: Mutex<(Step, Option<Parsed>)>,
+    certain_failure: OnceLock<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Step {
+    /// The application's outer layers have not passed the call on.
+    OuterLayers,
+    /// The call is at the gate, or in the application's inner layers.
+    InnerLayers,
+    /// The tool has been called.
+    Tool,
+    /// The inner layers kept the call for too long, and its tool is never called.
+    Abandoned,
+}
+
+impl Execution {
+    pub(super) fn new(
+        tool: Arc<Registered>,
+        input: Json,
+        parsed: Option<Parsed>,
+        in_background: bool,
+    ) -> Self {
+        let progress = Mutex::new((Step::OuterLayers, parsed));
+        Self { tool, input, in_background, progress, certain_failure: OnceLock::new() }
+    }
+
+    pub(super) fn step(&self) -> Step {
+        lock(&self.progress).0
+    }
+
+    pub(super) fn leave_outer_layers(&self) {
+        let (step, _) = &mut *lock(&self.progress);
+        if *step == Step::OuterLayers {
+            *step = Step::InnerLayers;
+        }
+    }
+
+    /// Begins a try of the tool, and gives it its input. A write gets only one try, so even an inner
+    /// layer that retries cannot run it twice.
+    pub(super) fn begin_tool(&self, is_write: bool) -> Result<Parsed, BoxError> {
+        let parsed = {
+            let (step, parsed) = &mut *lock(&self.progress);
+            if *step == Step::Abandoned || *step == Step::Tool && is_write {
+                return Err(self.already_tried());
+            }
+            *step = Step::Tool;
+            parsed.take()
+        };
+        match parsed {
+            Some(parsed) => Ok(parsed),
+            None => Ok(self.tool.parts.tool.parse(&self.input)?),
+        }
+    }
+
+    /// Keeps the tool from being called, for this reason. Returns false if it is too late.
+    pub(super) fn abandon(&self, reason: &BoxError) -> bool {
+        let (step, _) = &mut *lock(&self.progress);
+        if *step == Step::Tool {
+            return false;
+        }
+        *step = Step::Abandoned;
+        self.fail_for_certain(reason.to_string());
+        true
+    }
+
+    /// Records a failure after which the work is sure not to have been done.
+    pub(super) fn fail_for_certain(&self, error: String) {
+        self.certain_failure.get_or_init(|| error);
+    }
+
+    pub(super) fn has_failed_for_certain(&self) -> bool {
+        self.certain_failure.get().is_some()
+    }
+
+    /// What a layer gets for calling a write a second time: the first failure, if it is known.
+    pub(super) fn already_tried(&self) -> BoxError {
+        self.certain_failure.get().map_or(wording::ALREADY_TRIED, String::as_str).into()
+    }
+}
