@@ -3,9 +3,10 @@
 
 pub use crate::{
     assembler::{Assembler, Step, check_block_count, check_reply_size},
+    deadlines::Deadlines,
     json::{Members, Scan, Scanner},
     memo::Memo,
-    reader::{Deadlines, Reader},
+    reader::Reader,
     refusal::{Adjustments, Sent, Words},
     reply::take_over,
     tool_lists::{ToolList, ToolLists},

@@ -5,6 +5,7 @@
 //! re-exports all of it, and whose paths the examples here use.
 
 mod assembler;
+mod deadlines;
 mod error;
 mod event;
 mod fallback;
@@ -31,7 +32,8 @@ mod wait;
 
 use crate::{
     assembler::{Assembler, Step},
-    reader::{Deadlines, Reader},
+    deadlines::Deadlines,
+    reader::Reader,
     tool_lists::ToolLists,
 };
 pub use crate::{

@@ -30,11 +30,11 @@ impl Reply {
     /// The stream's own error, or one that says that it stalled, ended early or broke the
     /// [`Model`](super::Model) contract. Nothing is retried.
     pub async fn read(stream: ReplyStream) -> Result<Self, Error> {
-        Self::read_from(&mut Reader::new(stream, Deadlines::default())).await
+        Self::read_from(Reader::new(Deadlines::default().apply(stream))).await
     }
 
     #[doc(hidden)]
-    pub async fn read_from(reader: &mut Reader) -> Result<Self, Error> {
+    pub async fn read_from(mut reader: Reader) -> Result<Self, Error> {
         let mut invalid = Vec::new();
         let stop = loop {
             match reader.next(|_| false).await? {

@@ -59,9 +59,11 @@ pub mod model;
 pub mod policy;
 pub mod read_ahead;
 mod refusal;
+mod request;
 pub mod schedule;
 mod scope;
 pub mod session;
+mod stage;
 pub mod store;
 pub mod tool;
 mod util;
@@ -80,6 +82,7 @@ pub use crate::{
     history::Compaction,
     json::Json,
     refusal::LoopGuard,
+    request::{ModelCall, RequestService},
     schedule::mode::Dispatch,
     scope::Budget,
 };

@@ -13,3 +13,9 @@ pub(crate) async fn within<T>(limit: Duration, work: impl Future<Output = T>) ->
         () = async { tokio::time::sleep(limit).await } => None,
     }
 }
+
+/// Marks a span as failed, with the class of the failure and none of its text.
+pub(crate) fn record_failure(span: &tracing::Span, class: impl std::fmt::Debug) {
+    span.record("otel.status_code", "error");
+    span.record("error.type", tracing::field::debug(class));
+}

@@ -44,6 +44,11 @@ impl Learned {
         self.window = Some(self.window.map_or(tokens, |window| window.min(tokens)));
     }
 
+    /// Takes note that a prompt of this size fitted, which corrects a window that is too small.
+    pub fn prompt_fitted(&mut self, tokens: u64) {
+        self.window = self.window.map(|window| window.max(tokens));
+    }
+
     /// Has the omissions from the history tested again. Once the length is known to be a fault, they
     /// may have helped only by making a request shorter.
     pub(super) fn doubt_omissions(&mut self) {

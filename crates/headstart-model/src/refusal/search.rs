@@ -303,15 +303,8 @@ impl Search {
         Step::Retry(error)
     }
 
-    /// Ends the search, and adds what it has shown to `learned`. `prompt_tokens` is the size of the
-    /// accepted request, if the provider has said.
-    pub fn accepted(
-        self,
-        draft: &Draft,
-        request: &Request,
-        prompt_tokens: Option<u64>,
-        learned: &mut Learned,
-    ) -> Accepted {
+    /// Ends the search, and adds what it has shown to `learned`.
+    pub fn accepted(self, draft: &Draft, request: &Request, learned: &mut Learned) -> Accepted {
         let mut accepted = Accepted::default();
         if let Some(at) = doubted(draft, learned) {
             learned.adaptations.remove(at);
@@ -339,8 +332,6 @@ impl Search {
         if let Some(window) = self.window {
             learned.lower_window(window);
         }
-        // A window that was learned too small is corrected by the prompts that fit.
-        learned.window = learned.window.map(|window| window.max(prompt_tokens.unwrap_or(0)));
         if !media::unanswered(&request.messages).is_empty() {
             learned.accepted_media();
         }

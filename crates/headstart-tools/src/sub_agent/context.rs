@@ -40,7 +40,7 @@ impl SharedContext {
             Self::Briefing(model) => tokio::select! {
                 biased;
                 () = cx.cancelled() => Err("the call was cancelled".into()),
-                briefing = briefing(&**model, task, cx) => briefing,
+                briefing = briefing(model.clone(), task, cx) => briefing,
             }
             .map_err(|why| {
                 format!("The sub-agent was not started, for lack of a briefing: {why}.")
@@ -54,7 +54,7 @@ impl SharedContext {
     }
 }
 
-async fn briefing(model: &dyn Model, task: &str, cx: &ToolContext) -> Result<String, ToolError> {
+async fn briefing(model: impl Model, task: &str, cx: &ToolContext) -> Result<String, ToolError> {
     let question = json!({"conversation": transcript(&history(cx)), "task": task});
     let request = Request::new([Message::user(question.to_string())]).with_system(BRIEFING_PROMPT);
     let reply = cx.ask(model, request.with_kind(RequestKind::Side)).await?;

@@ -10,10 +10,11 @@ use crate::{
     context::AgentState,
     error::{BoxError, Error, ErrorKind},
     history::Compaction,
-    model::Model,
+    model::{Model, ReplyStream},
     policy::{Hooks, Permissions, Policy, Roster},
     read_ahead::ReadAhead,
-    refusal::{LoopGuard, Memory},
+    refusal::LoopGuard,
+    request::{KeepWarm, ModelCall, Recovery, RequestService, RequestStack},
     schedule::{SharedResources, mode::Dispatch},
     scope::{Budget, Cancel, Limits, TypeMap},
     session::Directory,
@@ -31,6 +32,7 @@ pub struct AgentBuilder {
     toolsets: Vec<Arc<dyn Toolset>>,
     hand_offs: Vec<Arc<AgentState>>,
     stacks: Stacks,
+    requests: RequestStack,
     hooks: Hooks,
     permissions: Vec<Permissions>,
     dispatch: Dispatch,
@@ -77,6 +79,7 @@ impl AgentBuilder {
             toolsets: Vec::new(),
             hand_offs: Vec::new(),
             stacks: Stacks::default(),
+            requests: RequestStack::default(),
             hooks: Hooks::new(),
             permissions: Vec::new(),
             dispatch: Dispatch::default(),
@@ -161,6 +164,25 @@ impl AgentBuilder {
         <L::Service as Service<Call>>::Future: Send,
     {
         self.stacks.inner_layers.push(layer);
+        self
+    }
+
+    /// Wraps every request to a model in a tower layer: turns, summaries, reviews and
+    /// [questions on the side](crate::RunContext::ask). The first layer added is the outermost.
+    ///
+    /// A layer may change the request or the model, watch the reply, or answer by itself. Retries and
+    /// repairs happen inside it, so it sees a request once. To limit what reaches one provider, use
+    /// [`Layered`](crate::model::Layered).
+    ///
+    /// The layers are applied once and shared by all sessions. An error of theirs is not retried.
+    pub fn request_layer<L>(mut self, layer: L) -> Self
+    where
+        L: Layer<RequestService> + Send + Sync + 'static,
+        L::Service: Service<ModelCall, Response = ReplyStream> + Clone + Send + Sync + 'static,
+        <L::Service as Service<ModelCall>>::Error: Into<BoxError>,
+        <L::Service as Service<ModelCall>>::Future: Send,
+    {
+        self.requests.layers.push(layer);
         self
     }
 
@@ -282,8 +304,8 @@ impl AgentBuilder {
         max_concurrent_calls: usize;
         /// Sets how long a call may run, unless it is in the background. The default is an hour.
         tool_timeout: Duration;
-        /// Sets how long layers may keep a call whose tool is not running, as one that is never
-        /// ready does. The default is an hour.
+        /// Sets how long layers may keep a call whose tool is not running, or a request whose reply
+        /// has not begun. The default is an hour.
         layer_timeout: Duration;
         /// Sets how long a call waits for a conflicting one that was told to stop and has not,
         /// before it is "not run". The default is 30 seconds.
@@ -349,6 +371,11 @@ impl AgentBuilder {
             roster.tools.extend_from_slice(&agent.policy.roster.tools);
             roster.toolsets.extend_from_slice(&agent.policy.roster.toolsets);
         }
+        let mut features = TypeMap::default();
+        features.insert_some(self.compaction);
+        features.insert_some(self.loop_guard);
+        features.insert_some(self.cache_refresh.map(KeepWarm));
+        features.insert_some(self.recovers.then(Recovery::default));
         Ok(Agent(Arc::new(AgentState {
             name: self.name,
             model: self.model,
@@ -360,11 +387,8 @@ impl AgentBuilder {
             shared_resources: self.shared_resources,
             read_ahead: self.read_ahead,
             dispatch: self.dispatch,
-            compaction: self.compaction,
-            recovers: self.recovers,
-            learned: Memory::default(),
-            loop_guard: self.loop_guard,
-            cache_refresh: self.cache_refresh,
+            requests: self.requests,
+            features,
             limits: self.limits,
             trace_content: self.trace_content,
             store: self.store,

@@ -29,11 +29,11 @@ pub(crate) struct Dispatcher {
 }
 
 impl Dispatcher {
-    /// Begins the run's next attempt.
+    /// For the calls of the run's latest attempt.
     pub(crate) fn new(cx: &RunContext, tools: Arc<Registry>, round: &Cancel) -> Self {
         let run = cx.state();
         let batch = run.session().scheduler.batch(run.agent().dispatch);
-        let attempt = run.emitter.next_attempt();
+        let attempt = run.emitter.attempt();
         let reply = ReplyState::new(cx.clone(), attempt, tools, batch, round.child());
         Self { reply: Arc::new(reply), open: HashMap::new(), tasks: JoinSet::new() }
     }

@@ -18,11 +18,10 @@ use crate::{
     event::{CallTiming, EventKind, Wait},
     history::Entry,
     message::{CallStatus, ToolResult},
-    model::record_failure,
     read_ahead::{self, Claim},
     schedule::Waited,
     tool::ToolOutput,
-    util::{caught, lock},
+    util::{caught, lock, record_failure},
 };
 
 /// The outermost stage. It owns the call's place in line, drops a call that has not started when

@@ -6,7 +6,7 @@ use std::pin::pin;
 use futures_util::FutureExt;
 
 use crate::{
-    context::{CallState, RunState},
+    context::{CallState, Profile},
     effects::Effects,
     event::Wait,
     schedule::{Refused, SharedResources, Ticket, Version},
@@ -14,12 +14,12 @@ use crate::{
 };
 
 /// The locks of every agent that a run works for, from the inside out. Some may come twice.
-fn locks_of(run: &RunState) -> impl Iterator<Item = &SharedResources> {
+fn locks_of(run: &Profile) -> impl Iterator<Item = &SharedResources> {
     let runs = std::iter::once(run).chain(run.ancestors().map(|(above, _)| above));
     runs.flat_map(|run| [&run.agent().shared_resources, &run.session().agent.shared_resources])
 }
 
-fn calls_above(run: &RunState) -> Vec<&Ticket> {
+fn calls_above(run: &Profile) -> Vec<&Ticket> {
     run.ancestors().map(|(_, ticket)| ticket).collect()
 }
 
@@ -54,14 +54,14 @@ pub(super) async fn lock_resources(call: &CallState) -> Result<(), Refused> {
 pub(crate) struct SharedVersions(Vec<(SharedResources, Version)>);
 
 impl SharedVersions {
-    pub(crate) fn now(run: &RunState) -> Self {
+    pub(crate) fn now(run: &Profile) -> Self {
         let mut all: Vec<_> = locks_of(run).collect();
         all.dedup_by(|one, other| one.is(other));
         Self(all.into_iter().map(|locks| (locks.clone(), locks.version())).collect())
     }
 
     /// Whether no session has since written a resource that `reads` conflict with.
-    pub(crate) fn is_current(&self, reads: &Effects, run: &RunState) -> bool {
+    pub(crate) fn is_current(&self, reads: &Effects, run: &Profile) -> bool {
         self.is_current_except(reads, run, &calls_above(run))
     }
 
@@ -72,7 +72,7 @@ impl SharedVersions {
         self.is_current_except(call.effects(), call.run(), &own)
     }
 
-    fn is_current_except(&self, reads: &Effects, run: &RunState, own: &[&Ticket]) -> bool {
+    fn is_current_except(&self, reads: &Effects, run: &Profile, own: &[&Ticket]) -> bool {
         locks_of(run).all(|locks| self.0.iter().any(|(known, _)| known.is(locks)))
             && self.0.iter().all(|(locks, since)| locks.is_current(*since, reads, own))
     }

@@ -1,14 +1,13 @@
 //! What all of an agent's sessions share.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use crate::{
     call::Stacks,
-    history::Compaction,
     model::Model,
     policy::Policy,
     read_ahead::ReadAhead,
-    refusal::{LoopGuard, Memory},
+    request::RequestStack,
     schedule::{SharedResources, mode::Dispatch},
     scope::{Budget, Cancel, Limits, TypeMap},
     session::Directory,
@@ -29,14 +28,9 @@ pub(crate) struct AgentState {
     pub(crate) dispatch: Dispatch,
     pub(crate) shared_resources: SharedResources,
     pub(crate) read_ahead: Option<ReadAhead>,
-    pub(crate) compaction: Option<Compaction>,
-    /// How often the prompt cache is refreshed while calls run.
-    pub(crate) cache_refresh: Option<Duration>,
-    /// Whether refused requests are changed, and replies that are no answer are asked for again.
-    pub(crate) recovers: bool,
-    /// What refusals have shown that holds for every session.
-    pub(crate) learned: Memory,
-    pub(crate) loop_guard: Option<LoopGuard>,
+    pub(crate) requests: RequestStack,
+    /// The settings of the features that are on, by type.
+    pub(crate) features: TypeMap,
     pub(crate) limits: Limits,
     pub(crate) trace_content: bool,
     pub(crate) store: Option<Arc<dyn DynStore>>,

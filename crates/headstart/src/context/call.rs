@@ -8,10 +8,7 @@ use std::{
 };
 
 use super::{
-    agent::AgentState,
-    reply::ReplyState,
-    run::{RunContext, RunState},
-    session::SessionState,
+    agent::AgentState, profile::Profile, reply::ReplyState, run::RunContext, session::SessionState,
 };
 use crate::{
     call::Execution,
@@ -57,7 +54,7 @@ impl CallState {
         }
     }
 
-    pub(crate) fn run(&self) -> &RunState {
+    pub(crate) fn run(&self) -> &Profile {
         self.reply.run.state()
     }
 

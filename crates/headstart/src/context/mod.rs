@@ -5,8 +5,12 @@
 //! | [`AgentState`] | as long as the agent or any of its sessions | `Agent` |
 //! | [`SessionState`] | a conversation, while it is in memory | [`Session`] |
 //! | [`RunState`] | one prompt's work | [`RunContext`] |
+//! | [`Profile`] | one agent's part of a run, up to a hand-off | [`RunContext`] |
 //! | [`ReplyState`] | one attempt at a reply, with its calls | none |
 //! | [`CallState`] | one tool call | [`ToolContext`] and [`Call`] |
+//!
+//! A feature adds no field to them. Its settings are among the agent's `features`, and its state is in
+//! its own layer or policy, or in the `slots` of the session or the run.
 //!
 //! The application may keep a handle for as long as it likes, so none of these structs owns
 //! anything that would hold up another call. Places in line belong to the tasks that do the work.
@@ -23,12 +27,13 @@
 //! 6. the learner's patterns
 //! 7. any other mutex, such as the scheduler's; nothing is locked under one of those
 //!
-//! The application's code runs under no mutex but that of [`Stacks`](crate::call::Stacks), which
-//! applies its layers. Its values are dropped after a lock is released.
+//! The application's code runs under no mutex but those under which the two stacks apply its
+//! layers. Its values are dropped after a lock is released.
 
 mod agent;
 mod call;
-mod hand_off;
+mod options;
+mod profile;
 mod reply;
 mod run;
 mod session;
@@ -36,6 +41,8 @@ mod session;
 pub(crate) use self::{
     agent::AgentState,
     call::CallState,
+    options::{AnswerFormat, Options},
+    profile::Profile,
     reply::{FailedWrite, ReplyState},
     run::{ParentHold, RunState},
     session::SessionState,

@@ -8,29 +8,26 @@ use std::{
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{
-    agent::AgentState,
+    options::Options,
+    profile::Profile,
     session::{Session, SessionState},
 };
 use crate::{
-    call::Stack,
     effects::Effects,
     error::Error,
     event::{Emitter, RunId},
-    policy::PolicyChain,
     schedule::{Hold, Ticket},
-    scope::{Cancel, Children, Meter, Nesting, TypeMap},
+    scope::{Cancel, Children, Nesting, Slots},
+    util::lock,
 };
 
 /// The run that a hook or a tool is part of. Cheap to clone.
 #[derive(Clone)]
-pub struct RunContext(pub(crate) Arc<RunState>);
+pub struct RunContext(pub(crate) Arc<Profile>);
 
 pub(crate) struct RunState {
     pub(crate) session: Session,
-    /// The session's first agent, or the one that it has been handed to.
-    pub(crate) agent: Arc<AgentState>,
-    /// The same run as each of the first agent's `hand_offs` does it, made on first use.
-    pub(crate) handed_off: Vec<OnceLock<RunContext>>,
+    pub(crate) options: Options,
     /// The run that this one is nested in, and the ticket of the call that began it.
     pub(crate) parent: Option<(RunContext, Ticket)>,
     /// Alive for as long as this run or one of its tools is at work.
@@ -38,18 +35,15 @@ pub(crate) struct RunState {
     /// The text of the prompt that the run serves.
     pub(crate) prompt: Arc<str>,
     /// The prompt as the prompt hooks left it. What they took out must reach no model.
-    pub(crate) vetted_prompt: Arc<OnceLock<Arc<str>>>,
-    /// The application's typed data: the parent run's, the agent's, the session's and its own.
-    pub(crate) values: TypeMap,
-    pub(crate) policies: PolicyChain,
+    pub(crate) vetted_prompt: OnceLock<Arc<str>>,
     /// The most that a call may do, in a nested run or a read-only fork.
     pub(crate) max_effects: Option<Effects>,
-    pub(crate) stack: Stack,
     pub(crate) cancel: Cancel,
-    pub(crate) meter: Arc<Meter>,
     pub(crate) emitter: Arc<Emitter>,
     pub(crate) nesting: Nesting,
-    pub(crate) children: Arc<Children>,
+    pub(crate) children: Children,
+    /// What features keep for as long as the run lasts.
+    pub(crate) slots: Slots,
     /// Why a write's start could not be put on record. It ends the run.
     pub(crate) store_failure: OnceLock<Error>,
 }
@@ -78,13 +72,26 @@ impl RunState {
         &self.session.0
     }
 
-    pub(crate) fn agent(&self) -> &AgentState {
-        &self.agent
+    /// Whether a prompt began the run, rather than a notice or a decision on a deferred call.
+    pub(crate) fn is_prompted(&self) -> bool {
+        self.vetted_prompt.get().is_some()
+    }
+
+    /// The signal that cancels what the run does next. An urgent notice gives it too.
+    pub(crate) fn open_round(&self) -> Cancel {
+        lock(&self.session().round).insert(self.cancel.child()).clone()
+    }
+
+    pub(crate) fn unless_cancelled<T>(
+        &self,
+        work: impl Future<Output = T>,
+    ) -> impl Future<Output = Option<T>> {
+        self.cancel.wind_down.run_until_cancelled(work)
     }
 
     /// The runs that this one is nested in, from the inside out, each with the ticket of its call
     /// that leads here.
-    pub(crate) fn ancestors(&self) -> impl Iterator<Item = (&Self, &Ticket)> {
+    pub(crate) fn ancestors(&self) -> impl Iterator<Item = (&Profile, &Ticket)> {
         let parents = std::iter::successors(self.parent.as_ref(), |(run, _)| run.0.parent.as_ref());
         parents.map(|(run, ticket)| (&*run.0, ticket))
     }
@@ -141,7 +148,7 @@ impl RunContext {
         }
     }
 
-    pub(crate) fn state(&self) -> &RunState {
+    pub(crate) fn state(&self) -> &Profile {
         &self.0
     }
 }

@@ -10,11 +10,9 @@ use crate::{
     call::Tasks,
     event::Subscribers,
     history::Journal,
-    model::{Model, ToolLists},
     read_ahead::SessionGuesses,
-    refusal::{Learned, Memory},
     schedule::Scheduler,
-    scope::{Budget, Cancel, TypeMap},
+    scope::{Budget, Cancel, Slots, TypeMap},
     session::RunQueue,
 };
 
@@ -37,20 +35,14 @@ pub(crate) struct SessionState {
     pub(crate) id: Arc<str>,
     pub(crate) agent: Arc<AgentState>,
     pub(crate) journal: Arc<Journal>,
-    pub(crate) tool_lists: Mutex<ToolLists>,
-    /// Set when a summary is applied between runs, until the application reads the messages or a
-    /// run begins a round. It is how many compactions the application's indices allow for.
-    pub(crate) known_compactions: Mutex<Option<u64>>,
     pub(crate) subscribers: Arc<Subscribers>,
     /// Whether this is a fork that answers an independent notice. Its subscribers are then those of
     /// the session that got the notice.
     pub(crate) is_aside: bool,
     pub(crate) cancel: Cancel,
     pub(crate) settings: Mutex<SessionSettings>,
-    /// What tools keep with [`Session::state`].
-    pub(crate) tool_state: Mutex<TypeMap>,
-    /// What refusals have shown about the models that the session has used.
-    pub(crate) learned: Memory,
+    /// What features keep with the session, and tools through [`Session::state`].
+    pub(crate) slots: Slots,
 
     /// The run that is under way, and those that wait.
     pub(crate) queue: Mutex<RunQueue>,
@@ -89,14 +81,11 @@ impl SessionState {
             id,
             agent: agent.clone(),
             journal: Arc::new(journal),
-            tool_lists: Mutex::default(),
-            known_compactions: Mutex::default(),
             subscribers: main.map(|main| main.subscribers.clone()).unwrap_or_default(),
             is_aside: main.is_some(),
             cancel: main.map_or(&agent.cancel, |main| &main.cancel).child(),
             settings: Mutex::default(),
-            tool_state: Mutex::default(),
-            learned: Memory::default(),
+            slots: Slots::default(),
             queue: Mutex::default(),
             round: Mutex::default(),
             run_tasks: TaskTracker::new(),
@@ -106,11 +95,6 @@ impl SessionState {
             tool_tasks: TaskTracker::new(),
             guesses: Mutex::default(),
         }
-    }
-
-    /// What this session, or else the agent's other sessions, have learned about a model.
-    pub(crate) fn learned_about(&self, model: &dyn Model) -> Learned {
-        self.learned.get(model).or_else(|| self.agent.learned.get(model)).unwrap_or_default()
     }
 
     /// Lets go of the store, and leaves the directory.

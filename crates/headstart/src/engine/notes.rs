@@ -1,7 +1,17 @@
 //! What the runtime tells the model about a reply that did not go as it wrote it.
 
 use super::plan::Keep;
-use crate::{history::InboxItem, model::Assembler, refusal::NonAnswer};
+use crate::{
+    context::RunState,
+    history::{Entry, InboxItem},
+    model::Assembler,
+    refusal::NonAnswer,
+};
+
+/// Queues a message from the runtime to the model.
+pub(super) async fn queue(run: &RunState, note: InboxItem) {
+    run.session().journal.note(|_| vec![Entry::Queued(note)]).await;
+}
 
 /// A few names that the model wrote, made safe to quote in a system note.
 fn tool_names<'a>(names: impl IntoIterator<Item = &'a str>) -> String {

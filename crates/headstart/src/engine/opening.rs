@@ -1,14 +1,19 @@
-//! How a run begins.
+//! How a run begins, and each of its rounds.
 
-mod suspended;
-
-use super::{Engine, Next};
+use super::{
+    notes,
+    plan::{Action, Progress, Report},
+    suspended,
+};
 use crate::{
+    context::{Profile, RunContext, RunState},
     error::{Error, ErrorKind},
     event::{EventKind, Stop},
     history::{Entry, History, InboxItem, InboxKind},
     message::{Block, Notice},
     policy::Verdict,
+    read_ahead, request,
+    scope::Cancel,
     tool::{ToolError, ToolOutput},
 };
 
@@ -26,54 +31,88 @@ pub(crate) enum Opening {
     Supply(String, Result<ToolOutput, ToolError>),
 }
 
-impl Engine<'_> {
-    pub(super) async fn open(&mut self, opening: Opening) -> Result<Next, Error> {
-        if self.run.cancel.wind_down.is_cancelled() {
-            return Ok(Next::Stop(self.must_stop().unwrap_or(Stop::Interrupted)));
+pub(super) async fn open(
+    cx: &RunContext,
+    opening: Opening,
+    progress: &Progress,
+) -> Result<Report, Error> {
+    let run = cx.state();
+    let journal = &run.session().journal;
+    read_ahead::begin_run(run, run.options.same_caller);
+    if run.cancel.wind_down.is_cancelled() {
+        return Ok(Report::empty(Action::Stop(
+            progress.must_stop(run).unwrap_or(Stop::Interrupted),
+        )));
+    }
+    // Options that cannot work are refused before anything is stored.
+    request::check_options(cx).await?;
+    let (prompt, notice) = match opening {
+        // Boxed, or these would add to the size of every run.
+        Opening::Resolve(id, verdict) => {
+            return Box::pin(suspended::resolve(cx, id, verdict)).await;
         }
-        // Options that cannot work are refused before anything is stored.
-        self.check_options().await?;
-        let (prompt, notice) = match opening {
-            Opening::Resolve(id, verdict) => return self.resolve(id, verdict).await,
-            Opening::Supply(id, response) => return self.supply(id, response).await,
-            Opening::Resume => (None, None),
-            Opening::Aside(notice, blocks) => (Some(blocks), Some(notice)),
-            Opening::Prompt(blocks) => {
-                self.timeline.prompted = true;
-                let vetting = self.session.agent.policy.hooks.vet_prompt(blocks, self.cx);
-                let Some(blocks) = self.unless_cancelled(vetting).await else {
-                    return Ok(Next::Ask);
-                };
-                let blocks = blocks?;
-                _ = self.run.vetted_prompt.set(Block::join_text(&blocks).into());
-                (Some(blocks), None)
-            }
-        };
-        self.journal().record(|history| queue(history, prompt)).await?;
-        self.announce();
-        if let Some(notice) = notice {
-            self.emit(|| EventKind::AsideStarted { notice });
+        Opening::Supply(id, output) => return Box::pin(suspended::supply(cx, id, output)).await,
+        Opening::Resume => (None, None),
+        Opening::Aside(notice, blocks) => (Some(blocks), Some(notice)),
+        Opening::Prompt(blocks) => {
+            run.emitter.timeline().prompted = true;
+            let vetting = run.session().agent.policy.hooks.vet_prompt(blocks, cx);
+            let Some(blocks) = run.unless_cancelled(vetting).await.transpose()? else {
+                return Ok(Report::empty(Action::Ask));
+            };
+            _ = run.vetted_prompt.set(Block::join_text(&blocks).into());
+            (Some(blocks), None)
         }
-        self.deliver().await?;
-        self.emit_baseline();
-        Ok(if self.journal().read(History::awaits_reply) {
-            Next::Ask
-        } else {
-            Next::Stop(Stop::Done)
-        })
+    };
+    journal.record(|history| queue(history, prompt)).await?;
+    announce(run);
+    if let Some(notice) = notice {
+        run.emitter.emit(|| EventKind::AsideStarted { notice });
     }
+    deliver(run).await?;
+    run.emitter.emit_live(|| baseline(run));
+    if !journal.read(History::awaits_reply) {
+        return Ok(Report::empty(Action::Stop(Stop::Done)));
+    }
+    if run.is_prompted() && progress.must_stop(run).is_none() {
+        read_ahead::on_prompt(cx, request::tools(cx)).await;
+    }
+    Ok(Report::empty(Action::Ask))
+}
 
-    fn emit_baseline(&self) {
-        self.run.emitter.emit_live(|| self.baseline());
+/// Brings the history up to date for a round's request.
+pub(super) async fn prepare_round(run: &Profile, round: &Cancel) -> Result<(), Error> {
+    let shown = round.wind_down.run_until_cancelled(read_ahead::show(run)).await;
+    for note in shown.unwrap_or_default() {
+        notes::queue(run, note).await;
     }
+    deliver(run).await?;
+    run.emitter.shorten_log(|| baseline(run));
+    Ok(())
+}
 
-    pub(super) fn baseline(&self) -> EventKind {
-        EventKind::Baseline { messages: self.journal().read(History::with_open_round) }
+/// Moves the inbox into the history, unless the provider is in the middle of a turn.
+async fn deliver(run: &RunState) -> Result<(), Error> {
+    let journal = &run.session().journal;
+    if journal.read(|history| history.deliverable().next().is_none()) {
+        return Ok(());
     }
+    let deliver_all = |history: &History| {
+        let sources = history.deliverable().filter_map(|item| item.source.clone());
+        Ok((vec![Entry::Delivered {}], Vec::from_iter(sources)))
+    };
+    for source in journal.record_with(deliver_all).await? {
+        run.emitter.emit(|| EventKind::NoticeDelivered { source });
+    }
+    Ok(())
+}
 
-    fn announce(&self) {
-        self.emit(|| EventKind::RunStarted { session: self.session.id.to_string() });
-    }
+pub(super) fn announce(run: &RunState) {
+    run.emitter.emit(|| EventKind::RunStarted { session: run.session().id.to_string() });
+}
+
+pub(super) fn baseline(run: &RunState) -> EventKind {
+    EventKind::Baseline { messages: run.session().journal.read(History::with_open_round) }
 }
 
 fn queue(history: &History, prompt: Option<Vec<Block>>) -> Result<Vec<Entry>, Error> {

@@ -3,8 +3,8 @@
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
-        Arc, Weak,
-        atomic::{AtomicU32, Ordering},
+        Arc, Mutex, Weak,
+        atomic::{AtomicBool, AtomicU32, Ordering},
     },
     time::Duration,
 };
@@ -12,7 +12,7 @@ use std::{
 use tokio::time::Instant;
 
 use super::{
-    Event, EventKind, EventQueue, RunId,
+    Event, EventKind, EventQueue, RunId, Timeline,
     subscribers::{Audience, Subscribers},
 };
 
@@ -23,6 +23,9 @@ pub(crate) type Observer = Arc<dyn Fn(&Event) + Send + Sync>;
 pub(crate) struct Emitter {
     pub(crate) run: RunId,
     pub(crate) attempt: AtomicU32,
+    /// Whether the latest attempt has begun, and its reply has not ended.
+    pub(crate) attempt_is_open: AtomicBool,
+    pub(crate) timeline: Mutex<Timeline>,
     /// The start of the outermost run, so that a whole tree shares one clock.
     pub(crate) epoch: Instant,
     /// The reader of the run itself.

@@ -1,5 +1,6 @@
 //! What a run tells the outside: events as it goes, and an outcome at its end.
 
+mod attempts;
 mod emitter;
 mod outcome;
 mod queue;

@@ -33,6 +33,8 @@ pub struct Outcome {
     pub run: RunId,
     /// The id of its session.
     pub session: String,
+    /// How many rounds it had, unless it sent no request and ran no call.
+    pub(crate) rounds: Option<u32>,
 }
 
 /// Why a run ended. It displays and serializes as its name alone, such as `max_rounds`.

@@ -37,7 +37,7 @@ impl Hooks {
                     return Ok(result);
                 }
                 let short =
-                    match tokio::time::timeout(patience, condense(&model, &call, &text)).await {
+                    match tokio::time::timeout(patience, condense(model, &call, &text)).await {
                         Ok(Some(short)) => {
                             format!("[condensed by a model from {} bytes]\n{short}", text.len())
                         }
@@ -53,7 +53,7 @@ impl Hooks {
     }
 }
 
-async fn condense(model: &dyn Model, call: &Call, output: &str) -> Option<String> {
+async fn condense(model: impl Model, call: &Call, output: &str) -> Option<String> {
     let question = json!({
         "task": clip(call.context().prompt(), 4000),
         "tool": call.name(),

@@ -30,7 +30,7 @@ reason in a sentence or two, addressed to the model that made the call.";
 /// # }
 /// ```
 pub struct Reviewer {
-    model: Box<dyn Model>,
+    model: Arc<dyn Model>,
     system: String,
     is_risky: Box<dyn Fn(&Call) -> bool + Send + Sync>,
 }
@@ -39,7 +39,7 @@ impl Reviewer {
     /// Has `model` review every call that writes.
     pub fn new(model: impl Model) -> Self {
         let is_risky = Box::new(|call: &Call| call.effects().is_write());
-        Self { model: Box::new(model), system: INSTRUCTIONS.to_owned(), is_risky }
+        Self { model: Arc::new(model), system: INSTRUCTIONS.to_owned(), is_risky }
     }
 
     /// Adds the application's own rules to the reviewer's instructions.
@@ -64,7 +64,7 @@ impl Reviewer {
         let request = Request::new([Message::user(question)])
             .with_system(self.system.as_str())
             .with_kind(RequestKind::Side);
-        let reply = call.context().ask(&*self.model, request).await?;
+        let reply = call.context().ask(self.model.clone(), request).await?;
         let answer = reply.message.text();
         let word = answer.trim_matches(|c: char| !c.is_alphabetic());
         if reply.stop == StopReason::Done && word.eq_ignore_ascii_case("approve") {

@@ -37,7 +37,7 @@ impl Hooks {
             async move {
                 let request = Request::new([Message::user(question.to_string())])
                     .with_kind(RequestKind::Side);
-                let reply = cx.ask(&model, request.with_system(INSTRUCTIONS)).await?;
+                let reply = cx.ask(model, request.with_system(INSTRUCTIONS)).await?;
                 let answer = reply.message.text().to_ascii_uppercase();
                 Ok(match answer.split(|c: char| !c.is_alphabetic()).find(|word| !word.is_empty()) {
                     Some("URGENT") => Urgency::Urgent,

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::{config::Guess, key::Key};
 use crate::{
     call::SharedVersions,
-    context::{Call, RunState},
+    context::{Call, Profile},
     effects::{Effects, Resource},
     json::Json,
     message::ToolResult,
@@ -63,7 +63,7 @@ struct Versions {
 }
 
 impl GuessState {
-    pub(super) fn new(guess: Guess, max_age: Duration, run: &RunState) -> Self {
+    pub(super) fn new(guess: Guess, max_age: Duration, run: &Profile) -> Self {
         let ancestors = run.ancestors().map(|(above, _)| above.session().scheduler.version());
         let versions = Versions {
             session: run.session().scheduler.version(),
@@ -146,7 +146,7 @@ impl GuessState {
     }
 
     /// Whether a call could still take the guess: it has not failed, and it is current.
-    pub(super) fn is_usable(&self, run: &RunState) -> bool {
+    pub(super) fn is_usable(&self, run: &Profile) -> bool {
         // In this order, because the output is set before the task ends.
         if !self.is_running() && self.output.get().is_none() {
             return false;
@@ -159,7 +159,7 @@ impl GuessState {
 
     /// Whether the guess is young enough, and no write that conflicts with `effects` has been
     /// running since it began.
-    fn is_current_for(&self, effects: &Effects, run: &RunState) -> bool {
+    fn is_current_for(&self, effects: &Effects, run: &Profile) -> bool {
         let reads = lock(&self.also_reads).clone().and(effects.clone());
         let Versions { session, ancestors, shared } = &self.versions;
         let mut above = run.ancestors().zip(ancestors);

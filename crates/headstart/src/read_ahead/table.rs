@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{guess::GuessState, key::Key, learn::SessionMemory};
 use crate::{
-    context::{Call, RunContext, RunState},
+    context::{Call, Profile, RunContext},
     event::{EventKind, GuessFate, GuessTiming},
     scope::Identity,
     tool::ToolOutput,
@@ -39,12 +39,12 @@ pub(super) struct Kept {
 
 /// Works on the session's guesses under their lock. Nothing of the application's may be called, and
 /// no event emitted, in `work`.
-pub(super) fn with_guesses<T>(run: &RunState, work: impl FnOnce(&mut SessionGuesses) -> T) -> T {
+pub(super) fn with_guesses<T>(run: &Profile, work: impl FnOnce(&mut SessionGuesses) -> T) -> T {
     work(lock(&run.session().guesses).get_or_insert_default())
 }
 
 /// Gives up the guesses that `is_useless` picks.
-pub(super) fn discard(run: &RunState, mut is_useless: impl FnMut(&Kept) -> bool) {
+pub(super) fn discard(run: &Profile, mut is_useless: impl FnMut(&Kept) -> bool) {
     let useless: Vec<Kept> =
         with_guesses(run, |guesses| guesses.kept.extract_if(.., |kept| is_useless(kept)).collect());
     for kept in useless {
@@ -53,7 +53,7 @@ pub(super) fn discard(run: &RunState, mut is_useless: impl FnMut(&Kept) -> bool)
 }
 
 /// Gives up the oldest guess if the session has too many.
-pub(super) fn trim(run: &RunState) {
+pub(super) fn trim(run: &Profile) {
     let oldest = with_guesses(run, |it| (it.kept.len() > MAX_KEPT).then(|| it.kept.remove(0)));
     if let Some(oldest) = oldest {
         decide(run, &oldest.state, GuessFate::Wasted);
@@ -61,14 +61,14 @@ pub(super) fn trim(run: &RunState) {
 }
 
 /// Cancels the session's running guesses, because a real call needs a slot.
-pub(crate) fn free_slots(run: &RunState) {
+pub(crate) fn free_slots(run: &Profile) {
     if run.agent().read_ahead.is_some() {
         discard(run, |kept| kept.state.is_running());
     }
 }
 
 /// Records a guess's fate, and stops the guess if it is still running.
-pub(super) fn decide(run: &RunState, guess: &GuessState, fate: GuessFate) {
+pub(super) fn decide(run: &Profile, guess: &GuessState, fate: GuessFate) {
     guess.cancel.interrupt();
     // A guess that the rules, a guard or a limit turned away has cost nothing.
     if guess.allowed.get().is_none() {
@@ -94,7 +94,7 @@ pub(super) fn decide(run: &RunState, guess: &GuessState, fate: GuessFate) {
     });
 }
 
-pub(super) fn timing(run: &RunState, guess: &GuessState, fate: GuessFate) -> GuessTiming {
+pub(super) fn timing(run: &Profile, guess: &GuessState, fate: GuessFate) -> GuessTiming {
     let on_clock = |at: Instant| at.saturating_duration_since(run.emitter.epoch);
     let ended = guess.output.get().map_or_else(Instant::now, |(_, at)| *at);
     GuessTiming {

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     call::spawn_guess,
-    context::{Call, RunContext, RunState},
+    context::{Call, Profile, RunContext},
     error::BoxError,
     event::{GuessFate, GuessTiming},
     history::{Deferred, InboxItem, InboxKind},
@@ -27,13 +27,13 @@ use crate::{
     util::{deadline, panic_text},
 };
 
-fn settings(run: &RunState) -> Option<&ReadAhead> {
+fn settings(run: &Profile) -> Option<&ReadAhead> {
     // A fork is not told of the writes of the session beside it.
     run.agent().read_ahead.as_ref().filter(|_| !run.session().is_aside)
 }
 
 /// Keeps the session's guesses for a new run only if it acts for the same caller.
-pub(crate) fn begin_run(run: &RunState, is_same_caller: bool) {
+pub(crate) fn begin_run(run: &Profile, is_same_caller: bool) {
     if settings(run).is_none() {
         return;
     }
@@ -52,7 +52,7 @@ pub(crate) fn begin_run(run: &RunState, is_same_caller: bool) {
 
 /// Returns the run's guesses, for its timeline. Those that are still usable are kept for the
 /// session's next run, if `is_last` does not rule one out.
-pub(crate) fn end_run(run: &RunState, is_last: bool) -> Vec<GuessTiming> {
+pub(crate) fn end_run(run: &Profile, is_last: bool) -> Vec<GuessTiming> {
     if settings(run).is_none() {
         return Vec::new();
     }
@@ -68,7 +68,7 @@ pub(crate) fn end_run(run: &RunState, is_last: bool) -> Vec<GuessTiming> {
 
 /// Drops the guesses of an agent that has handed the session over. The next one may have other tools
 /// under the same names.
-pub(crate) fn on_hand_off(run: &RunState) {
+pub(crate) fn on_hand_off(run: &Profile) {
     if settings(run).is_some() {
         discard(run, |_| true);
     }
@@ -206,7 +206,7 @@ enum Room {
 
 /// Waits for the guesses that are to be shown, each for no longer than it asks, and returns a
 /// notice for each one that is ready and current.
-pub(crate) async fn show(run: &RunState) -> Vec<InboxItem> {
+pub(crate) async fn show(run: &Profile) -> Vec<InboxItem> {
     if settings(run).is_none() {
         return Vec::new();
     }

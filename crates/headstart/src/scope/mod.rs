@@ -6,6 +6,7 @@ mod cancel;
 mod children;
 mod limits;
 mod nesting;
+mod slots;
 mod type_map;
 
 pub use self::budget::Budget;
@@ -15,5 +16,6 @@ pub(crate) use self::{
     children::{Child, Children},
     limits::Limits,
     nesting::Nesting,
+    slots::Slots,
     type_map::{Identity, TypeMap},
 };

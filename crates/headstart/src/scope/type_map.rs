@@ -1,4 +1,4 @@
-//! Application data, by type.
+//! Data and settings, by type.
 
 use std::{
     any::Any,
@@ -17,6 +17,12 @@ impl TypeMap {
 
     pub(crate) fn insert<T: Any + Send + Sync>(&mut self, value: T) {
         self.put(Arc::new(value));
+    }
+
+    pub(crate) fn insert_some<T: Any + Send + Sync>(&mut self, value: Option<T>) {
+        if let Some(value) = value {
+            self.insert(value);
+        }
     }
 
     /// Adds `other`'s values, which win over those of the same type.

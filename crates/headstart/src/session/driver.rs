@@ -177,22 +177,22 @@ impl Session {
         // The engine stops by itself if the wait was cancelled.
         let taking = settings.cancel.wind_down.run_until_cancelled(self.0.journal.take_over());
         Box::pin(taking).await.transpose().map_err(|error| self.failure(settings.id, error))?;
-        let cx = settings.begin(self, &opening, emitter);
+        let cx = settings.begin(self, &opening, options, emitter);
         let cx = cx.map_err(|error| self.failure(settings.id, error))?;
         let run = cx.state();
-        let inherited = InheritedSettings::of(settings, &options, run.nesting.clone());
+        let inherited = InheritedSettings::of(settings, &run.options, run.nesting.clone());
         {
             let mut queue = lock(&self.0.queue);
             queue.meter = Some(run.meter.clone());
             queue.inherited = Some(inherited);
         }
-        Engine::new(&cx, options).run(opening).await
+        Engine::new(cx).run(opening).await
     }
 
     /// Keeps the settings of a run that has ended, if any work is to follow from it. A run that did
     /// nothing leaves those of the `earlier` one.
     fn keep_inherited_settings(&self, ended: &Ended, mut earlier: Option<InheritedSettings>) {
-        let timeline = &outcome_of(ended).timeline;
+        let rounds = outcome_of(ended).rounds;
         // In this order, since a task leaves the list only once its result is in the inbox.
         let goes_on = !self.tasks().is_empty() || self.0.journal.read(History::has_items_to_answer);
         let mut queue = lock(&self.0.queue);
@@ -201,9 +201,10 @@ impl Session {
         // Settings hold the application's values, so those not kept are dropped after the lock.
         let mut own = queue.inherited.take();
         if goes_on && !queue.is_nested && !self.0.cancel.wind_down.is_cancelled() {
-            let did_work = !timeline.requests.is_empty() || !timeline.calls.is_empty();
-            let kept = if did_work { own.take() } else { earlier.take() };
-            queue.inherited = kept.map(|settings| settings.after(timeline));
+            queue.inherited = match rounds {
+                Some(rounds) => own.take().map(|settings| settings.after(rounds)),
+                None => earlier.take(),
+            };
         }
         drop(queue);
     }
@@ -249,6 +250,7 @@ impl Session {
             cancelled_tasks: Vec::new(),
             run,
             session: self.id().to_owned(),
+            rounds: None,
         }
     }
 }

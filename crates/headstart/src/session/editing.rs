@@ -61,13 +61,13 @@ impl Session {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Conflict`] if a session with the id exists, or if a summary from the background
-    /// has given the messages new indices since they were last read. [`ErrorKind::InvalidRequest`] if
+    /// [`ErrorKind::Conflict`] if a session with the id exists, or if the history was compacted
+    /// meanwhile. [`ErrorKind::InvalidRequest`] if
     /// the id is not legal, there are fewer messages, or a call would be parted from its result. It
     /// also fails if this session is closed, or the store fails.
     pub async fn fork_at(&self, id: &str, keep: usize) -> Result<Self, Error> {
         self.check_open()?;
-        let compactions = self.known_compactions();
+        let compactions = self.0.journal.read(|history| history.compactions);
         let copy = move |history: &History| {
             check_index(history, keep, compactions)?;
             history.forking_at(keep)
@@ -103,11 +103,10 @@ impl Session {
     /// # Errors
     ///
     /// [`ErrorKind::InvalidRequest`] if there are fewer messages, or a call would be parted from its
-    /// result. [`ErrorKind::Conflict`] if the history was compacted while the rewind waited, or if a
-    /// summary from the background has given the messages new indices since they were last read. It
-    /// also fails if the session is closed or its queue is full, or the store fails.
+    /// result. [`ErrorKind::Conflict`] if the history was compacted while the rewind waited. It also
+    /// fails if the session is closed or its queue is full, or the store fails.
     pub async fn rewind(&self, keep: usize) -> Result<Rewound, Error> {
-        let compactions = self.known_compactions();
+        let compactions = self.0.journal.read(|history| history.compactions);
         let plan = move |history: &History| {
             check_index(history, keep, compactions)?;
             let entry = history.rewinding(keep)?;
@@ -144,13 +143,6 @@ impl Session {
         self.edit(move |journal| async move { journal.record_with(plan()).await }).await
     }
 
-    /// How many compactions there had been when the application last saw the messages, as far as
-    /// that can be told.
-    fn known_compactions(&self) -> u64 {
-        let known = *lock(&self.0.known_compactions);
-        known.unwrap_or_else(|| self.0.journal.read(|history| history.compactions))
-    }
-
     /// Makes a `change` once the runs that were asked for earlier have ended.
     async fn edit<T: Send + 'static, F: Future<Output = Result<T, Error>> + Send>(
         &self,
@@ -176,13 +168,5 @@ impl Session {
         self.wake();
         let lost = |_| Error::new(ErrorKind::Closed, "the runtime shut down during the change");
         changed.await.map_err(lost)?
-    }
-
-    /// Runs a change of the runtime's own when no run is under way. The caller bounds their number.
-    pub(crate) fn between_runs(&self, change: impl Future<Output = ()> + Send + 'static) {
-        if self.check_open().is_ok() {
-            lock(&self.0.queue).waiting.push_back(Waiting::Edit(Box::pin(change)));
-            self.wake();
-        }
     }
 }

@@ -71,8 +71,8 @@ impl Session {
         if triage.is_none() && !is_from_user {
             return Ok((notice, blocks, urgency));
         }
-        let (settings, _) = lock(&self.0.queue).for_side_work();
-        let cx = settings.begin(self, &Opening::Resume, settings.emitter(self))?;
+        let (settings, options) = lock(&self.0.queue).for_side_work();
+        let cx = settings.begin(self, &Opening::Resume, options, settings.emitter(self))?;
         if is_from_user {
             blocks = hooks.vet_prompt(blocks, &cx).await?;
             // What the hooks took out must reach neither the triage nor the events.

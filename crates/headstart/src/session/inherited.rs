@@ -3,7 +3,6 @@
 use super::settings::RunSettings;
 use crate::{
     engine::Options,
-    event::Timeline,
     scope::{Budget, Nesting, TypeMap},
 };
 
@@ -27,9 +26,7 @@ impl InheritedSettings {
     }
 
     /// Counts the rounds of a run that has ended.
-    pub(super) fn after(mut self, timeline: &Timeline) -> Self {
-        let rounds = timeline.requests.iter().filter(|request| !request.void).count();
-        let rounds = u32::try_from(rounds).unwrap_or(u32::MAX);
+    pub(super) fn after(mut self, rounds: u32) -> Self {
         self.options.earlier_rounds = self.options.earlier_rounds.saturating_add(rounds);
         self
     }

@@ -170,6 +170,6 @@ impl Session {
         // These hold the application's values, so they are dropped after the locks.
         let _inherited = lock(&self.0.queue).inherited.take();
         let _suspended = lock(&self.0.queue).suspended.take();
-        let _tool_state = std::mem::take(&mut *lock(&self.0.tool_state));
+        self.0.slots.clear();
     }
 }

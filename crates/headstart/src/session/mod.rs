@@ -176,16 +176,7 @@ impl Session {
     /// It is made on first use and lasts until the session is closed or leaves memory. It is never
     /// stored, and neither forks nor sub-agents inherit it.
     pub fn state<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
-        let known = |state: &TypeMap| state.get::<Arc<T>>().cloned();
-        if let Some(value) = known(&lock(&self.0.tool_state)) {
-            return value;
-        }
-        let fresh = Arc::<T>::default();
-        let mut state = lock(&self.0.tool_state);
-        known(&state).unwrap_or_else(|| {
-            state.insert(fresh.clone());
-            fresh
-        })
+        self.0.slots.get()
     }
 
     /// The session's id.
@@ -195,10 +186,7 @@ impl Session {
 
     /// The history, up to the last finished round. Every call in it has its result.
     pub fn messages(&self) -> Arc<Vec<Message>> {
-        let (messages, compactions) =
-            self.0.journal.read(|history| (history.messages.clone(), history.compactions));
-        lock(&self.0.known_compactions).take_if(|known| *known < compactions);
-        messages
+        self.0.journal.read(|history| history.messages.clone())
     }
 
     /// The whole conversation as the person had it, with the messages that summaries have replaced.
@@ -207,10 +195,7 @@ impl Session {
     /// Of the replaced messages, a session keeps the latest 4 MiB, and 8 MiB of their attachments.
     /// An older attachment is only named.
     pub fn transcript(&self) -> Transcript {
-        let (transcript, compactions) =
-            self.0.journal.read(|history| (history.transcript(), history.compactions));
-        lock(&self.0.known_compactions).take_if(|known| *known < compactions);
-        transcript
+        self.0.journal.read(History::transcript)
     }
 
     /// The background calls that have not ended, oldest first.

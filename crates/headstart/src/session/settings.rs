@@ -6,14 +6,14 @@ use std::sync::{Arc, OnceLock, Weak};
 use tokio::time::Instant;
 
 use crate::{
-    context::{ParentHold, RunContext, RunState, Session, ToolContext},
+    context::{Options, ParentHold, Profile, RunContext, RunState, Session, ToolContext},
     effects::Effects,
     engine::Opening,
     error::{Error, ErrorKind},
     event::{Emitter, EventQueue, Outcome, RunId, Stop},
     message::Block,
     policy::PolicyChain,
-    scope::{Budget, Cancel, Child, Meter, Nesting, TypeMap},
+    scope::{Budget, Cancel, Child, Meter, Nesting, Slots, TypeMap},
     util::lock,
 };
 
@@ -62,6 +62,8 @@ impl RunSettings {
         Arc::new(Emitter {
             run: self.id,
             attempt: 0.into(),
+            attempt_is_open: false.into(),
+            timeline: Default::default(),
             epoch: parent.map_or_else(Instant::now, |call| call.run().emitter.epoch),
             watcher: self.watcher.clone(),
             is_live: self.is_live,
@@ -77,6 +79,7 @@ impl RunSettings {
         &self,
         session: &Session,
         opening: &Opening,
+        options: Options,
         emitter: Arc<Emitter>,
     ) -> Result<RunContext, Error> {
         let agent = &session.0.agent;
@@ -102,31 +105,31 @@ impl RunSettings {
         let budgets = agent.budget.iter().chain(&of_session.budget).chain(&self.budgets);
         let policies = PolicyChain::new(parent_run.map(|run| &run.policies), agent.policy.clone());
 
-        Ok(RunContext(Arc::new(RunState {
+        let stack = agent.stacks.at(nesting.depth)?;
+        let run = RunState {
             session: session.clone(),
-            agent: agent.clone(),
-            handed_off: agent.hand_offs.iter().map(|_| OnceLock::new()).collect(),
+            options,
             parent: parent_call.map(|call| (call.reply.run.clone(), call.ticket.clone())),
             parent_hold: self.parent_hold.as_ref().map(Arc::downgrade).unwrap_or_default(),
             prompt: match opening {
                 Opening::Prompt(blocks) => Block::join_text(blocks).into(),
                 _ => session.0.journal.read(|history| history.task.clone()),
             },
-            vetted_prompt: Arc::default(),
-            values,
-            policies,
+            vetted_prompt: OnceLock::new(),
             max_effects: match parent_call {
                 Some(call) => Some(call.effects().clone()),
                 None => self.read_only.then(Effects::read_only),
             },
-            stack: agent.stacks.at(nesting.depth)?,
             cancel: self.cancel.clone(),
-            meter: Arc::new(Meter::new(payer.cloned(), budgets.cloned())),
             emitter,
             nesting,
-            children: Arc::default(),
+            children: Default::default(),
+            slots: Slots::default(),
             store_failure: OnceLock::new(),
-        })))
+        };
+        let (run, agent) = (Arc::new(run), agent.clone());
+        let meter = Arc::new(Meter::new(payer.cloned(), budgets.cloned()));
+        Ok(RunContext(Arc::new(Profile { run, agent, values, policies, stack, meter })))
     }
 
     /// Hands a nested run's timeline up, with any order to stop, and lets go of its call's place.
@@ -148,6 +151,6 @@ impl Session {
     pub(crate) fn context_outside_run(&self) -> Result<RunContext, Error> {
         self.check_open()?;
         let settings = RunSettings { cancel: self.0.cancel.child(), ..RunSettings::default() };
-        settings.begin(self, &Opening::Resume, settings.emitter(self))
+        settings.begin(self, &Opening::Resume, Options::default(), settings.emitter(self))
     }
 }

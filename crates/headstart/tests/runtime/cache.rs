@@ -190,11 +190,13 @@ async fn a_summary_in_the_background_reads_the_cache_and_does_not_mark_its_quest
     let budget = headstart::Budget::new();
     let agent = Agent::builder(model).compaction(Compaction::new().in_background(true));
     let session = agent.budget(budget.clone()).build().unwrap().session();
-    let mut events = session.subscribe();
+    let mut events = session.subscribe_live();
     for _ in 0..7 {
         session.send("More.").await.unwrap();
     }
-    while kinds(&[events.next().await.unwrap()]) != ["compacted"] {}
+    for _charge in 0..7 + 1 {
+        while kinds(&[events.next().await.unwrap()]) != ["request_charged"] {}
+    }
 
     let summary = sim.requests().into_iter().find(is_summary).unwrap();
     let (sent, tokens) = (body(&summary), budget.usage().tokens());

@@ -29,6 +29,7 @@ mod read_ahead;
 mod recordings;
 mod refusals;
 mod released;
+mod request_layers;
 mod resume;
 mod round_control;
 mod rules;

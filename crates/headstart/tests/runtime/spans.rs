@@ -133,7 +133,6 @@ async fn spans_have_the_conventional_names_and_attributes() {
         "gen_ai.usage.input_tokens": 125,
         "gen_ai.usage.output_tokens": 7,
         "gen_ai.usage.cache_read.input_tokens": 20,
-        "gen_ai.usage.cache_creation.input_tokens": 5,
         "gen_ai.usage.cache_write.input_tokens": 5,
     });
     let execute_tool = json!({

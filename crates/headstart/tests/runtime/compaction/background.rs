@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use headstart::{
-    Agent, AgentBuilder, Budget, Compaction, ErrorKind,
+    Agent, AgentBuilder, Budget, Compaction,
     event::{Outcome, Stop},
     message::Message,
     model::RequestKind,
@@ -148,7 +148,7 @@ async fn after_a_failure_it_is_left_to_the_threshold() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_outlasts_an_interrupt_and_is_stored_while_the_session_is_idle() {
+async fn it_outlasts_an_interrupt_and_the_next_run_applies_it() {
     let (gate, store) = (Gate::new(), MemoryStore::new());
     let sim = reader(40, gist_at(&gate));
     let session = agent(&sim, 250).store(store.clone()).build().unwrap().session();
@@ -160,10 +160,12 @@ async fn it_outlasts_an_interrupt_and_is_stored_while_the_session_is_idle() {
 
     gate.open();
     quiet().await;
+    assert!(!is_summarised(&session));
+    let next = Sim::new(["Done."]);
+    session.resume().model(next.clone()).await.unwrap();
+    assert_has(next.requests()[0].first_user_text(), "The gist.");
     let restarted = agent(&sim, 250).store(snapshot(&store, session.id()).await).build().unwrap();
-    let reopened = restarted.open(session.id()).await.unwrap();
-    assert!(is_summarised(&reopened));
-    assert_eq!(reopened.resume().await.unwrap().text, "Done.");
+    assert!(is_summarised(&restarted.open(session.id()).await.unwrap()));
     assert_eq!(sim.rejections(), [""; 0]);
 }
 
@@ -249,6 +251,7 @@ async fn a_summary_is_dropped_if_anything_that_its_writer_read_has_been_rewound(
         session.rewind(prompt + kept_of_last_run).await.unwrap();
         gate.open();
         quiet().await;
+        session.send("Something else.").model(Sim::new(["Done."])).await.unwrap();
         assert_eq!(is_summarised(&session), is_applied, "{kept_of_last_run}");
     }
 }
@@ -273,19 +276,17 @@ async fn a_fork_keeps_its_messages_when_the_summary_of_the_original_arrives() {
     let fork = session.fork_at("fork", prompt).await.unwrap();
     gate.open();
     quiet().await;
+    session.send("More.").await.unwrap();
     assert_eq!((is_summarised(&session), fork.messages().len()), (true, prompt));
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_index_from_before_a_summary_that_arrived_between_runs_is_refused() {
+async fn an_index_stays_good_while_the_session_is_idle() {
     let gate = Gate::new();
-    let (session, ..) = chat_until_a_summary_begins(&gate).await;
+    let (session, _, prompt) = chat_until_a_summary_begins(&gate).await;
+    let before = session.messages();
     gate.open();
     quiet().await;
-    assert_eq!(session.rewind(2).await.unwrap_err().kind(), ErrorKind::Conflict);
-    assert_eq!(session.fork_at("fork", 2).await.unwrap_err().kind(), ErrorKind::Conflict);
-
-    let last_prompt = session.messages().len() - 2;
-    session.rewind(last_prompt).await.unwrap();
-    assert_eq!((is_summarised(&session), session.messages().len()), (true, last_prompt));
+    session.rewind(prompt).await.unwrap();
+    assert_eq!(session.messages()[..], before[..prompt]);
 }

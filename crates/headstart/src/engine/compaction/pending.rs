@@ -1,20 +1,18 @@
 //! A summary that is written in the background, from its start until it enters the history.
 //!
-//! It belongs to the session, so the end or the interruption of a run does not lose it. Nothing is
-//! stored until it is applied: after a crash the history is whole, and the summary is begun again.
+//! It belongs to the session, so the end or the interruption of a run does not lose it. A run applies
+//! it, so that messages keep their indices while the session is idle. Nothing is stored until then:
+//! after a crash the history is whole, and the summary is begun again.
 
-use std::sync::{
-    Arc, Mutex,
-    atomic::{AtomicBool, Ordering},
-};
+use std::sync::{Arc, Mutex};
 
 use tokio_util::sync::CancellationToken;
 
 use super::room::Room;
 use crate::{
-    context::Session,
+    context::RunState,
     error::Error,
-    event::{Emitter, EventKind},
+    event::EventKind,
     history::{History, Journal},
     message::Message,
     util::lock,
@@ -23,8 +21,6 @@ use crate::{
 #[derive(Default)]
 pub(super) struct PendingSummary {
     state: Mutex<State>,
-    /// Whether the session has been asked to apply the summary after its run.
-    is_queued: AtomicBool,
 }
 
 #[derive(Default)]
@@ -47,8 +43,6 @@ pub(super) struct Summary {
     /// How many of the source's messages it can replace: those of whole rounds.
     pub(super) covers: usize,
     pub(super) room: Room,
-    /// The emitter of the run that began it, for when no run is under way as it is applied.
-    pub(super) emitter: Arc<Emitter>,
 }
 
 /// The history as it was when a summary was begun. The summary may tell of any of it, including a
@@ -134,11 +128,8 @@ impl PendingSummary {
 
     /// Puts a summary that is written into the history, and returns whether there was one. Call it
     /// only between rounds: a reply is bound to the history that it answers.
-    pub(super) async fn apply(
-        &self,
-        journal: &Arc<Journal>,
-        emitter: Option<&Emitter>,
-    ) -> Result<bool, Error> {
+    pub(super) async fn apply(&self, run: &RunState) -> Result<bool, Error> {
+        let journal = &run.session().journal;
         let Some(summary) = self.take_written() else { return Ok(false) };
         if !journal.read(|history| summary.source.is_current(history)) {
             return Ok(false);
@@ -150,28 +141,8 @@ impl PendingSummary {
             (dropped, history.compacting(dropped, &summary.text, &history.task))
         });
         journal.record(|_| Ok(vec![entry])).await?;
-        emitter.unwrap_or(&summary.emitter).emit(|| EventKind::Compacted { messages: dropped });
+        run.emitter.emit(|| EventKind::Compacted { messages: dropped });
         Ok(true)
-    }
-
-    /// Has the session apply the summary once no run is under way, unless a run has done so by then.
-    pub(super) fn apply_when_idle(self: Arc<Self>, session: &Session) {
-        if !self.is_written() || self.is_queued.swap(true, Ordering::SeqCst) {
-            return;
-        }
-        let state = session.0.clone();
-        session.between_runs(async move {
-            self.is_queued.store(false, Ordering::SeqCst);
-            // A round that waits for an approval is still open.
-            if state.journal.read(|history| history.round.is_some()) {
-                return;
-            }
-            let compactions = state.journal.read(|history| history.compactions);
-            lock(&state.known_compactions).get_or_insert(compactions);
-            if let Err(error) = self.apply(&state.journal, None).await {
-                tracing::warn!(%error, "a summary was not stored");
-            }
-        });
     }
 
     fn take_written(&self) -> Option<Box<Summary>> {

@@ -11,6 +11,7 @@ use crate::{
     message::Message,
     model::{Model, Reply, Request, RequestKind, StopReason},
     refusal::is_too_long,
+    request::{ModelCall, context_window},
     util::clip,
 };
 
@@ -36,27 +37,24 @@ const MAX_HALVINGS: u32 = 6;
 const MAX_PARTS: usize = 16;
 
 /// Asks for a summary at the end of the conversation's own request, which the provider has cached.
-pub(super) async fn summarise_in_place(
-    mut request: Request,
-    model: &dyn Model,
-    cx: &RunContext,
-) -> Result<String, Error> {
-    Arc::make_mut(&mut request.messages).push(Message::user(FOLLOW_UP));
-    request.max_tokens = None;
-    whole_summary(cx.keep_asking(model, request.with_kind(RequestKind::FollowUp)).await?)
+pub(super) async fn summarise_in_place(mut call: ModelCall) -> Result<String, Error> {
+    Arc::make_mut(&mut call.request.messages).push(Message::user(FOLLOW_UP));
+    call.request.max_tokens = None;
+    call.request.kind = RequestKind::FollowUp;
+    whole_summary(call.whole_reply().await?)
 }
 
 /// Summarises a transcript of `messages` in as many parts as the model needs, each with the summary
 /// so far.
 pub(super) async fn summarise_transcript(
     messages: &[Message],
-    model: &dyn Model,
+    model: &Arc<dyn Model>,
     cx: &RunContext,
 ) -> Result<String, Error> {
     let transcript: String = messages.iter().map(|message| format!("{message}\n")).collect();
     let task = clip(cx.prompt(), MAX_TASK_BYTES);
     // Two bytes for each token of the window leave room for dense text, and for the answer.
-    let window = cx.state().session().learned_about(model).context_window(model);
+    let window = context_window(cx, &**model);
     let room = window.and_then(|tokens| tokens.saturating_mul(2).try_into().ok());
     let mut room: usize = room.unwrap_or(usize::MAX);
     let mut rest = clip(&transcript, room.saturating_mul(MAX_PARTS)).into_owned();
@@ -65,7 +63,8 @@ pub(super) async fn summarise_transcript(
         let end = rest.ceil_char_boundary(room.max(1));
         let question = json!({"task": task, "summary_so_far": summary, "transcript": rest[..end]});
         let request = Request::new([Message::user(question.to_string())]).with_system(INSTRUCTIONS);
-        match cx.keep_asking(model, request.with_kind(RequestKind::Side)).await {
+        let call = ModelCall::new(cx.clone(), model.clone(), request.with_kind(RequestKind::Side));
+        match call.whole_reply().await {
             Ok(reply) => {
                 summary = whole_summary(reply)?;
                 rest.drain(..end);

@@ -1,8 +1,5 @@
 //! The contract between the runtime and a model, and the models that ship with it.
 
-mod exchange;
-mod retry;
-
 pub(crate) use headstart_model::internal::{
     Assembler, Deadlines, Reader, Step, ToolLists, take_over,
 };
@@ -12,8 +9,3 @@ pub use headstart_model::{
 };
 #[cfg(feature = "http")]
 pub use headstart_providers::*;
-
-pub(crate) use self::{
-    exchange::{Exchange, record_failure},
-    retry::RetryBudget,
-};

@@ -1,0 +1,127 @@
+//! The part of a run that a hand-off changes.
+
+use std::{ops::Deref, sync::Arc};
+
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    agent::AgentState,
+    call::ToolContext,
+    run::{RunContext, RunState},
+};
+use crate::{
+    call::Stack,
+    error::Error,
+    model::Model,
+    policy::PolicyChain,
+    scope::{Meter, TypeMap},
+    tool::{ToolError, ToolOutput},
+};
+
+/// A run as one agent does it: with that agent's model, system prompt, tools, policy and budget. It
+/// dereferences to the [`RunState`], which all of the run's profiles share.
+pub(crate) struct Profile {
+    pub(crate) run: Arc<RunState>,
+    /// The session's first agent, or the one that it has been handed to.
+    pub(crate) agent: Arc<AgentState>,
+    /// The application's typed data: the parent run's, the agent's, the session's and its own.
+    pub(crate) values: TypeMap,
+    pub(crate) policies: PolicyChain,
+    pub(crate) stack: Stack,
+    pub(crate) meter: Arc<Meter>,
+}
+
+impl Profile {
+    pub(crate) fn agent(&self) -> &AgentState {
+        &self.agent
+    }
+
+    /// The model to ask, unless a round hook chooses another.
+    pub(crate) fn model(&self) -> &Arc<dyn Model> {
+        self.options.model.as_ref().unwrap_or(&self.agent.model)
+    }
+
+    /// Interrupts the run when the time of a budget is up, unless the handle is dropped first.
+    pub(crate) fn interrupt_at_deadline(&self) -> Option<AbortOnDropHandle<()>> {
+        let (deadline, cancel) = (self.meter.deadline()?, self.cancel.clone());
+        Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::time::sleep_until(deadline).await;
+            cancel.interrupt();
+        })))
+    }
+}
+
+impl Deref for Profile {
+    type Target = RunState;
+
+    fn deref(&self) -> &RunState {
+        &self.run
+    }
+}
+
+/// Makes a run's context differ from the first agent's, so that neither takes the other's guesses.
+struct OtherAgent;
+
+impl AgentState {
+    /// This agent, and those that its sessions can be handed to.
+    pub(crate) fn team(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.hand_offs.iter().map(Arc::as_ref))
+    }
+}
+
+impl ToolContext {
+    /// The output that hands the session to the named agent, once the tool returns it. That is the
+    /// session's first agent, or one that was [added](crate::AgentBuilder::hand_off_to) to it.
+    ///
+    /// The other calls of the reply still finish. The same run then goes on with the new agent,
+    /// which also answers the later prompts. The hand-off is stored with the call's result.
+    ///
+    /// # Errors
+    ///
+    /// If no agent has that name. The error lists those that there are, for the model to read. It
+    /// also fails in a background call, whose output is not the call's result.
+    pub fn hand_off(&self, agent: &str) -> Result<ToolOutput, ToolError> {
+        if self.call.in_background() {
+            return Err("A call in the background cannot hand the conversation over.".into());
+        }
+        let team = self.call.session().agent.team();
+        let names: Vec<&str> = team.map(|agent| agent.name.as_str()).collect();
+        if !names.contains(&agent) {
+            return Err(
+                format!("No agent is named {agent:?}. There are: {}.", names.join(", ")).into()
+            );
+        }
+        let mut output = ToolOutput::from(format!("The agent {agent:?} now has the conversation."));
+        output.hand_off = Some(agent.to_owned());
+        Ok(output)
+    }
+}
+
+impl RunContext {
+    /// The run under the profile of the agent that the history was last handed to, unless that is the
+    /// `present` one. `self` has the profile of the session's first agent, which also stands in for
+    /// an agent that a stored session names but the program does not have.
+    pub(crate) fn after_hand_off(&self, present: &Self) -> Result<Option<Self>, Error> {
+        let first = self.state();
+        if first.agent.hand_offs.is_empty() {
+            return Ok(None);
+        }
+        let name = first.session().journal.read(|history| history.handed_to().map(str::to_owned));
+        let other = first.agent.hand_offs.iter().find(|agent| Some(&agent.name) == name.as_ref());
+        if Arc::ptr_eq(other.unwrap_or(&first.agent), &present.state().agent) {
+            return Ok(None);
+        }
+        let Some(agent) = other else { return Ok(Some(self.clone())) };
+        let mut values = agent.values.clone();
+        values.extend(&first.values);
+        values.insert(OtherAgent);
+        Ok(Some(Self(Arc::new(Profile {
+            run: first.run.clone(),
+            agent: agent.clone(),
+            values,
+            policies: PolicyChain::new(Some(&first.policies), agent.policy.clone()),
+            stack: agent.stacks.at(first.nesting.depth)?,
+            meter: Arc::new(Meter::new(Some(first.meter.clone()), agent.budget.clone())),
+        }))))
+    }
+}
