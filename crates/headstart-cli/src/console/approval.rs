@@ -56,7 +56,7 @@ impl Approver {
         let preview = escape::exact(approval.preview());
         // The call that this one waited for may not have reported yet, and belongs above it.
         sleep(FRAME_INTERVAL).await;
-        _ = console.send(Question { call, tool, label, preview, reply }).await;
+        _ = console.send(Question { call, tool, label, preview, approval, reply }).await;
         Ok(verdict.await.unwrap_or_else(|_| Verdict::deny(NO_TERMINAL)))
     }
 }
@@ -69,6 +69,7 @@ pub(super) struct Question {
     tool: String,
     label: String,
     preview: String,
+    approval: Approval,
     reply: oneshot::Sender<Verdict>,
 }
 
@@ -89,6 +90,29 @@ impl Question {
                 screen.note(style, &format!("{} {row}", if at == 0 { '│' } else { '↳' }));
             }
         }
+        for rule in self.approval.rules() {
+            let rule = escape::line(&rule.to_string());
+            screen.note(Style::Dim, &format!("  a = always, in this session: {rule}"));
+        }
+    }
+
+    /// The answers that can be given.
+    pub(super) fn prompt(&self) -> &'static str {
+        if self.approval.rules().is_empty() {
+            "Allow? [y, or n and a reason] "
+        } else {
+            "Allow? [y, a, or n and a reason] "
+        }
+    }
+
+    /// The verdict that `line` stands for, if it is an answer. "Always" adds its rules at once.
+    pub(super) fn decide(&self, line: &str) -> Option<Verdict> {
+        let is_always = matches!(line.trim().to_lowercase().as_str(), "a" | "always");
+        if is_always && !self.approval.rules().is_empty() {
+            self.approval.allow_for_session();
+            return Some(Verdict::Allow);
+        }
+        verdict(line)
     }
 
     /// The text that goes before the user's answer in the scrollback. It names the call, because
@@ -130,7 +154,11 @@ impl Questions {
             let Some(question) = self.waiting.recv().await else {
                 return std::future::pending().await;
             };
-            self.current = Some(question).filter(|it| !it.reply.is_closed());
+            if question.approval.is_allowed() {
+                _ = question.reply.send(Verdict::Allow);
+            } else if !question.reply.is_closed() {
+                self.current = Some(question);
+            }
         }
     }
 
@@ -142,7 +170,7 @@ impl Questions {
 }
 
 /// Parses the user's answer: `y`, or `n` with an optional reason.
-pub(super) fn verdict(line: &str) -> Option<Verdict> {
+fn verdict(line: &str) -> Option<Verdict> {
     let line = line.trim();
     let (word, reason) = line.split_once([' ', ',', ':']).unwrap_or((line, ""));
     match (word.to_lowercase().as_str(), reason.trim()) {

@@ -43,7 +43,6 @@ pub(crate) use self::{
     word_wrap::fill,
 };
 
-const ANSWER_PROMPT: &str = "Allow? [y, or n and a reason] ";
 const MESSAGE_PROMPT: &str = "> ";
 
 /// What the user may type.
@@ -139,7 +138,7 @@ impl Console {
         question.print(&mut self.screen);
         if self.mode == ConsoleMode::Lines {
             terminal::discard_input();
-            self.screen.note(Style::Asking, ANSWER_PROMPT);
+            self.screen.note(Style::Asking, question.prompt());
         }
     }
 
@@ -159,7 +158,7 @@ impl Console {
             }
             InputEvent::End => entered = Some(UserInput::End),
         }
-        let may_answer = is_asking && !self.draft_predates_question;
+        let question = self.questions.current().filter(|_| !self.draft_predates_question);
         self.draft_predates_question &= !self.editor.is_empty();
         if !had_draft && !self.editor.is_empty() && !is_asking {
             return Some(UserInput::Typing);
@@ -169,7 +168,7 @@ impl Console {
                 self.questions.answer(approval::denied_by_user());
                 self.input.has_ended().then_some(UserInput::End)
             }
-            UserInput::Line(line) => match approval::verdict(&line).filter(|_| may_answer) {
+            UserInput::Line(line) => match question.and_then(|it| it.decide(&line)) {
                 Some(verdict) => {
                     let answer_prefix =
                         self.questions.current().map(Question::answer_prefix).unwrap_or_default();
@@ -214,10 +213,10 @@ impl Console {
         let (width, (_, height)) = (terminal::width(), terminal::size());
         let share = (height / 3).max(1);
         let question = self.questions.current();
-        let prompt = match accept {
-            _ if question.is_some() && !self.draft_predates_question => ANSWER_PROMPT,
-            Accept::AnswersAndMessages => MESSAGE_PROMPT,
-            Accept::Answers => "",
+        let prompt = match (question, accept) {
+            (Some(question), _) if !self.draft_predates_question => question.prompt(),
+            (_, Accept::AnswersAndMessages) => MESSAGE_PROMPT,
+            (_, Accept::Answers) => "",
         };
         let (draft, (row, column)) = self.editor.rows(prompt, width, share);
 

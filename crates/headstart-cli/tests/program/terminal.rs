@@ -9,7 +9,7 @@ use crate::{
     tty::Tty,
 };
 
-const ASKING: &str = "Allow? [y, or n and a reason]";
+const ASKING: &str = "or n and a reason]";
 
 fn write(path: &str) -> serde_json::Value {
     json!({"path": path, "content": format!("in {path}\n")})
@@ -219,4 +219,21 @@ async fn a_chat_connects_before_the_first_message_and_streams_a_reply_that_may_b
 
     tty.type_in("Hi.\r");
     tty.shows(|it| it.contains("Half\nThe reply above is void") && it.contains("Whole.")).await;
+}
+
+#[tokio::test]
+async fn always_shows_its_rule_and_settles_only_the_calls_that_it_matches() {
+    let turns = ["touch a", "touch a", "rm a"].map(shell);
+    let rig = Rig::new(turns.into_iter().chain(["Done.".into()])).await;
+    let mut tty = Tty::start(rig.command(&["run", "Go."]));
+
+    let screen = tty.ends_with("Allow? [y, a, or n and a reason]").await;
+    assert!(screen.contains("a = always, in this session: bash(touch a)"), "{screen}");
+    tty.type_in("a\r");
+    let screen = tty.shows(|it| it.contains("│ rm a") && it.ends_with(ASKING)).await;
+    tty.type_in("n\r");
+
+    assert_eq!(screen.matches("needs your approval").count(), 2, "{screen}");
+    assert_eq!(tty.exit().await, 0);
+    assert!(rig.path("a").exists());
 }
