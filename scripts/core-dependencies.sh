@@ -26,4 +26,4 @@ at_most() {
 
 forbid headstart '^(aws-(credential|sigv4|smithy)|gcp|google|(tokio-)?tungstenite|headstart-(cloud|replay|ui))|^tokio .*test-util'
 forbid headstart-model '^(reqwest|hyper|h2|rustls|(tokio-)?tungstenite|headstart-providers)[ -]'
-at_most headstart-schedule 16
+at_most headstart-schedule 13
