@@ -10,6 +10,7 @@ use headstart::{
     Agent, Budget, Error, ErrorKind,
     session::{Run, Session},
 };
+use headstart_ui::View;
 
 use crate::desk::Tenant;
 
@@ -30,6 +31,17 @@ impl Caller {
     pub fn configure(&self, run: Run) -> Run {
         run.context(self.tenant)
             .budget(Budget::new().tokens(200_000).time(Duration::from_secs(300)))
+    }
+
+    /// A customer sees the conversation and the orders that were looked up. The staff also see the
+    /// refunds, and decide on them.
+    pub fn view(&self, session: &Session) -> View {
+        let view = View::new(session);
+        if self.is_staff {
+            view.show_tools(|_| true).allow_approvals(|call| call.name == "refund")
+        } else {
+            view.show_tools(|name| name == "lookup")
+        }
     }
 
     /// Opens a conversation and begins some work in it, again if another replica was quicker.

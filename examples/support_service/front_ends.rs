@@ -35,12 +35,10 @@ async fn chat(
     caller: Caller,
     Json(request): Json<ai_sdk::Request>,
 ) -> Result<Response, Failure> {
-    if request.has_decisions() && !caller.is_staff {
-        return Ok(StatusCode::FORBIDDEN.into_response());
-    }
     let (request, caller) = (&request, &caller);
-    let answer =
-        move |session| async move { request.answer(&session, |run| caller.configure(run)).await };
+    let answer = move |session| async move {
+        request.answer(caller.view(&session), |run| caller.configure(run)).await
+    };
     let data = caller.with_session(&agent, request.chat_id(), answer).await?;
     Ok(([ai_sdk::HEADER], sse(data)).into_response())
 }
@@ -51,7 +49,7 @@ async fn resume_stream(
     Path(id): Path<String>,
 ) -> Result<Response, Failure> {
     let session = agent.open(&caller.session_id(&id)).await?;
-    Ok(match ai_sdk::reconnect(&session) {
+    Ok(match ai_sdk::reconnect(caller.view(&session)) {
         Some(data) => ([ai_sdk::HEADER], sse(data)).into_response(),
         None => StatusCode::NO_CONTENT.into_response(),
     })
@@ -62,7 +60,8 @@ async fn messages(
     caller: Caller,
     Path(id): Path<String>,
 ) -> Result<Json<Vec<Value>>, Failure> {
-    Ok(Json(ai_sdk::messages(&agent.open(&caller.session_id(&id)).await?)))
+    let session = agent.open(&caller.session_id(&id)).await?;
+    Ok(Json(ai_sdk::messages(caller.view(&session))))
 }
 
 async fn run_agent(
@@ -70,12 +69,10 @@ async fn run_agent(
     caller: Caller,
     Json(request): Json<ag_ui::Request>,
 ) -> Result<Response, Failure> {
-    if request.has_decisions() && !caller.is_staff {
-        return Ok(StatusCode::FORBIDDEN.into_response());
-    }
     let (request, caller) = (&request, &caller);
-    let answer =
-        move |session| async move { request.answer(&session, |run| caller.configure(run)).await };
+    let answer = move |session| async move {
+        request.answer(caller.view(&session), |run| caller.configure(run)).await
+    };
     Ok(sse(caller.with_session(&agent, request.thread_id(), answer).await?))
 }
 
@@ -85,7 +82,7 @@ async fn connect_agent(
     Json(request): Json<ag_ui::Request>,
 ) -> Result<Response, Failure> {
     let session = agent.open(&caller.session_id(request.thread_id())).await?;
-    Ok(sse(request.reconnect(&session)))
+    Ok(sse(request.reconnect(caller.view(&session))))
 }
 
 fn sse(data: EventData) -> Response {

@@ -10,13 +10,14 @@ use axum::{
     },
     routing::{get, post},
 };
-use futures_util::StreamExt;
+use futures_util::{StreamExt, future::ready};
 use headstart::{
     Agent, Error, ErrorKind,
-    event::PendingCall,
+    event::EventKind,
     policy::Verdict,
     session::{Run, Session},
 };
+use headstart_ui::ai_sdk;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -80,8 +81,29 @@ async fn stream(
         async move { Ok(run.accepted().await?) }
     };
     let run = caller.with_session(agent, id, begin).await?;
-    let events = run.map(|event| Event::default().json_data(event));
-    Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
+    let is_staff = caller.is_staff;
+    let shown = run.filter_map(move |event| {
+        ready(if is_staff {
+            Some(Event::default().json_data(event))
+        } else {
+            for_customer(event.kind)
+        })
+    });
+    Ok(Sse::new(shown).keep_alive(KeepAlive::default()).into_response())
+}
+
+/// A customer gets only the answer. The other events hold reasoning, errors, and every tool's input
+/// and result.
+fn for_customer(event: EventKind) -> Option<Result<Event, axum::Error>> {
+    let data = match event {
+        EventKind::TextDelta { text, .. } => json!({"type": "text_delta", "text": text}),
+        EventKind::AttemptVoid { .. } => json!({"type": "attempt_void"}),
+        EventKind::RunFinished { stop, text, .. } => {
+            json!({"type": "run_finished", "stop": stop.to_string(), "text": text})
+        }
+        _ => return None,
+    };
+    Some(Event::default().json_data(data))
 }
 
 async fn history(
@@ -89,15 +111,19 @@ async fn history(
     caller: Caller,
     Path(id): Path<String>,
 ) -> Result<Json<Value>, Failure> {
-    Ok(Json(json!({"messages": existing(&agent, &caller, &id).await?.messages()})))
+    let session = existing(&agent, &caller, &id).await?;
+    Ok(Json(json!({"messages": ai_sdk::messages(caller.view(&session))})))
 }
 
 async fn approvals(
     State(agent): State<Agent>,
     caller: Caller,
     Path(id): Path<String>,
-) -> Result<Json<Vec<PendingCall>>, Failure> {
-    Ok(Json(existing(&agent, &caller, &id).await?.pending()))
+) -> Result<Response, Failure> {
+    if !caller.is_staff {
+        return Ok(StatusCode::FORBIDDEN.into_response());
+    }
+    Ok(Json(existing(&agent, &caller, &id).await?.pending()).into_response())
 }
 
 /// Reaches only a run on this replica.

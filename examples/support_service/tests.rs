@@ -153,7 +153,7 @@ async fn a_tenant_sees_only_its_own_conversations_and_orders() {
 async fn an_order_that_the_prompt_names_is_looked_up_before_the_model_asks() {
     let desk = desk::agent(script::model(Duration::from_millis(20))).unwrap();
     let service = Service::start(desk.context(Shop::in_memory()).build().unwrap()).await;
-    let events = service.say("acme-customer", "c", "Where is order 1?").await.text().await.unwrap();
+    let events = service.say("acme-staff", "c", "Where is order 1?").await.text().await.unwrap();
     assert!(events.contains("guess_taken") && events.contains("anvil"), "{events}");
 }
 
@@ -170,12 +170,27 @@ async fn a_customer_cannot_approve_a_refund_through_a_front_end() {
     let input = json!({"threadId": "c", "runId": "r", "messages": [], "resume": [resume]});
 
     for (route, body) in [("ai-sdk", chat), ("ag-ui", input)] {
-        for (who, status) in [("acme-customer", 403), ("globex-staff", 404)] {
+        for (who, status) in [("acme-customer", 400), ("globex-staff", 404)] {
             let request = service.client.post(format!("{}/{route}", service.url)).bearer_auth(who);
             assert_eq!(request.json(&body).send().await.unwrap().status(), status, "{route}");
         }
     }
     assert_eq!(refunded(&shop).await, 0);
+}
+
+#[tokio::test]
+async fn no_route_shows_a_customer_reasoning_or_the_refund_that_waits() {
+    let refund = json!({"order": 1, "cents": 1234});
+    let reply = Turn::new().thinking("Hmm.").text("One moment.").call("refund", refund);
+    let desk = desk::agent(Sim::new([reply])).unwrap().store(MemoryStore::new());
+    let service = Service::start(desk.context(Shop::in_memory()).build().unwrap()).await;
+    let events = service.say("acme-customer", "c", "It broke.").await.text().await.unwrap();
+
+    for shown in [events, service.history("c").await] {
+        assert!(shown.contains("One moment."), "{shown}");
+        assert!(!shown.contains("Hmm") && !shown.contains("cents"), "{shown}");
+    }
+    assert_eq!(service.get("acme-customer", "c/approvals").await.status(), 403);
 }
 
 #[tokio::test]
@@ -331,7 +346,7 @@ async fn sigterm_lets_a_started_refund_end_and_stores_its_result() {
     assert!(process.wait().await.unwrap().success());
 
     let next = Service::start(agent(FileStore::new(folder.path()), &Shop::in_memory())).await;
-    assert!(next.history("c").await.contains("Refunded 2000"));
+    assert!(next.get("acme-staff", "c").await.text().await.unwrap().contains("Refunded 2000"));
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ import { test } from "node:test";
 
 import { HttpAgent } from "@ag-ui/client";
 
-import { headers, url } from "./service.mjs";
+import { staff as headers, url } from "./service.mjs";
 
 function show({ role, content, toolCalls }) {
   const calls = (toolCalls ?? []).map((call) => call.function.name + call.function.arguments);
@@ -66,11 +66,17 @@ test("an approval is an interrupt, which a new client can resume", async () => {
   assert.deepEqual(client.pendingInterrupts, []);
 });
 
-test("a denial reaches the model", async () => {
+test("a denial reaches the model, and stays an error after a reconnect", async () => {
   const client = new Client("denial");
   await client.say("Refund 500 cents of order 1.");
   await client.decide(false);
   assert.match(client.screen.at(-1), /Our records say: Denied/);
+
+  const other = new Client("denial");
+  await other.connectAgent();
+  for (const { messages } of [client, other]) {
+    assert.equal(messages.findLast(({ role }) => role === "tool").error, "The call was denied.");
+  }
 });
 
 test("the text of a broken reply leaves the screen, and earlier messages stay", async () => {

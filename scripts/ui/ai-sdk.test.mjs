@@ -10,7 +10,7 @@ import {
   validateUIMessages,
 } from "ai";
 
-import { headers, url } from "./service.mjs";
+import { customer, staff, url } from "./service.mjs";
 
 /** A message as a line of text, with each call as its name and state. */
 function show(message) {
@@ -23,7 +23,7 @@ class Chat extends AbstractChat {
   frames = [];
   onFrame = () => {};
 
-  constructor(id, messages = []) {
+  constructor(id, messages = [], headers = staff) {
     const state = {
       status: "ready",
       messages,
@@ -40,9 +40,9 @@ class Chat extends AbstractChat {
   }
 
   /** Loads the chat as a new page does. */
-  static async load(id) {
+  static async load(id, headers = staff) {
     const response = await fetch(`${url}/ai-sdk/${id}/messages`, { headers });
-    return new Chat(id, await validateUIMessages({ messages: await response.json() }));
+    return new Chat(id, await validateUIMessages({ messages: await response.json() }), headers);
   }
 
   get screen() {
@@ -81,6 +81,17 @@ test("an approval survives a reload, and continues the same message", async () =
   assert.deepEqual(chat.screen.slice(1), [
     "[tool-lookup output-available][tool-refund output-available]Our records say: Refunded 500 cents.",
   ]);
+});
+
+test("a customer sees the lookup and the answer, and neither sees nor approves the refund", async () => {
+  const chat = new Chat("customer", [], customer);
+  await chat.sendMessage({ text: "Refund 300 cents of order 1." });
+  assert.equal(chat.screen[1], "[tool-lookup output-available]");
+
+  await (await Chat.load("customer")).decide(true);
+  await chat.resumeStream();
+  assert.equal(chat.screen[1], "[tool-lookup output-available]Our records say: Refunded 300 cents.");
+  assert.deepEqual((await Chat.load("customer", customer)).screen, chat.screen);
 });
 
 test("a denial is shown as one", async () => {

@@ -24,4 +24,5 @@ after(async () => {
 const [greeting] = await once(createInterface({ input: service.stdout }), "line");
 
 export const url = greeting.replace("listening on ", "");
-export const headers = { authorization: "Bearer acme-staff" };
+export const staff = { authorization: "Bearer acme-staff" };
+export const customer = { authorization: "Bearer acme-customer" };

@@ -1,19 +1,32 @@
 //! What a client asks for, and the runs that do it.
 
+use std::collections::HashMap;
+
 use futures_util::{
     StreamExt,
-    stream::{self, BoxStream},
+    stream::{self, BoxStream, Fuse},
 };
 use headstart::{
     Error, ErrorKind,
-    event::Event,
+    event::{Event, PendingCall},
     message::{Block, Media},
     policy::Verdict,
     session::{Run, Session},
     tool::{ToolError, ToolOutput},
 };
+use tokio::sync::mpsc;
+use tracing::Instrument;
 
-use crate::transcript::{Exchange, text_of};
+use crate::{
+    transcript::{Exchange, text_of},
+    view::View,
+};
+
+/// The events of some runs, one run after the other. An error stands for a run that was refused.
+pub(crate) type Events = Fuse<BoxStream<'static, Result<Event, Error>>>;
+
+/// The output of a tool that ran in the client, or the text of its error.
+pub(crate) type ClientResult = Result<Vec<Block>, String>;
 
 pub(crate) enum Action {
     Send(Vec<Block>),
@@ -24,25 +37,25 @@ pub(crate) enum Action {
     },
     /// Goes on with a suspended reply. It lists calls by their ids.
     Continue {
-        decisions: Vec<(String, Verdict)>,
-        results: Vec<ClientResult>,
+        decisions: HashMap<String, Verdict>,
+        results: HashMap<String, ClientResult>,
     },
 }
 
-/// What a tool that ran in the client has returned.
-pub(crate) struct ClientResult {
-    pub(crate) call: String,
-    pub(crate) text: String,
-    pub(crate) is_error: bool,
-}
-
 impl Action {
+    /// Whether the client has sent the result of this call.
+    pub(crate) fn supplies(&self, call: &PendingCall) -> bool {
+        let Self::Continue { results, .. } = self else { return false };
+        call.is_external && results.contains_key(&call.id)
+    }
+
     /// Starts the work, and returns its events once the session has accepted it.
     pub(crate) async fn start(
         self,
-        session: &Session,
+        view: &View,
         configure: impl Fn(Run) -> Run,
-    ) -> Result<BoxStream<'static, Event>, Error> {
+    ) -> Result<Events, Error> {
+        let session = &view.session;
         let runs = match self {
             Self::Send(prompt) => vec![send(session, prompt)],
             Self::Replace { earlier, prompt } => {
@@ -50,10 +63,10 @@ impl Action {
                 {
                     return Err(invalid("the prompt is empty"));
                 }
-                rewind(session, &earlier).await?;
+                rewind(view, &earlier).await?;
                 vec![send(session, prompt)]
             }
-            Self::Continue { decisions, results } => go_on(session, decisions, results),
+            Self::Continue { decisions, results } => go_on(view, decisions, results)?,
         };
         let mut runs = runs.into_iter().map(|run| configure(run).live());
         let Some(first) = runs.next() else {
@@ -62,11 +75,30 @@ impl Action {
                 "the request answers no call that is waiting",
             ));
         };
-        let mut started = vec![first.accepted().await?];
-        // They are all queued now, so that no decision is lost if the client goes away.
-        started.extend(runs.map(Run::start));
-        Ok(stream::iter(started).flatten().boxed())
+        let later: Vec<Run> = runs.collect();
+        let first = first.accepted().await?;
+        Ok(first.map(Ok).chain(start_in_turn(later)).boxed().fuse())
     }
+}
+
+/// Starts each run once the one before it has been accepted, since a session lets only so many wait.
+/// A task does that, so that no answer is lost if the client is slow or goes away.
+fn start_in_turn(runs: Vec<Run>) -> BoxStream<'static, Result<Event, Error>> {
+    if runs.is_empty() {
+        return stream::empty().boxed();
+    }
+    let (sender, mut receiver) = mpsc::channel(runs.len());
+    let starting = async move {
+        for run in runs {
+            _ = sender.try_send(run.accepted().await);
+        }
+    };
+    tokio::spawn(starting.in_current_span());
+    let events = stream::poll_fn(move |cx| receiver.poll_recv(cx)).flat_map(|run| match run {
+        Ok(run) => run.map(Ok).boxed(),
+        Err(refusal) => stream::iter([Err(refusal.into())]).boxed(),
+    });
+    events.boxed()
 }
 
 fn send(session: &Session, prompt: Vec<Block>) -> Run {
@@ -83,36 +115,50 @@ fn send(session: &Session, prompt: Vec<Block>) -> Run {
 
 /// A client repeats what it knows of the other calls too, so only the waiting ones are looked at.
 fn go_on(
-    session: &Session,
-    decisions: Vec<(String, Verdict)>,
-    results: Vec<ClientResult>,
-) -> Vec<Run> {
+    view: &View,
+    mut decisions: HashMap<String, Verdict>,
+    mut results: HashMap<String, ClientResult>,
+) -> Result<Vec<Run>, Error> {
     let mut runs = Vec::new();
-    for waiting in session.pending() {
-        if waiting.is_external {
-            let Some(result) = results.iter().find(|it| it.call == waiting.id) else { continue };
-            let text = result.text.clone();
-            let response: Result<ToolOutput, ToolError> =
-                if result.is_error { Err(text.into()) } else { Ok(text.into()) };
-            runs.push(session.supply(waiting.id, response));
-        } else if let Some((_, verdict)) = decisions.iter().find(|(id, _)| *id == waiting.id) {
-            runs.push(session.resolve(waiting.id, verdict.clone()));
+    for call in view.session.pending() {
+        let id = &call.id;
+        let (run, grant) = if call.is_external {
+            let Some(result) = results.remove(id) else { continue };
+            let result = result.map(ToolOutput::from).map_err(ToolError::from);
+            (view.session.supply(id, result), "run_in_client")
+        } else {
+            let Some(verdict) = decisions.remove(id) else { continue };
+            (view.session.resolve(id, verdict), "allow_approvals")
+        };
+        if !view.may_answer(&call) {
+            let cause =
+                format!("this client may not answer call {id}: `View::{grant}` decides that");
+            return Err(invalid(cause));
         }
+        runs.push(run);
     }
-    runs
+    Ok(runs)
 }
 
 /// Removes all that follows the answers to the `earlier` prompts.
-async fn rewind(session: &Session, earlier: &[String]) -> Result<(), Error> {
-    let mut exchanges = Exchange::all_of(session);
+async fn rewind(view: &View, earlier: &[String]) -> Result<(), Error> {
+    let transcript = view.session.transcript();
+    let mut exchanges = Exchange::split(view, &transcript.messages, 0);
     exchanges.retain(|exchange| !exchange.prompt.is_empty());
-    let prompts: Vec<String> = exchanges.iter().map(|exchange| text_of(&exchange.prompt)).collect();
-    if !prompts.starts_with(earlier) {
+    // The client still has what a hook took out of a prompt.
+    let is_same = |(stored, sent): (&Exchange, &String)| {
+        stored.is_rewritten || text_of(&stored.prompt) == *sent
+    };
+    if exchanges.len() < earlier.len() || !exchanges.iter().zip(earlier).all(is_same) {
         return Err(invalid("the earlier prompts are not those of the session: load it again"));
     }
-    if let Some(replaced) = exchanges.get(earlier.len()) {
-        session.rewind(replaced.index).await?;
-    }
+    let Some(replaced) = exchanges.get(earlier.len()) else { return Ok(()) };
+    let index = match transcript.omitted + replaced.position {
+        0 => Some(0),
+        _ => transcript.index_of(replaced.position),
+    };
+    let summarised = || invalid("a summary has replaced this prompt: send it as a new one");
+    view.session.rewind(index.ok_or_else(summarised)?).await?;
     Ok(())
 }
 

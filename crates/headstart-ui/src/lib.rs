@@ -8,6 +8,9 @@
 //! Each has a `Request` to decode from the client's JSON. Its answer is a stream of strings, each
 //! the `data` of one server-sent event, so any web framework can send it.
 //!
+//! A person sees their own words and the model's text. A [`View`] grants more, such as tools' calls
+//! or the right to approve them.
+//!
 //! The session holds the truth. Of the history that a client sends, only its latest prompt and its
 //! answers to waiting calls reach the agent. What the runtime takes back, such as the text of a reply
 //! that broke, is removed from the screen.
@@ -25,8 +28,10 @@
 mod action;
 pub mod ag_ui;
 pub mod ai_sdk;
+mod response;
 mod screen;
 mod transcript;
 mod update;
+mod view;
 
-pub use self::update::EventData;
+pub use self::{update::EventData, view::View};

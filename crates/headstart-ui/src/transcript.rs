@@ -1,57 +1,75 @@
 //! A session's history as a chat shows it: prompts, each with its answer.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
-use headstart::{
-    message::{Block, Message, Role, ToolResult},
-    session::Session,
+use std::{
+    collections::HashMap,
+    hash::{DefaultHasher, Hash, Hasher},
 };
 
-/// One prompt, and all that the model did until the next.
-#[derive(Clone, Debug)]
+use headstart::message::{Author, Block, Message, Role, ToolResult};
+
+use crate::view::View;
+
+/// One prompt, and what a view shows of all that the model did until the next.
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Exchange {
-    /// The prompt's index among the session's messages.
-    pub(crate) index: usize,
+    /// The prompt's position in the whole conversation.
+    pub(crate) position: usize,
     /// The user's words. It is empty if the history does not begin with any.
     pub(crate) prompt: Vec<Block>,
+    /// Whether a hook has changed those words.
+    pub(crate) is_rewritten: bool,
+    /// The texts that hooks have added to the prompt, or between the replies.
+    pub(crate) from_hooks: Vec<String>,
     pub(crate) replies: Vec<Message>,
-    pub(crate) results: Vec<ToolResult>,
+    /// The results of the replies' calls, by their ids.
+    pub(crate) results: HashMap<String, ToolResult>,
 }
 
 impl Exchange {
-    /// The exchanges of a session, with the reply that waits for approval.
-    pub(crate) fn all_of(session: &Session) -> Vec<Self> {
-        let mut messages = session.messages().to_vec();
-        messages.extend(session.pending_messages());
-        Self::split(&messages)
+    pub(crate) fn all_of(view: &View) -> Vec<Self> {
+        let transcript = view.session.transcript();
+        Self::split(view, &transcript.messages, transcript.omitted)
     }
 
-    pub(crate) fn split(messages: &[Message]) -> Vec<Self> {
+    /// The exchanges in `messages`, the first of which has the position `start`.
+    pub(crate) fn split(view: &View, messages: &[Message], start: usize) -> Vec<Self> {
         let mut exchanges = Vec::new();
-        for (index, message) in messages.iter().enumerate() {
+        // The tool of each shown call.
+        let mut tools = HashMap::new();
+        for (position, message) in (start..).zip(messages) {
             let prompt = message.user_blocks();
             if !prompt.is_empty() || exchanges.is_empty() {
-                exchanges.push(Self { index, prompt, replies: Vec::new(), results: Vec::new() });
+                exchanges.push(Self { position, prompt, ..Self::default() });
             }
             let Some(current) = exchanges.last_mut() else { continue };
-            current.results.extend(message.results().cloned());
+            for block in message.blocks() {
+                let is_rewritten = matches!(block.added_by(), Some(Author::Rewritten(_)));
+                current.is_rewritten |= is_rewritten;
+                if view.shows_hook_text && (is_rewritten || block.added_by() == Some(&Author::Hook))
+                {
+                    current.from_hooks.extend(block.as_text().map(str::to_owned));
+                }
+            }
+            for result in message.results() {
+                if let Some(tool) = tools.remove(&result.id) {
+                    current.results.insert(result.id.clone(), view.result(tool, result));
+                }
+            }
             if message.role() == Role::Assistant {
-                current.replies.push(message.clone());
+                let shown = message.calls().filter(|call| view.shows_tool(&call.name));
+                tools.extend(shown.map(|call| (&call.id, call.name.as_str())));
+                current.replies.push(view.reply(message));
             }
         }
         exchanges
     }
 
     /// An id that is the same each time the exchange is shown, so that a client replaces its copy.
-    /// The index would not do alone, since a compaction gives old indices to new prompts.
+    /// The position would not do alone, since a rewind gives old positions to new prompts.
     pub(crate) fn id(&self) -> String {
         let mut hasher = DefaultHasher::new();
         text_of(&self.prompt).hash(&mut hasher);
-        format!("{}-{:x}", self.index, hasher.finish())
-    }
-
-    pub(crate) fn result_of(&self, call: &str) -> Option<&ToolResult> {
-        self.results.iter().find(|result| result.id == call)
+        format!("{}-{:x}", self.position, hasher.finish())
     }
 }
 

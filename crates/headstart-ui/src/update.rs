@@ -13,11 +13,8 @@ use crate::transcript::Exchange;
 /// The `data` of each server-sent event of one response. Dropping it does not stop the run.
 pub type EventData = Pin<Box<dyn Stream<Item = String> + Send>>;
 
-/// What a client is told of a failed run. The error's own text can name files and hosts.
-pub(crate) const FAILURE: &str = "The run failed.";
-
-/// One change. `Started` comes first and `Finished` last. A step is one reply of the model, with
-/// the results of its calls.
+/// One change. `Started` comes first and `Finished` or `Failed` last. A step is one reply of the
+/// model, with the results of its calls.
 #[derive(Debug)]
 pub(crate) enum Update {
     /// The response begins. It writes the answer of the last of these exchanges.
@@ -41,8 +38,10 @@ pub(crate) enum Update {
     StepFinished,
     Finished {
         stop: Stop,
+        /// The calls that the client is asked to answer.
         pending: Vec<PendingCall>,
     },
+    Failed(String),
 }
 
 /// A stretch of text or of reasoning.

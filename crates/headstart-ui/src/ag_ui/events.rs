@@ -20,8 +20,10 @@ use super::history::{
 };
 use crate::{
     transcript::Exchange,
-    update::{EventData, FAILURE, TextPart, Update},
+    update::{EventData, TextPart, Update},
 };
+
+const PROTOCOL_VERSION: &str = "1.0";
 
 pub(super) struct Encoder {
     thread_id: String,
@@ -33,6 +35,8 @@ pub(super) struct Encoder {
     before_step: usize,
     /// The arguments that have been sent of each open call, by its id.
     open_calls: BTreeMap<String, String>,
+    /// Whether a call has failed. Only a snapshot can mark a result as an error.
+    has_failed_call: bool,
 }
 
 impl Encoder {
@@ -43,7 +47,15 @@ impl Encoder {
         is_replay: bool,
     ) -> Self {
         let before_step = messages.len();
-        Self { thread_id, run_id, is_replay, messages, before_step, open_calls: BTreeMap::new() }
+        Self {
+            thread_id,
+            run_id,
+            is_replay,
+            messages,
+            before_step,
+            open_calls: BTreeMap::new(),
+            has_failed_call: false,
+        }
     }
 
     pub(super) fn encode(mut self, updates: BoxStream<'static, Update>) -> EventData {
@@ -82,13 +94,8 @@ impl Encoder {
                 vec![arguments(&id, &text)]
             }
             Update::CallComplete(call) => self.complete_call(&call),
-            // The client has the results of the tools that it ran itself.
-            Update::Result(result)
-                if self.messages.iter().any(|it| it["toolCallId"] == result.id) =>
-            {
-                Vec::new()
-            }
             Update::Result(result) => {
+                self.has_failed_call |= result.is_error();
                 let message = result_message(&result);
                 let event = json!({
                     "type": "TOOL_CALL_RESULT",
@@ -106,13 +113,22 @@ impl Encoder {
                 events
             }
             Update::StepFinished => self.end_open_calls(),
-            Update::Finished { stop, pending } => vec![self.finish(&stop, &pending)],
+            Update::Finished { stop, pending } => self.end(self.finish(&stop, &pending)),
+            Update::Failed(text) => self.end(json!({"type": "RUN_ERROR", "message": text})),
         }
     }
 
+    fn end(&self, last: Value) -> Vec<Value> {
+        if self.has_failed_call { vec![self.snapshot(&[]), last] } else { vec![last] }
+    }
+
     fn start(&mut self, exchanges: &[Exchange]) -> Vec<Value> {
-        let mut events =
-            vec![json!({"type": "RUN_STARTED", "threadId": self.thread_id, "runId": self.run_id})];
+        let mut events = vec![json!({
+            "type": "RUN_STARTED",
+            "threadId": self.thread_id,
+            "runId": self.run_id,
+            "protocolVersion": PROTOCOL_VERSION,
+        })];
         if self.is_replay {
             // A client leaves the messages that it knows in place, and adds the others at the end.
             // So its list is emptied first, or they would be out of order.
@@ -155,7 +171,7 @@ impl Encoder {
             events.push(arguments(&call.id, input));
         }
         events.push(json!({"type": "TOOL_CALL_END", "toolCallId": call.id}));
-        // The input was not valid, or a slow reader has lost part of it.
+        // The input was not valid.
         let is_garbled = !sent.is_empty() && sent.trim() != input;
         if is_garbled && self.open_calls.is_empty() {
             events.push(self.snapshot(&[]));
@@ -183,7 +199,6 @@ impl Encoder {
         let (external, unapproved): (Vec<&PendingCall>, Vec<&PendingCall>) =
             pending.iter().partition(|call| call.is_external);
         let outcome = match stop {
-            Stop::Failed => return json!({"type": "RUN_ERROR", "message": FAILURE}),
             _ if !unapproved.is_empty() => {
                 let interrupts: Vec<Value> = unapproved.into_iter().map(interrupt).collect();
                 json!({"type": "interrupt", "interrupts": interrupts})
@@ -200,7 +215,7 @@ impl Encoder {
             "threadId": self.thread_id,
             "runId": self.run_id,
             "outcome": outcome,
-            "result": {"stop": stop},
+            "result": {"stop": stop.to_string()},
         })
     }
 }

@@ -11,9 +11,11 @@ pub(super) fn before_last_answer(exchanges: &[Exchange]) -> Vec<Value> {
     let mut messages = Vec::new();
     for exchange in earlier {
         messages.extend(prompt(exchange));
+        messages.extend(from_hooks(exchange));
         messages.extend(answer(exchange));
     }
     messages.extend(prompt(last));
+    messages.extend(from_hooks(last));
     messages
 }
 
@@ -22,12 +24,24 @@ fn prompt(exchange: &Exchange) -> Option<Value> {
     if blocks.is_empty() {
         return None;
     }
-    let content: Value = if blocks.iter().all(|block| block.as_text().is_some()) {
+    let id = format!("prompt-{}", exchange.id());
+    Some(json!({"id": id, "role": "user", "content": content(blocks)}))
+}
+
+fn from_hooks(exchange: &Exchange) -> Option<Value> {
+    if exchange.from_hooks.is_empty() {
+        return None;
+    }
+    let id = format!("hooks-{}", exchange.id());
+    Some(json!({"id": id, "role": "system", "content": exchange.from_hooks.join("\n")}))
+}
+
+fn content(blocks: &[Block]) -> Value {
+    if blocks.iter().all(|block| block.as_text().is_some()) {
         text_of(blocks).into()
     } else {
         blocks.iter().filter_map(content_part).collect()
-    };
-    Some(json!({"id": format!("prompt-{}", exchange.id()), "role": "user", "content": content}))
+    }
 }
 
 fn content_part(block: &Block) -> Option<Value> {
@@ -51,7 +65,7 @@ fn answer(exchange: &Exchange) -> Vec<Value> {
         for (index, block) in reply.blocks().iter().enumerate() {
             if let Block::Call(call) = block {
                 messages.push(call_message(&call.id, &call.name, call.input.as_str()));
-                messages.extend(exchange.result_of(&call.id).map(result_message));
+                messages.extend(exchange.results.get(&call.id).map(result_message));
             } else if let Some((text, is_reasoning)) = visible_text(block) {
                 let id = format!("{}-{number}-{index}", exchange.id());
                 messages.push(text_message(&id, is_reasoning, text));
@@ -79,5 +93,11 @@ pub(super) fn call_message_id(call: &str) -> String {
 
 pub(super) fn result_message(result: &ToolResult) -> Value {
     let id = format!("result-{}", result.id);
-    json!({"id": id, "role": "tool", "toolCallId": result.id, "content": result.text()})
+    let content = content(&result.content);
+    let mut message =
+        json!({"id": id, "role": "tool", "toolCallId": result.id, "content": content});
+    if result.is_error() {
+        message["error"] = result.text().into();
+    }
+    message
 }

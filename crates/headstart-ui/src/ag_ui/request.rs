@@ -1,10 +1,12 @@
 //! AG-UI's `RunAgentInput`.
 
+use std::collections::HashMap;
+
 use headstart::{
     Error,
     message::{Block, Media},
     policy::Verdict,
-    session::{Run, Session},
+    session::Run,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -12,8 +14,9 @@ use serde_json::Value;
 use super::events::Encoder;
 use crate::{
     action::{Action, ClientResult, attachment, invalid, verdict},
-    screen,
+    response,
     update::EventData,
+    view::View,
 };
 
 /// The JSON body of a request, a `RunAgentInput`: a new prompt, decisions on approvals, or the
@@ -43,7 +46,7 @@ impl Request {
         &self.thread_id
     }
 
-    /// Whether the request approves or denies calls. Refuse it if its sender may not.
+    /// Whether the request approves or denies calls.
     pub fn has_decisions(&self) -> bool {
         self.resume.as_ref().is_some_and(|entries| !entries.is_empty())
     }
@@ -53,28 +56,30 @@ impl Request {
     ///
     /// # Errors
     ///
-    /// [`InvalidRequest`](headstart::ErrorKind::InvalidRequest) if there is nothing to
-    /// answer, or the prompt holds audio or video. [`NotFound`](headstart::ErrorKind::NotFound)
-    /// if it answers no call that is waiting. It also fails if the session refuses the run.
+    /// [`InvalidRequest`](headstart::ErrorKind::InvalidRequest) if there is nothing to answer, if a
+    /// message holds audio or video, or if the request answers a call that the [`View`] does not let
+    /// it answer. [`NotFound`](headstart::ErrorKind::NotFound) if it answers no call that is waiting.
+    /// It also fails if the session refuses the run.
     pub async fn answer(
         &self,
-        session: &Session,
+        view: impl Into<View>,
         configure: impl Fn(Run) -> Run,
     ) -> Result<EventData, Error> {
+        let view = view.into();
         // A run that ends with an interrupt cannot also name calls for the client to run. So while
         // an approval is waiting, none has been handed out.
-        let mut handed_out = session.pending();
+        let mut handed_out = view.pending();
         if handed_out.iter().any(|call| !call.is_external) {
             handed_out.clear();
         }
-        let updates = screen::answer(session, self.action()?, handed_out, configure).await?;
+        let updates = response::answer(view, self.action()?, handed_out, configure).await?;
         Ok(self.encoder(false).encode(updates))
     }
 
     /// Replaces the client's messages with the session's, and starts nothing. If an answer is being
     /// written in this process, the response follows it to its end.
-    pub fn reconnect(&self, session: &Session) -> EventData {
-        self.encoder(true).encode(screen::replay(session))
+    pub fn reconnect(&self, view: impl Into<View>) -> EventData {
+        self.encoder(true).encode(response::replay(view.into()))
     }
 
     fn encoder(&self, is_replay: bool) -> Encoder {
@@ -82,7 +87,11 @@ impl Request {
     }
 
     fn action(&self) -> Result<Action, Error> {
-        let results: Vec<ClientResult> = self.messages.iter().rev().map_while(result).collect();
+        let mut results = HashMap::new();
+        for message in self.messages.iter().rev() {
+            let Some(call) = message["toolCallId"].as_str() else { break };
+            results.insert(call.to_owned(), result(message)?);
+        }
         if self.has_decisions() || !results.is_empty() {
             let decisions = self.resume.iter().flatten().map(Resume::decision);
             return Ok(Action::Continue {
@@ -90,13 +99,9 @@ impl Request {
                 results,
             });
         }
-        let prompt = self.messages.last().filter(|last| last["role"] == "user");
-        match prompt.map(|prompt| &prompt["content"]) {
-            Some(Value::String(text)) => Ok(Action::Send(vec![Block::text(text)])),
-            Some(Value::Array(parts)) => {
-                Ok(Action::Send(parts.iter().map(block).collect::<Result<_, _>>()?))
-            }
-            _ => Err(invalid("the last message is not a prompt, and no interrupt is resumed")),
+        match self.messages.last().filter(|last| last["role"] == "user") {
+            Some(prompt) => Ok(Action::Send(blocks(&prompt["content"])?)),
+            None => Err(invalid("the last message is not a prompt, and no interrupt is resumed")),
         }
     }
 }
@@ -112,15 +117,20 @@ impl Resume {
     }
 }
 
-/// The result that a message holds, if it is a tool's.
-fn result(message: &Value) -> Option<ClientResult> {
-    let call = message["toolCallId"].as_str()?.to_owned();
-    let (text, is_error) = match (&message["error"], &message["content"]) {
-        (Value::String(error), _) => (error.clone(), true),
-        (_, Value::String(text)) => (text.clone(), false),
-        (_, parts) => (parts.to_string(), false),
-    };
-    Some(ClientResult { call, text, is_error })
+/// The result that a tool's message holds.
+fn result(message: &Value) -> Result<ClientResult, Error> {
+    match message["error"].as_str() {
+        Some(error) => Ok(Err(error.to_owned())),
+        None => blocks(&message["content"]).map(Ok),
+    }
+}
+
+fn blocks(content: &Value) -> Result<Vec<Block>, Error> {
+    match content {
+        Value::String(text) => Ok(vec![Block::text(text)]),
+        Value::Array(parts) => parts.iter().map(block).collect(),
+        _ => Err(invalid("a message's content is a string or a list of parts")),
+    }
 }
 
 fn block(part: &Value) -> Result<Block, Error> {
@@ -141,5 +151,5 @@ fn block(part: &Value) -> Result<Block, Error> {
         }
         _ => None,
     };
-    block.ok_or_else(|| invalid("a prompt holds text, and images and documents as data or URLs"))
+    block.ok_or_else(|| invalid("a message holds text, and images and documents as data or URLs"))
 }

@@ -1,5 +1,7 @@
 //! Writes updates as the chunks of a UI message stream.
 
+use std::collections::HashSet;
+
 use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
@@ -13,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::{
     transcript::Exchange,
-    update::{EventData, FAILURE, TextPart, Update},
+    update::{EventData, TextPart, Update},
 };
 
 pub(super) fn encode(updates: BoxStream<'static, Update>, encoder: Encoder) -> EventData {
@@ -26,7 +28,7 @@ pub(super) struct Encoder {
     /// Whether the response adds to the client's last message, which keeps its id.
     pub(super) continues_message: bool,
     /// The calls that the request has denied.
-    pub(super) refused: Vec<String>,
+    pub(super) refused: HashSet<String>,
 }
 
 impl Encoder {
@@ -59,6 +61,7 @@ impl Encoder {
             Update::StepTakenBack => json!({"type": "reset-step"}),
             Update::StepFinished => json!({"type": "finish-step"}),
             Update::Finished { stop, pending } => return ending(&stop, &pending),
+            Update::Failed(text) => json!({"type": "error", "errorText": text}),
         };
         vec![chunk]
     }
@@ -94,7 +97,6 @@ fn ending(stop: &Stop, pending: &[PendingCall]) -> Vec<Value> {
         Stop::MaxTokens | Stop::MaxRounds | Stop::Budget => finish("length"),
         Stop::Refusal => finish("content-filter"),
         Stop::Interrupted => json!({"type": "abort"}),
-        Stop::Failed => json!({"type": "error", "errorText": FAILURE}),
         _ => finish("other"),
     });
     chunks

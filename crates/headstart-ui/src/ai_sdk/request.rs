@@ -1,10 +1,12 @@
 //! What the AI SDK's default transport posts.
 
+use std::collections::HashMap;
+
 use headstart::{
     Error,
     message::{Block, Media},
     policy::Verdict,
-    session::{Run, Session},
+    session::Run,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -12,9 +14,10 @@ use serde_json::Value;
 use super::chunks::{Encoder, encode};
 use crate::{
     action::{Action, ClientResult, attachment, invalid, verdict},
-    screen,
+    response,
     transcript::text_of,
     update::EventData,
+    view::View,
 };
 
 /// The JSON body of a chat request: a new prompt, an edited one, an order to regenerate,
@@ -64,7 +67,7 @@ impl Request {
         &self.id
     }
 
-    /// Whether the request approves or denies calls. Refuse it if its sender may not.
+    /// Whether the request approves or denies calls.
     pub fn has_decisions(&self) -> bool {
         !self.decisions().is_empty()
     }
@@ -72,22 +75,24 @@ impl Request {
     /// Does what the request asks, and returns the response once the session has
     /// [accepted](Run::accepted) it. `configure` sets each run's options, such as its context.
     ///
-    /// To edit a prompt or regenerate an answer, the session is [rewound](Session::rewind).
+    /// To edit a prompt or regenerate an answer, the session is [rewound](headstart::session::Session::rewind).
     ///
     /// # Errors
     ///
     /// [`InvalidRequest`](headstart::ErrorKind::InvalidRequest) if the last message cannot be
-    /// answered, or if an edit follows other prompts than the session's.
+    /// answered, if an edit follows other prompts than the session's, or if the request answers a
+    /// call that the [`View`] does not let it answer.
     /// [`NotFound`](headstart::ErrorKind::NotFound) if it answers no call that is waiting. It also
     /// fails if the session refuses the run.
     pub async fn answer(
         &self,
-        session: &Session,
+        view: impl Into<View>,
         configure: impl Fn(Run) -> Run,
     ) -> Result<EventData, Error> {
-        let mut handed_out = session.pending();
+        let view = view.into();
+        let mut handed_out = view.pending();
         handed_out.retain(|call| call.is_external);
-        let updates = screen::answer(session, self.action()?, handed_out, configure).await?;
+        let updates = response::answer(view, self.action()?, handed_out, configure).await?;
         let refusals = self.decisions().into_iter().filter(|(_, it)| *it != Verdict::Allow);
         let encoder = Encoder {
             continues_message: self.last_answer().is_some(),
@@ -101,15 +106,15 @@ impl Request {
             let results = answer.parts.iter().filter_map(Part::result).collect();
             return Ok(Action::Continue { decisions: self.decisions(), results });
         }
-        let Some((last, earlier)) = self.messages.split_last().filter(|(it, _)| it.role == "user")
-        else {
+        let mut latest_first = self.messages.iter().rev().filter(|it| it.role != "system");
+        let Some(last) = latest_first.next().filter(|last| last.role == "user") else {
             return Err(invalid("the last message is neither a prompt nor an answer"));
         };
         let is_edit = self.message_id.is_some() && self.message_id == last.id;
         if !is_edit && self.trigger.as_deref() != Some("regenerate-message") {
             return Ok(Action::Send(last.blocks()));
         }
-        let earlier = earlier.iter().filter(|message| message.role == "user");
+        let earlier = latest_first.rev().filter(|message| message.role == "user");
         let earlier = earlier.map(|message| text_of(&message.blocks())).collect();
         Ok(Action::Replace { earlier, prompt: last.blocks() })
     }
@@ -119,8 +124,8 @@ impl Request {
         self.messages.last().filter(|last| last.role == "assistant")
     }
 
-    fn decisions(&self) -> Vec<(String, Verdict)> {
-        let Some(last) = self.last_answer() else { return Vec::new() };
+    fn decisions(&self) -> HashMap<String, Verdict> {
+        let Some(last) = self.last_answer() else { return HashMap::new() };
         let decision = |part: &Part| {
             let Approval { id, approved, reason } = part.approval.as_ref()?;
             Some((id.clone(), verdict((*approved)?, reason.as_deref())))
@@ -137,14 +142,14 @@ impl UiMessage {
 }
 
 impl Part {
-    fn result(&self) -> Option<ClientResult> {
-        let (text, is_error) = match (self.state.as_deref()?, &self.output) {
-            ("output-available", Value::String(text)) => (text.clone(), false),
-            ("output-available", value) => (value.to_string(), false),
-            ("output-error", _) => (self.error_text.clone().unwrap_or_default(), true),
+    fn result(&self) -> Option<(String, ClientResult)> {
+        let result = match (self.state.as_deref()?, &self.output) {
+            ("output-available", Value::String(text)) => Ok(vec![Block::text(text)]),
+            ("output-available", value) => Ok(vec![Block::text(value.to_string())]),
+            ("output-error", _) => Err(self.error_text.clone().unwrap_or_default()),
             _ => return None,
         };
-        Some(ClientResult { call: self.tool_call_id.clone()?, text, is_error })
+        Some((self.tool_call_id.clone()?, result))
     }
 
     fn block(&self) -> Option<Block> {

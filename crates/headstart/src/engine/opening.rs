@@ -112,7 +112,10 @@ pub(super) fn announce(run: &RunState) {
 }
 
 pub(super) fn baseline(run: &RunState) -> EventKind {
-    EventKind::Baseline { messages: run.session().journal.read(History::with_open_round) }
+    run.session().journal.read(|history| EventKind::Baseline {
+        messages: history.with_open_round(),
+        summarised: history.summarised_count(),
+    })
 }
 
 fn queue(history: &History, prompt: Option<Vec<Block>>) -> Result<Vec<Entry>, Error> {

@@ -252,6 +252,10 @@ pub enum EventKind {
         /// The messages, up to the run's prompt or the suspended reply that the run goes on with.
         /// For a reader that joins a long run late, they include the run's earlier rounds.
         messages: Vec<Message>,
+        /// If the first message is a summary, how many messages of the
+        /// [transcript](crate::session::Session::transcript) it stands for, the omitted included.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        summarised: Option<usize>,
     },
     /// Live: the model has begun to write a call. It is queued only if it becomes complete.
     #[non_exhaustive]

@@ -88,6 +88,11 @@ impl Archive {
 }
 
 impl History {
+    /// How many messages the summary stands for, if the history begins with one.
+    pub(crate) fn summarised_count(&self) -> Option<usize> {
+        self.begins_with_summary().then(|| self.archive.omitted + self.archive.messages.len())
+    }
+
     pub(crate) fn transcript(&self) -> Transcript {
         let current = self.messages.iter().skip(self.begins_with_summary().into());
         let settled = self.archive.messages.iter().chain(current).cloned();
