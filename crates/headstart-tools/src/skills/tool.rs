@@ -70,12 +70,15 @@ impl Tool for SkillTool {
                 format!("No skill is named {name:?}. This tool's description lists them.").into()
             );
         };
-        let answer = move || match file.filter(|file| !file.is_empty()) {
+        let file = file.filter(|file| !file.is_empty());
+        let is_instructions = file.is_none();
+        let answer = move || match file {
             Some(file) => (skill.folder.read(Path::new(&file)))
                 .map_err(|error| format!("Cannot read {file:?}: {error}.")),
             None if skill.is_model_invocable() => skill.render(&arguments.unwrap_or_default()),
             None => Err(format!("Only the user can invoke the skill `{name}`.")),
         };
-        Ok(tokio::task::spawn_blocking(answer).await??.into())
+        let output = ToolOutput::from(tokio::task::spawn_blocking(answer).await??);
+        Ok(if is_instructions { output.pinned() } else { output })
     }
 }

@@ -39,13 +39,13 @@ impl Agent {
 
     /// Begins a conversation under a fresh id.
     pub fn session(&self) -> Session {
-        Session::start(&self.0, self.0.store.clone())
+        session::start(&self.0, self.0.store.clone())
     }
 
     /// Begins a conversation that is never stored, even if the agent has a store. Neither are its
     /// [forks](Session::fork) and sub-agents.
     pub fn ephemeral_session(&self) -> Session {
-        Session::start(&self.0, None)
+        session::start(&self.0, None)
     }
 
     /// Begins a conversation that works for `parent`, as a sub-agent's does. Its id is `parent`'s,
@@ -54,7 +54,7 @@ impl Agent {
     /// It is stored if this agent has a store and `parent` is stored. It then goes to `parent`'s store,
     /// so that it is [deleted](Self::delete) with `parent`.
     pub fn session_under(&self, parent: &Session) -> Session {
-        Session::start_under(&self.0, parent)
+        session::start_under(&self.0, parent)
     }
 
     /// The session with this id: the one in memory, or else the one in the store, or else a new

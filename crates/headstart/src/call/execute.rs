@@ -119,12 +119,12 @@ async fn record_start(cx: &ToolContext) -> Result<(), Error> {
     }
     cx.call.run().check_stores()?;
     let call = cx.call.clone();
-    let plan = move |_: &_| {
+    let plan = move |history: &_| {
         // A layer may pass the call on from a task of its own, when the call's round is over.
         if !call.ticket.may_start() {
             return Ok(Vec::new());
         }
-        let mut entries = call.session().journal.take_drafts();
+        let mut entries = call.reply.take_drafts(history);
         entries.push(Entry::Started {
             id: call.id.to_string(),
             tool: call.name.clone(),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
+    history::{Needs, StoredOptions},
     json::Json,
     model::{Model, ToolChoice},
 };
@@ -27,9 +28,21 @@ pub(crate) struct Options {
     pub(crate) same_caller: bool,
     /// The rounds of the runs that this one goes on from, which count towards its limit.
     pub(crate) earlier_rounds: u32,
+    /// What a run that takes this one's suspended round up must have too.
+    pub(crate) needs: Needs,
 }
 
 impl Options {
+    /// What the journal keeps of the options when the run is suspended.
+    pub(crate) fn stored(&self) -> StoredOptions {
+        StoredOptions {
+            tools: self.tools.clone(),
+            single_call: self.single_call,
+            max_tokens: self.max_tokens,
+            needs: self.needs.clone(),
+        }
+    }
+
     /// The options that are not about one prompt's answer, for a run that follows from this one.
     pub(crate) fn lasting(&self) -> Self {
         Self {

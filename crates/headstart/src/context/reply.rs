@@ -5,9 +5,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 use super::run::RunContext;
 use crate::{
     effects::Effects,
+    history::{Entry, History},
+    message::Block,
     schedule::{Batch, Ticket},
     scope::Cancel,
     tool::Registry,
+    util::lock,
 };
 
 pub(crate) struct ReplyState {
@@ -21,6 +24,8 @@ pub(crate) struct ReplyState {
     /// The reason, if a call was denied with an order to stop the run.
     stop_reason: OnceLock<String>,
     pub(crate) failed_writes: Mutex<Vec<FailedWrite>>,
+    /// The whole blocks that are not on record. They are stored only if a write starts early.
+    drafts: Mutex<Vec<Entry>>,
 }
 
 /// A write of the reply that failed, was denied or was not run.
@@ -49,7 +54,19 @@ impl ReplyState {
             cancel,
             stop_reason: OnceLock::new(),
             failed_writes: Mutex::default(),
+            drafts: Mutex::default(),
         }
+    }
+
+    pub(crate) fn draft(&self, index: usize, block: impl FnOnce() -> Block) {
+        if self.run.state().session().journal.store().is_some() {
+            lock(&self.drafts).push(Entry::Drafted { index, block: block() });
+        }
+    }
+
+    /// The entries that put the reply so far on record in `history`.
+    pub(crate) fn take_drafts(&self, history: &History) -> Vec<Entry> {
+        if history.has_reply() { Vec::new() } else { std::mem::take(&mut *lock(&self.drafts)) }
     }
 
     /// Whether no more calls may start. A cancellation closes the gate when it is first noticed.

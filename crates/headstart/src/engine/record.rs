@@ -64,9 +64,7 @@ async fn keep_reply(run: &RunState, reply: &Assembler, keep: &Keep) -> String {
     let is_sum =
         blocks.iter().any(|it| matches!(it.vendor_role(), Some(VendorRole::ServerResult(_))));
     let reported = reply.usage().last().filter(|_| !is_sum).map(|(_, tokens)| tokens.total());
-    let journal = run.session().journal.clone();
     let plan = move |history: &History| {
-        journal.take_drafts();
         // A reply that got nowhere leaves the provider's turn as open as it was.
         let paused = if got_nowhere { history.is_mid_turn() } else { paused };
         let tokens = reported.unwrap_or_else(|| history.tokens_with(&blocks));
@@ -89,7 +87,7 @@ pub(super) async fn answer_calls(
     let denied = calls.reply.stop_reason().map(|reason| Stop::Denied(reason.to_owned()));
     // An interrupt does not take back an approval that has already been asked for.
     let goes_on =
-        !round.abort.is_cancelled() || !run.session().journal.read(History::pending).is_empty();
+        !round.abort.is_cancelled() || run.session().journal.read(|it| !it.waiting().is_empty());
     let may_suspend = calls.reply.batch.is_committed() && denied.is_none() && goes_on;
     report.has_calls = !done.is_empty();
     let mut results = Vec::new();
@@ -117,10 +115,7 @@ pub(super) async fn answer_calls(
         run.emitter.timeline().calls.push(call.timing);
     }
     let suspended = (!deferred.is_empty()).then_some(Stop::Suspended);
-    let mut options = run.session().journal.read(History::suspended_options);
-    options.tools = run.options.tools.clone();
-    options.single_call = run.options.single_call;
-    options.max_tokens = run.options.max_tokens;
+    let options = run.options.stored();
     let plan = move |history: &History| {
         let is_stored = |id: &str| history.round.iter().any(|round| round.results.contains_key(id));
         results.retain(|result| !is_stored(&result.id));
@@ -169,11 +164,7 @@ pub(super) async fn void(run: &RunState, mut calls: Dispatcher, reason: String) 
         run.emitter.timeline().calls.push(call.timing);
     }
     run.emitter.void_attempt(reason);
-    let journal = run.session().journal.clone();
-    let plan = move |history: &History| {
-        journal.take_drafts();
-        history.round.iter().map(|_| Entry::Voided {}).collect()
-    };
+    let plan = |history: &History| history.round.iter().map(|_| Entry::Voided {}).collect();
     run.session().journal.note(plan).await;
     ran
 }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     call::{Dispatcher, Origin},
-    context::{RunContext, RunState},
+    context::{ReplyState, RunContext, RunState},
     event::EventKind,
     message::Block,
     model::{Assembler, Reader, ReplyStream, Step, take_over},
@@ -73,7 +73,7 @@ pub(super) async fn read(
                 (calls, has_content) = (begin_attempt(), false);
                 closing = watch_closing(&calls);
                 take_over(reply, index, *block);
-                reply.blocks(false).for_each(|(index, block)| repeat(run, index, block));
+                reply.blocks(false).for_each(|(index, block)| repeat(&calls.reply, index, block));
             }
             Ok(step) => {
                 if !std::mem::replace(&mut has_content, true) {
@@ -102,7 +102,7 @@ fn pass_on(run: &RunState, step: Step, calls: &mut Dispatcher, reply: &mut Assem
         Step::Thinking(index, text) => {
             run.emitter.emit(|| EventKind::ThinkingDelta { index, text })
         }
-        Step::Block(index, block) => complete_block(run, index, *block),
+        Step::Block(index, block) => complete_block(&calls.reply, index, *block),
         Step::Opened(index, call) => {
             run.emitter.emit_live(|| EventKind::CallOpened {
                 index,
@@ -119,7 +119,7 @@ fn pass_on(run: &RunState, step: Step, calls: &mut Dispatcher, reply: &mut Assem
         Step::Field(index, name, value) => calls.field(index, name, value),
         Step::Complete(index, call, invalid) => {
             let call = *call;
-            run.session().journal.draft(index, || Block::Call(call.clone()));
+            calls.reply.draft(index, || Block::Call(call.clone()));
             calls.complete(index, call, invalid.map_or(Origin::New, Origin::Malformed));
         }
         Step::AnsweredBy(model) => run.emitter.emit(|| EventKind::AnsweredBy { model }),
@@ -127,17 +127,17 @@ fn pass_on(run: &RunState, step: Step, calls: &mut Dispatcher, reply: &mut Assem
     }
 }
 
-fn complete_block(run: &RunState, index: usize, block: Block) {
-    run.session().journal.draft(index, || block.clone());
-    run.emitter.emit(|| EventKind::BlockComplete { index, block });
+fn complete_block(reply: &ReplyState, index: usize, block: Block) {
+    reply.draft(index, || block.clone());
+    reply.run.state().emitter.emit(|| EventKind::BlockComplete { index, block });
 }
 
 /// Shows a block again that has outlived a void attempt.
-fn repeat(run: &RunState, index: usize, block: Block) {
+fn repeat(reply: &ReplyState, index: usize, block: Block) {
     if let Some(text) = block.as_text() {
-        run.emitter.emit(|| EventKind::TextDelta { index, text: text.to_owned() });
+        reply.run.state().emitter.emit(|| EventKind::TextDelta { index, text: text.to_owned() });
     }
-    complete_block(run, index, block);
+    complete_block(reply, index, block);
 }
 
 /// Voids the attempt before a fallback. The reply goes on, so the model is told what it lost.

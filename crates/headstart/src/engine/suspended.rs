@@ -1,5 +1,7 @@
 //! Takes a suspended round up again, with a decision or with an external call's result.
 
+use std::collections::HashMap;
+
 use super::{
     opening::{announce, baseline},
     plan::{Action, Report},
@@ -11,6 +13,7 @@ use crate::{
     error::{Error, ErrorKind},
     event::EventKind,
     history::{Deferred, Entry},
+    json::Json,
     message::{CallStatus, ToolCall, ToolResult},
     policy::Verdict,
     request::tools,
@@ -108,16 +111,18 @@ async fn dispatch_unanswered(
 ) -> Report {
     let cx = calls.reply.run.clone();
     let run = cx.state();
-    let waiting = run.session().journal.read(|history| history.waiting().to_vec());
+    let mut waiting: HashMap<String, Json> = run.session().journal.read(|history| {
+        history.waiting().iter().map(|call| (call.id.clone(), call.input.clone())).collect()
+    });
     let unanswered: Vec<ToolCall> = run.session().journal.read(|history| {
         history.round.iter().flat_map(|round| round.unanswered()).cloned().collect()
     });
     for (index, call) in unanswered.into_iter().enumerate() {
-        let is_this = |other: &&Deferred| other.id == call.id;
-        let (input, origin) = if let Some(approved) = decided.iter().find(is_this) {
+        let (input, origin) = if let Some(approved) = decided.as_ref().filter(|it| it.id == call.id)
+        {
             (approved.input.clone(), Origin::Approved)
-        } else if let Some(other) = waiting.iter().find(is_this) {
-            (other.input.clone(), Origin::StillDeferred)
+        } else if let Some(input) = waiting.remove(&call.id) {
+            (input, Origin::StillDeferred)
         } else {
             (call.input.clone(), Origin::New)
         };

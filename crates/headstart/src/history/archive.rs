@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{History, fold::size, writes::Writes};
+use super::{History, blocks::size, writes::Writes};
 use crate::{
     message::{Block, MediaSource, Message},
     util::clip,

@@ -49,7 +49,7 @@ pub(crate) enum Entry {
     /// These calls of the reply wait.
     Suspended {
         calls: Vec<Deferred>,
-        #[serde(default, skip_serializing_if = "StoredOptions::is_default")]
+        #[serde(default, skip_serializing_if = "is_default")]
         options: StoredOptions,
     },
     /// The calls that were waiting for approval still are, and now these are too.
@@ -143,10 +143,20 @@ pub(crate) struct StoredOptions {
     pub(crate) single_call: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) max_tokens: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) needs: Needs,
 }
 
-impl StoredOptions {
-    fn is_default(&self) -> bool {
-        *self == Self::default()
-    }
+/// What a suspended run had that cannot be stored, and that its round must not go on without.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Needs {
+    /// The names of the types in the context of the run and of its session.
+    pub(crate) context: Vec<String>,
+    pub(crate) budget: bool,
+    pub(crate) model: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

@@ -8,15 +8,13 @@ use std::{
 use super::{
     Deferred, Entry, InboxItem, InboxKind,
     archive::Archive,
+    blocks::{drop_rejected_blocks, estimate},
     entry::StoredOptions,
     legacy::withhold,
-    thinking::{drop_thinking, has_plain_reasoning, is_thinking, without_thinking},
+    summary::is_summary,
+    thinking::{drop_thinking, has_plain_reasoning, without_thinking},
 };
-use crate::message::{
-    Author, Block, CallStatus, Message, Notice, Role, ToolCall, ToolResult, VendorRole,
-};
-
-pub(super) const SUMMARY_SOURCE: &str = "summary_of_earlier_messages";
+use crate::message::{Block, CallStatus, Message, Role, ToolCall, ToolResult};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct History {
@@ -75,6 +73,8 @@ pub(crate) struct Round {
     /// Whether a decision has set the round going since it was last suspended.
     pub(super) resumed: bool,
     pub(crate) results: HashMap<String, ToolResult>,
+    /// Whether any of the results is an error.
+    pub(super) has_failures: bool,
     pub(crate) deferred: Vec<Deferred>,
     /// The options of the run that was last suspended in this round.
     pub(super) options: StoredOptions,
@@ -85,6 +85,12 @@ impl Round {
     /// The calls of the reply, or of its draft.
     pub(super) fn calls(&self) -> impl Iterator<Item = &ToolCall> {
         self.reply.iter().flatten().chain(self.draft.values()).filter_map(Block::as_call)
+    }
+
+    fn answer(&mut self, result: ToolResult) {
+        self.running.remove(&result.id);
+        self.has_failures |= result.is_error();
+        self.results.insert(result.id.clone(), result);
     }
 
     /// The reply's calls that have no result yet.
@@ -143,8 +149,7 @@ impl History {
                 if result.status != CallStatus::Finished {
                     self.tasks.remove(&result.id);
                 }
-                self.round().running.remove(&result.id);
-                self.round().results.insert(result.id.clone(), result);
+                self.round().answer(result);
             }
             Entry::Replied { blocks, paused, tokens } => {
                 self.tokens = tokens;
@@ -161,7 +166,7 @@ impl History {
             Entry::Supplied(result) => {
                 let round = self.round();
                 round.resume(&result.id);
-                round.results.insert(result.id.clone(), result);
+                round.answer(result);
             }
             Entry::Settled {} => self.close_round()?,
             Entry::TaskEnded { id, item } => {
@@ -362,45 +367,4 @@ impl History {
 
 fn hand_off(result: &ToolResult) -> Option<&str> {
     result.hand_off.as_deref().filter(|_| !result.is_error())
-}
-
-fn is_summary(message: &Message) -> bool {
-    let first = message.blocks().first().filter(|it| it.added_by() == Some(&Author::Notice));
-    let notice = first.and_then(Block::as_text).and_then(Notice::parse);
-    notice.is_some_and(|notice| notice.source() == SUMMARY_SOURCE)
-}
-
-/// A block's size in tokens, erring on the large side.
-pub(super) fn estimate(block: &Block) -> u64 {
-    match block {
-        Block::Result(result) => result.content.iter().map(estimate).sum(),
-        Block::Image(_) | Block::Document(_) => 2000,
-        block => size(block) as u64 / 3,
-    }
-}
-
-/// The bytes of a block's text. Media have none.
-pub(super) fn size(block: &Block) -> usize {
-    match block {
-        Block::Text(text) => text.text.len(),
-        Block::Thinking(thinking) => thinking.text.len(),
-        Block::Call(call) => call.input.as_str().len(),
-        Block::Vendor(vendor) => vendor.json.as_str().len(),
-        Block::Result(result) => result.content.iter().map(size).sum(),
-        _ => 0,
-    }
-}
-
-/// Removes what a provider rejects in an assistant's message: blank text, trailing reasoning and,
-/// unless the turn `goes_on`, server calls with no result.
-pub(crate) fn drop_rejected_blocks(mut blocks: Vec<Block>, goes_on: bool) -> Vec<Block> {
-    let unanswered = if goes_on { HashSet::new() } else { Block::unanswered(&blocks) };
-    blocks.retain(|block| !block.is_blank() && !block.is_among(&unanswered));
-    let is_metadata = |block: &Block| block.vendor_role() == Some(&VendorRole::Metadata);
-    let last = blocks.iter().rposition(|block| !is_thinking(block) && !is_metadata(block));
-    match last {
-        Some(last) => blocks.extract_if(last.., |block| is_thinking(block)).for_each(drop),
-        None => blocks.clear(),
-    }
-    blocks
 }

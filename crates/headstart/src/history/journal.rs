@@ -17,7 +17,6 @@ use super::{
 };
 use crate::{
     error::{Error, ErrorKind},
-    message::Block,
     store::{DynStore, bounded, detached},
     util::lock,
 };
@@ -44,8 +43,6 @@ struct Backing {
     timeout: Duration,
     /// Held for each append. It tells whether what the last process left open is closed yet.
     recovered: Arc<tokio::sync::Mutex<bool>>,
-    /// Whole blocks of the streaming reply. They are stored only if a write starts.
-    drafts: Mutex<Vec<Entry>>,
     released: AtomicBool,
 }
 
@@ -61,7 +58,6 @@ impl Journal {
             session,
             timeout,
             recovered: Arc::default(),
-            drafts: Mutex::default(),
             released: AtomicBool::new(false),
         });
         let (history, changed, failure, sealed) = Default::default();
@@ -216,20 +212,6 @@ impl Journal {
     /// Whether the inbox is sealed. Call it within a plan, which no other plan overlaps.
     pub(crate) fn is_sealed(&self) -> bool {
         self.sealed.load(Ordering::Relaxed)
-    }
-
-    pub(crate) fn draft(&self, index: usize, block: impl FnOnce() -> Block) {
-        if let Some(backing) = &self.backing {
-            lock(&backing.drafts).push(Entry::Drafted { index, block: block() });
-        }
-    }
-
-    /// The drafts that are not stored yet. Call it within a plan, so that they keep their order.
-    pub(crate) fn take_drafts(&self) -> Vec<Entry> {
-        self.backing
-            .as_ref()
-            .map(|backing| std::mem::take(&mut *lock(&backing.drafts)))
-            .unwrap_or_default()
     }
 
     /// Lets go of the store once the appends that are under way have ended.

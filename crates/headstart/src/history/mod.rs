@@ -2,6 +2,7 @@
 
 mod archive;
 mod audit;
+mod blocks;
 mod compaction;
 mod entry;
 mod envelope;
@@ -14,6 +15,7 @@ mod legacy;
 mod recovery;
 mod results;
 mod rewind;
+mod summary;
 mod suspension;
 mod thinking;
 mod truncation;
@@ -21,10 +23,12 @@ mod writes;
 
 pub use self::{archive::Transcript, compaction::Compaction};
 pub(crate) use self::{
-    entry::{Deferred, Entry},
-    fold::{History, drop_rejected_blocks},
+    blocks::drop_rejected_blocks,
+    entry::{Deferred, Entry, Needs, StoredOptions},
+    fold::History,
     import::import,
     inbox::{InboxItem, InboxKind, note},
     journal::Journal,
     lease::Holder,
+    summary::{Allowance, MAX_TASK_BYTES},
 };

@@ -1,19 +1,18 @@
 //! Looks up the calls of the latest reply by what became of them.
 
 use super::History;
-use crate::message::{Block, CallStatus, ToolCall, ToolResult};
+use crate::message::{CallStatus, ToolCall, ToolResult};
 
 impl History {
     /// In a round that a decision has set going again: the calls before the one with this id whose
     /// result is an error.
     pub(crate) fn failed_before_resuming(&self, id: &str) -> Vec<ToolCall> {
-        let Some(round) = self.round.as_ref().filter(|round| round.resumed) else {
+        let Some(round) = self.round.as_ref().filter(|it| it.resumed && it.has_failures) else {
             return Vec::new();
         };
-        let calls = round.reply.iter().flatten().filter_map(Block::as_call);
         let has_failed =
             |call: &&ToolCall| round.results.get(&call.id).is_some_and(ToolResult::is_error);
-        calls.take_while(|call| call.id != id).filter(has_failed).cloned().collect()
+        round.calls().take_while(|call| call.id != id).filter(has_failed).cloned().collect()
     }
 
     /// If the messages end in results: the first that is a success of a tool that `is_wanted`.

@@ -52,6 +52,11 @@ impl History {
         self.round.as_ref().map(|round| round.options.clone()).unwrap_or_default()
     }
 
+    /// Whether the open round's reply is on record whole.
+    pub(crate) fn has_reply(&self) -> bool {
+        self.round.as_ref().is_some_and(|round| round.reply.is_some())
+    }
+
     /// Whether this write of the open round has started, here or elsewhere.
     pub(crate) fn has_started(&self, call: &str) -> bool {
         self.round.as_ref().is_some_and(|round| round.started.contains(call))

@@ -68,6 +68,10 @@ impl Budget {
         lock(&self.account).usage.clone()
     }
 
+    pub(crate) fn shares_account(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.account, &other.account)
+    }
+
     /// The same account, with `extra` more time if time is capped.
     pub(crate) fn extended(&self, extra: Duration) -> Self {
         Self { time: self.time.map(|time| time.saturating_add(extra)), ..self.clone() }
@@ -105,8 +109,7 @@ impl Meter {
             *lock(&meter.usage) += usage;
         }
         for (at, budget) in self.budgets.iter().enumerate() {
-            let same = |earlier: &Budget| Arc::ptr_eq(&earlier.account, &budget.account);
-            if !self.budgets[..at].iter().any(same) {
+            if !self.budgets[..at].iter().any(|earlier| earlier.shares_account(budget)) {
                 lock(&budget.account).usage += usage;
             }
         }

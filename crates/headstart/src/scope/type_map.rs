@@ -1,22 +1,25 @@
 //! Data and settings, by type.
 
 use std::{
-    any::Any,
+    any::{Any, type_name},
     fmt,
     sync::{Arc, Weak},
 };
 
 /// A few values of distinct types. They are never stored.
 #[derive(Clone, Default)]
-pub(crate) struct TypeMap(Vec<Arc<dyn Any + Send + Sync>>);
+pub(crate) struct TypeMap(Vec<Named>);
+
+/// A value, and the name of its type.
+type Named = (Arc<dyn Any + Send + Sync>, &'static str);
 
 impl TypeMap {
     pub(crate) fn get<T: Any>(&self) -> Option<&T> {
-        self.0.iter().find_map(|value| value.downcast_ref())
+        self.0.iter().find_map(|(value, _)| value.downcast_ref())
     }
 
     pub(crate) fn insert<T: Any + Send + Sync>(&mut self, value: T) {
-        self.put(Arc::new(value));
+        self.put((Arc::new(value), type_name::<T>()));
     }
 
     pub(crate) fn insert_some<T: Any + Send + Sync>(&mut self, value: Option<T>) {
@@ -31,12 +34,16 @@ impl TypeMap {
     }
 
     pub(crate) fn identity(&self) -> Identity {
-        Identity(self.0.iter().map(Arc::downgrade).collect())
+        Identity(self.0.iter().map(|(value, _)| Arc::downgrade(value)).collect())
     }
 
-    fn put(&mut self, value: Arc<dyn Any + Send + Sync>) {
-        self.0.retain(|old| (**old).type_id() != (*value).type_id());
-        self.0.push(value);
+    pub(crate) fn type_names(&self) -> impl Iterator<Item = &'static str> {
+        self.0.iter().map(|(_, name)| *name)
+    }
+
+    fn put(&mut self, new: Named) {
+        self.0.retain(|(old, _)| (**old).type_id() != (*new.0).type_id());
+        self.0.push(new);
     }
 }
 

@@ -10,6 +10,8 @@ use super::{
     inherited::InheritedSettings,
     queue::{Ended, QueuedRun, Waiting},
     settings::RunSettings,
+    subscription,
+    suspended::{self, Unstored},
 };
 use crate::{
     context::Session,
@@ -18,6 +20,7 @@ use crate::{
     event::{Emitter, EventKind, Outcome, RunError, RunId, Stop, Timeline},
     history::{Entry, History, InboxKind},
     message::Usage,
+    policy::Verdict,
     scope::Cancel,
     util::{caught, lock},
 };
@@ -30,228 +33,236 @@ enum Job {
     DeliverAnswers,
 }
 
-impl Session {
-    pub(super) fn submit(&self, queued: QueuedRun) {
-        if let Err(error) = self.check_open() {
-            return self.refuse(queued, error);
-        }
-        let mut queue = lock(&self.0.queue);
-        if let Err(error) = queue.check_room(self.0.agent.limits.inbox_capacity) {
-            drop(queue);
-            return self.refuse(queued, error);
-        }
-        queue.is_nested |= queued.settings.parent.is_some();
-        queue.waiting.push_back(Waiting::Run(Box::new(queued)));
+pub(super) fn submit(session: &Session, queued: QueuedRun) {
+    if let Err(error) = session.check_open() {
+        return refuse(session, queued, error);
+    }
+    let mut queue = lock(&session.0.queue);
+    if let Err(error) = queue.check_room(session.0.agent.limits.inbox_capacity) {
         drop(queue);
-        self.wake();
+        return refuse(session, queued, error);
     }
+    queue.is_nested |= queued.settings.parent.is_some();
+    queue.waiting.push_back(Waiting::Run(Box::new(queued)));
+    drop(queue);
+    session.wake();
+}
 
-    /// Interrupts one run, under way or waiting, and no other. Returns whether it was found.
-    ///
-    /// A run that was waiting its turn ends at once, and its prompt is dropped.
-    pub fn interrupt_run(&self, run: RunId) -> bool {
-        self.stop_run(run, Cancel::interrupt)
+/// Gives `signal` to a run that is under way, or ends one that waits. Returns whether it was found.
+pub(super) fn stop_run(session: &Session, run: RunId, signal: fn(&Cancel)) -> bool {
+    let mut queue = lock(&session.0.queue);
+    if let Some(cancel) = queue.running(run) {
+        signal(cancel);
+        return true;
     }
+    let Some(queued) = queue.remove_waiting(run) else { return false };
+    queue.last_run_said_nothing = true;
+    drop(queue);
+    let QueuedRun { options, settings, reply_to, .. } = queued;
+    let ended = Ok(empty_outcome(session, run, Stop::Interrupted));
+    finish(session, options.last, &settings.emitter(session), settings, reply_to, ended);
+    true
+}
 
-    /// Gives `signal` to a run that is under way, or ends one that waits. Returns whether it was found.
-    pub(super) fn stop_run(&self, run: RunId, signal: fn(&Cancel)) -> bool {
-        let mut queue = lock(&self.0.queue);
-        if let Some(cancel) = queue.running(run) {
-            signal(cancel);
-            return true;
-        }
-        let Some(queued) = queue.remove_waiting(run) else { return false };
-        queue.last_run_said_nothing = true;
-        drop(queue);
-        let QueuedRun { options, settings, reply_to, .. } = queued;
-        let ended = Ok(self.empty_outcome(run, Stop::Interrupted));
-        self.finish(options.last, &settings.emitter(self), settings, reply_to, ended);
-        true
+/// Makes sure that the driver looks for work.
+pub(super) fn wake(session: &Session) {
+    let was_driven = std::mem::replace(&mut lock(&session.0.queue).is_driven, true);
+    if !was_driven {
+        session.0.run_tasks.spawn(drive(session.clone()));
     }
+}
 
-    /// Makes sure that the driver looks for work.
-    pub(crate) fn wake(&self) {
-        let was_driven = std::mem::replace(&mut lock(&self.0.queue).is_driven, true);
-        if !was_driven {
-            self.0.run_tasks.spawn(self.clone().drive());
-        }
-    }
-
-    async fn drive(self) {
-        while let Some(job) = self.next_job() {
-            match job {
-                Job::Run(queued) => {
-                    let span = queued.span.clone();
-                    let watcher = queued.settings.watcher.clone();
-                    if caught(Box::pin(self.serve(*queued).instrument(span))).await.is_err() {
-                        // The run's end may not have been reported, so its readers are sent away.
-                        self.0.cancel.interrupt();
-                        self.end_subscriptions();
-                        if let Some(watcher) = watcher.upgrade() {
-                            watcher.close();
-                        }
+async fn drive(session: Session) {
+    while let Some(job) = next_job(&session) {
+        match job {
+            Job::Run(queued) => {
+                let span = queued.span.clone();
+                let watcher = queued.settings.watcher.clone();
+                if caught(Box::pin(serve(&session, *queued).instrument(span))).await.is_err() {
+                    // The run's end may not have been reported, so its readers are sent away.
+                    session.0.cancel.interrupt();
+                    subscription::end_subscriptions(&session);
+                    if let Some(watcher) = watcher.upgrade() {
+                        watcher.close();
                     }
                 }
-                Job::Edit(edit) => {
-                    edit.await;
-                    self.drop_unused_options();
-                }
-                Job::DeliverAnswers => {
-                    let plan = |history: &History| match has_only_answers(history) {
-                        true => vec![Entry::Delivered {}],
-                        false => Vec::new(),
-                    };
-                    self.0.journal.note(plan).await;
-                }
+            }
+            Job::Edit(edit) => {
+                edit.await;
+                suspended::drop_if_unused(&session.0);
+            }
+            Job::DeliverAnswers => {
+                let plan = |history: &History| match has_only_answers(history) {
+                    true => vec![Entry::Delivered {}],
+                    false => Vec::new(),
+                };
+                session.0.journal.note(plan).await;
             }
         }
     }
+}
 
-    fn next_job(&self) -> Option<Job> {
-        let mut queue = lock(&self.0.queue);
-        let has_ended = queue.is_closed()
-            || self.0.cancel.wind_down.is_cancelled()
-            || self.0.journal.check().is_err();
-        let job = match queue.waiting.pop_front() {
-            Some(Waiting::Run(queued)) => Some(Job::Run(queued)),
-            Some(Waiting::Edit(edit)) => Some(Job::Edit(edit)),
-            None if has_ended => None,
-            None => self.0.journal.read(|history| match queue.woken_run(history, &self.0.cancel) {
+fn next_job(session: &Session) -> Option<Job> {
+    let mut queue = lock(&session.0.queue);
+    let has_ended = queue.is_closed()
+        || session.0.cancel.wind_down.is_cancelled()
+        || session.0.journal.check().is_err();
+    let job = match queue.waiting.pop_front() {
+        Some(Waiting::Run(queued)) => Some(Job::Run(queued)),
+        Some(Waiting::Edit(edit)) => Some(Job::Edit(edit)),
+        None if has_ended => None,
+        None => {
+            session.0.journal.read(|history| match queue.woken_run(history, &session.0.cancel) {
                 Some(woken) => Some(Job::Run(Box::new(woken))),
                 None => has_only_answers(history).then_some(Job::DeliverAnswers),
-            }),
+            })
+        }
+    };
+    queue.is_driven = job.is_some();
+    queue.current = match &job {
+        Some(Job::Run(queued)) => Some((queued.settings.id, queued.settings.cancel.clone())),
+        _ => None,
+    };
+    job
+}
+
+/// Does one run, and reports its end.
+async fn serve(session: &Session, queued: QueuedRun) {
+    let QueuedRun { opening, mut options, mut settings, reply_to, .. } = queued;
+    if matches!(opening, Opening::Resolve(..) | Opening::Supply(..)) {
+        suspended::restore(&session.0, &mut settings, &mut options);
+    }
+    let unstored = Unstored::of(&session.0, &settings, &options);
+    options.needs = unstored.needs();
+    let emitter = settings.emitter(session);
+    let is_last = options.last;
+    let _counted = settings.parent.as_ref().map(|cx| cx.call.run().children.begin_run());
+    let earlier = lock(&session.0.queue).inherited.take();
+    let extent = |history: &History| (history.compactions, history.messages.len());
+    let before = session.0.journal.read(extent);
+    let running = caught(run(session, opening, options, &settings, emitter.clone()));
+    let ended = tokio::select! {
+        biased;
+        // A nested run is cancelled through its parent, so its own session's signal is passed on.
+        never = settings.cancel.follow(&session.0.cancel), if settings.parent.is_some() => match never {},
+        ended = running => ended,
+    };
+    let ended = ended.unwrap_or_else(|panic| {
+        // The run's round may be open still, so the session cannot go on.
+        session.0.cancel.interrupt();
+        let error = Error::new(ErrorKind::Closed, format!("the run panicked: {panic}"));
+        Err(failure(session, settings.id, error))
+    });
+    let got_nowhere = !matches!(outcome_of(&ended).stop, Stop::Done | Stop::Suspended)
+        && session.0.journal.read(extent) == before;
+    lock(&session.0.queue).last_run_said_nothing = got_nowhere;
+    keep_inherited_settings(session, &ended, earlier);
+    if outcome_of(&ended).stop == Stop::Suspended {
+        suspended::keep(&session.0, unstored);
+    } else {
+        suspended::drop_if_unused(&session.0);
+    }
+    finish(session, is_last, &emitter, settings, reply_to, ended);
+}
+
+async fn run(
+    session: &Session,
+    opening: Opening,
+    options: Options,
+    settings: &RunSettings,
+    emitter: Arc<Emitter>,
+) -> Ended {
+    match &opening {
+        // It starts no call and asks no model.
+        Opening::Resolve(_, Verdict::DenyAndStop(_)) => {}
+        Opening::Resolve(..) | Opening::Supply(..) => {
+            let checked = suspended::check(&session.0, &options.needs);
+            checked.map_err(|error| failure(session, settings.id, error))?;
+        }
+        _ => {}
+    }
+    // The engine stops by itself if the wait was cancelled.
+    let taking = settings.cancel.wind_down.run_until_cancelled(session.0.journal.take_over());
+    Box::pin(taking).await.transpose().map_err(|error| failure(session, settings.id, error))?;
+    let cx = settings.begin(session, &opening, options, emitter);
+    let cx = cx.map_err(|error| failure(session, settings.id, error))?;
+    let run = cx.state();
+    let inherited = InheritedSettings::of(settings, &run.options, run.nesting.clone());
+    {
+        let mut queue = lock(&session.0.queue);
+        queue.meter = Some(run.meter.clone());
+        queue.inherited = Some(inherited);
+    }
+    Engine::new(cx).run(opening).await
+}
+
+/// Keeps the settings of a run that has ended, if any work is to follow from it. A run that did
+/// nothing leaves those of the `earlier` one.
+fn keep_inherited_settings(
+    session: &Session,
+    ended: &Ended,
+    mut earlier: Option<InheritedSettings>,
+) {
+    let rounds = outcome_of(ended).rounds;
+    // In this order, since a task leaves the list only once its result is in the inbox.
+    let goes_on =
+        !session.tasks().is_empty() || session.0.journal.read(History::has_items_to_answer);
+    let mut queue = lock(&session.0.queue);
+    queue.current = None;
+    queue.meter = None;
+    // Settings hold the application's values, so those not kept are dropped after the lock.
+    let mut own = queue.inherited.take();
+    if goes_on && !queue.is_nested && !session.0.cancel.wind_down.is_cancelled() {
+        queue.inherited = match rounds {
+            Some(rounds) => own.take().map(|settings| settings.after(rounds)),
+            None => earlier.take(),
         };
-        queue.is_driven = job.is_some();
-        queue.current = match &job {
-            Some(Job::Run(queued)) => Some((queued.settings.id, queued.settings.cancel.clone())),
-            _ => None,
-        };
-        job
     }
+    drop(queue);
+}
 
-    /// Does one run, and reports its end.
-    async fn serve(&self, queued: QueuedRun) {
-        let QueuedRun { opening, mut options, mut settings, reply_to, .. } = queued;
-        if matches!(opening, Opening::Resolve(..) | Opening::Supply(..)) {
-            self.restore_options(&mut settings, &mut options);
-        }
-        let model = options.model.clone();
-        let emitter = settings.emitter(self);
-        let is_last = options.last;
-        let _counted = settings.parent.as_ref().map(|cx| cx.call.run().children.begin_run());
-        let earlier = lock(&self.0.queue).inherited.take();
-        let extent = |history: &History| (history.compactions, history.messages.len());
-        let before = self.0.journal.read(extent);
-        let running = caught(self.run(opening, options, &settings, emitter.clone()));
-        let ended = tokio::select! {
-            biased;
-            // A nested run is cancelled through its parent, so its own session's signal is passed on.
-            never = settings.cancel.follow(&self.0.cancel), if settings.parent.is_some() => match never {},
-            ended = running => ended,
-        };
-        let ended = ended.unwrap_or_else(|panic| {
-            // The run's round may be open still, so the session cannot go on.
-            self.0.cancel.interrupt();
-            let error = Error::new(ErrorKind::Closed, format!("the run panicked: {panic}"));
-            Err(self.failure(settings.id, error))
-        });
-        let got_nowhere = !matches!(outcome_of(&ended).stop, Stop::Done | Stop::Suspended)
-            && self.0.journal.read(extent) == before;
-        lock(&self.0.queue).last_run_said_nothing = got_nowhere;
-        self.keep_inherited_settings(&ended, earlier);
-        if outcome_of(&ended).stop == Stop::Suspended {
-            self.keep_options(&settings, model);
-        } else {
-            self.drop_unused_options();
-        }
-        self.finish(is_last, &emitter, settings, reply_to, ended);
+/// Reports a run's end. A query's session ends with it, unless a call waits for approval.
+fn finish(
+    session: &Session,
+    is_last: bool,
+    emitter: &Emitter,
+    settings: RunSettings,
+    reply_to: Option<oneshot::Sender<Ended>>,
+    ended: Ended,
+) {
+    let closes = is_last && session.0.journal.read(|history| history.waiting().is_empty());
+    if closes {
+        lock(&session.0.queue).close();
     }
-
-    async fn run(
-        &self,
-        opening: Opening,
-        options: Options,
-        settings: &RunSettings,
-        emitter: Arc<Emitter>,
-    ) -> Ended {
-        // The engine stops by itself if the wait was cancelled.
-        let taking = settings.cancel.wind_down.run_until_cancelled(self.0.journal.take_over());
-        Box::pin(taking).await.transpose().map_err(|error| self.failure(settings.id, error))?;
-        let cx = settings.begin(self, &opening, options, emitter);
-        let cx = cx.map_err(|error| self.failure(settings.id, error))?;
-        let run = cx.state();
-        let inherited = InheritedSettings::of(settings, &run.options, run.nesting.clone());
-        {
-            let mut queue = lock(&self.0.queue);
-            queue.meter = Some(run.meter.clone());
-            queue.inherited = Some(inherited);
-        }
-        Engine::new(cx).run(opening).await
+    report(emitter, settings, reply_to, ended);
+    if closes {
+        subscription::end_subscriptions(session);
     }
+}
 
-    /// Keeps the settings of a run that has ended, if any work is to follow from it. A run that did
-    /// nothing leaves those of the `earlier` one.
-    fn keep_inherited_settings(&self, ended: &Ended, mut earlier: Option<InheritedSettings>) {
-        let rounds = outcome_of(ended).rounds;
-        // In this order, since a task leaves the list only once its result is in the inbox.
-        let goes_on = !self.tasks().is_empty() || self.0.journal.read(History::has_items_to_answer);
-        let mut queue = lock(&self.0.queue);
-        queue.current = None;
-        queue.meter = None;
-        // Settings hold the application's values, so those not kept are dropped after the lock.
-        let mut own = queue.inherited.take();
-        if goes_on && !queue.is_nested && !self.0.cancel.wind_down.is_cancelled() {
-            queue.inherited = match rounds {
-                Some(rounds) => own.take().map(|settings| settings.after(rounds)),
-                None => earlier.take(),
-            };
-        }
-        drop(queue);
-    }
+fn refuse(session: &Session, queued: QueuedRun, error: Error) {
+    let QueuedRun { settings, reply_to, .. } = queued;
+    let failure = failure(session, settings.id, error);
+    report(&settings.emitter(session), settings, reply_to, Err(failure));
+}
 
-    /// Reports a run's end. A query's session ends with it, unless a call waits for approval.
-    fn finish(
-        &self,
-        is_last: bool,
-        emitter: &Emitter,
-        settings: RunSettings,
-        reply_to: Option<oneshot::Sender<Ended>>,
-        ended: Ended,
-    ) {
-        let closes = is_last && self.pending().is_empty();
-        if closes {
-            lock(&self.0.queue).close();
-        }
-        report(emitter, settings, reply_to, ended);
-        if closes {
-            self.end_subscriptions();
-        }
-    }
+/// The failure of a run that got nowhere.
+pub(super) fn failure(session: &Session, run: RunId, error: Error) -> RunError {
+    RunError::new(error, empty_outcome(session, run, Stop::Failed))
+}
 
-    fn refuse(&self, queued: QueuedRun, error: Error) {
-        let QueuedRun { settings, reply_to, .. } = queued;
-        let failure = self.failure(settings.id, error);
-        report(&settings.emitter(self), settings, reply_to, Err(failure));
-    }
-
-    /// The failure of a run that got nowhere.
-    pub(super) fn failure(&self, run: RunId, error: Error) -> RunError {
-        RunError::new(error, self.empty_outcome(run, Stop::Failed))
-    }
-
-    fn empty_outcome(&self, run: RunId, stop: Stop) -> Outcome {
-        Outcome {
-            text: String::new(),
-            stop,
-            usage: Usage::default(),
-            messages: self.messages(),
-            timeline: Timeline::default(),
-            pending: self.pending(),
-            cancelled_tasks: Vec::new(),
-            run,
-            session: self.id().to_owned(),
-            rounds: None,
-        }
+fn empty_outcome(session: &Session, run: RunId, stop: Stop) -> Outcome {
+    Outcome {
+        text: String::new(),
+        stop,
+        usage: Usage::default(),
+        messages: session.messages(),
+        timeline: Timeline::default(),
+        pending: session.pending(),
+        cancelled_tasks: Vec::new(),
+        run,
+        session: session.id().to_owned(),
+        rounds: None,
     }
 }
 

@@ -51,7 +51,7 @@ pub(crate) struct RunQueue {
     pub(super) meter: Option<Arc<Meter>>,
     /// The settings of the run under way, or of the last one while its background work goes on.
     pub(super) inherited: Option<InheritedSettings>,
-    /// What cannot be stored of the options of the run whose calls are pending.
+    /// What cannot be stored of the run whose calls are pending.
     pub(super) suspended: Option<SuspendedRun>,
     /// The runs that are answering independent notices.
     asides: Vec<(RunId, Cancel)>,

@@ -15,6 +15,7 @@ use tokio_util::sync::DropGuard;
 use tracing::Span;
 
 use super::{
+    driver,
     queue::{Ended, QueuedRun},
     settings::RunSettings,
 };
@@ -234,7 +235,7 @@ impl Run {
         self.cancel_on_drop =
             queued.options.last.then(|| settings.cancel.wind_down.clone().drop_guard());
         queued.span = Span::current();
-        self.session.submit(*queued);
+        driver::submit(&self.session, *queued);
     }
 }
 
@@ -259,7 +260,7 @@ impl IntoFuture for Run {
             self.submit();
             (&mut self.outcome).await.unwrap_or_else(|_| {
                 let error = Error::new(ErrorKind::Closed, "the runtime shut down during the run");
-                Err(self.session.failure(self.id, error))
+                Err(driver::failure(&self.session, self.id, error))
             })
         })
     }

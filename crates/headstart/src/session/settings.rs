@@ -146,11 +146,8 @@ impl RunSettings {
     }
 }
 
-impl Session {
-    /// A context with the agent's and the session's settings, for work that is part of no run.
-    pub(crate) fn context_outside_run(&self) -> Result<RunContext, Error> {
-        self.check_open()?;
-        let settings = RunSettings { cancel: self.0.cancel.child(), ..RunSettings::default() };
-        settings.begin(self, &Opening::Resume, Options::default(), settings.emitter(self))
-    }
+pub(super) fn context_outside_run(session: &Session) -> Result<RunContext, Error> {
+    session.check_open()?;
+    let settings = RunSettings { cancel: session.0.cancel.child(), ..RunSettings::default() };
+    settings.begin(session, &Opening::Resume, Options::default(), settings.emitter(session))
 }

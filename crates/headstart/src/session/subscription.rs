@@ -28,39 +28,10 @@ impl Run {
     }
 }
 
-impl Session {
-    /// The events of all the session's runs from now on, until it is closed.
-    pub fn subscribe(&self) -> Events {
-        self.events_from(self.0.subscribers.join())
-    }
-
-    /// Like [`subscribe`](Self::subscribe), with the live events of every run. If a
-    /// [live](Run::live) run is under way, it begins at that run's start, with no gap or repeat.
-    pub fn subscribe_live(&self) -> Events {
-        self.events_from(self.0.subscribers.join_live())
-    }
-
-    /// The events of the [live](Run::live) run that is under way, from its start to its end, with no
-    /// gap or repeat. It is for a client that reconnects. Returns `None` if there is no such run.
-    ///
-    /// In a run of thousands of events, a `Lost` event stands for the earlier rounds, and the
-    /// [`Baseline`](crate::event::EventKind::Baseline) holds their messages.
-    pub fn watch(&self) -> Option<Events> {
-        self.0.subscribers.join_run().map(|queue| Events { queue, _session: self.clone() })
-    }
-
-    fn events_from(&self, queue: Arc<EventQueue>) -> Events {
-        if lock(&self.0.queue).is_closed() {
-            queue.close();
-        }
-        Events { queue, _session: self.clone() }
-    }
-
-    /// Ends the subscriptions, unless they are another session's.
-    pub(super) fn end_subscriptions(&self) {
-        if !self.0.is_aside {
-            self.0.subscribers.end_subscriptions();
-        }
+/// Ends the subscriptions, unless they are another session's.
+pub(super) fn end_subscriptions(session: &Session) {
+    if !session.0.is_aside {
+        session.0.subscribers.end_subscriptions();
     }
 }
 
@@ -75,6 +46,13 @@ pub struct Events {
 }
 
 impl Events {
+    pub(super) fn new(session: &Session, queue: Arc<EventQueue>) -> Self {
+        if lock(&session.0.queue).is_closed() {
+            queue.close();
+        }
+        Self { queue, _session: session.clone() }
+    }
+
     /// The next event, or `None` once the session is closed or the watched run is over. Safe to
     /// cancel.
     pub async fn next(&mut self) -> Option<Event> {

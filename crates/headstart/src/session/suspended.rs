@@ -1,7 +1,8 @@
-//! Hands a suspended run's options on to the run that takes its round up again.
+//! Hands what protects a suspended run on to the run that takes its round up again.
 //!
-//! Those that are plain data are in the journal. The model, the context and the budgets cannot be
-//! stored, so they last only while the session is in memory.
+//! The options that are plain data are in the journal. The model, the context and the budgets last only
+//! while the session is in memory, so the journal says that the run had them. Without them, the round is
+//! not taken up.
 
 use std::sync::Arc;
 
@@ -9,70 +10,118 @@ use tokio::time::Instant;
 
 use super::settings::RunSettings;
 use crate::{
-    context::Session,
-    engine::Options,
-    history::History,
+    context::{Options, SessionState},
+    error::{Error, ErrorKind},
+    history::{History, Needs},
     model::Model,
     scope::{Budget, TypeMap},
     util::lock,
 };
 
-/// The options of a suspended run that cannot be stored.
+/// What a run has that cannot be stored.
 #[derive(Clone)]
-pub(super) struct SuspendedRun {
+pub(super) struct Unstored {
     model: Option<Arc<dyn Model>>,
+    /// The context of the run and of its session.
     values: TypeMap,
     budgets: Vec<Budget>,
+    session_has_budget: bool,
+}
+
+impl Unstored {
+    pub(super) fn of(session: &SessionState, settings: &RunSettings, options: &Options) -> Self {
+        let of_session = lock(&session.settings).clone();
+        let mut values = of_session.values;
+        values.extend(&settings.values);
+        Self {
+            model: options.model.clone(),
+            values,
+            budgets: settings.budgets.clone(),
+            session_has_budget: of_session.budget.is_some(),
+        }
+    }
+
+    pub(super) fn needs(&self) -> Needs {
+        let mut context: Vec<String> = self.values.type_names().map(without_modules).collect();
+        context.sort();
+        Needs {
+            context,
+            budget: self.session_has_budget || !self.budgets.is_empty(),
+            model: self.model.is_some(),
+        }
+    }
+}
+
+/// A suspended run, while its session is in memory.
+#[derive(Clone)]
+pub(super) struct SuspendedRun {
+    unstored: Unstored,
     since: Instant,
 }
 
-impl Session {
-    /// Gives a run the suspended run's options, but for those that it has set itself.
-    pub(super) fn restore_options(&self, settings: &mut RunSettings, options: &mut Options) {
-        let stored = self.0.journal.read(History::suspended_options);
-        if options.tools.is_none() {
-            options.tools = stored.tools;
-            options.tools_are_checked = true;
+/// Keeps what a run has that has just been suspended.
+pub(super) fn keep(session: &SessionState, unstored: Unstored) {
+    let suspended = SuspendedRun { unstored, since: Instant::now() };
+    // It holds the application's values, so the old one is dropped after the lock.
+    let _old = lock(&session.queue).suspended.replace(suspended);
+}
+
+/// Lets go of a suspended run, once nothing waits any more.
+pub(super) fn drop_if_unused(session: &SessionState) {
+    if session.journal.read(|history| history.waiting().is_empty()) {
+        let _old = lock(&session.queue).suspended.take();
+    }
+}
+
+/// Gives a run the options of the suspended one. Its own can narrow the tools, add budgets, and add
+/// context of other types.
+pub(super) fn restore(session: &SessionState, settings: &mut RunSettings, options: &mut Options) {
+    let stored = session.journal.read(History::suspended_options);
+    match (&mut options.tools, stored.tools) {
+        (Some(own), Some(offered)) => own.retain(|tool| offered.contains(tool)),
+        (Some(_), None) => {}
+        (None, offered) => (options.tools, options.tools_are_checked) = (offered, true),
+    }
+    options.single_call |= stored.single_call;
+    options.max_tokens = options.max_tokens.or(stored.max_tokens);
+
+    let Some(SuspendedRun { unstored, since }) = lock(&session.queue).suspended.clone() else {
+        return;
+    };
+    options.model = options.model.take().or(unstored.model);
+    settings.values.extend(&unstored.values);
+    settings.budgets.retain(|own| !unstored.budgets.iter().any(|kept| kept.shares_account(own)));
+    // An approval that took an hour must not find the run's time used up.
+    let waited = since.elapsed();
+    settings.budgets.extend(unstored.budgets.iter().map(|budget| budget.extended(waited)));
+}
+
+/// Fails if the suspended run had anything that a run with `has` lacks.
+pub(super) fn check(session: &SessionState, has: &Needs) -> Result<(), Error> {
+    let needs = session.journal.read(History::suspended_options).needs;
+    let mut lacking = needs.context;
+    for name in &has.context {
+        if let Some(position) = lacking.iter().position(|needed| needed == name) {
+            lacking.remove(position);
         }
-        options.single_call |= stored.single_call;
-        options.max_tokens = options.max_tokens.or(stored.max_tokens);
-
-        let Some(mut suspended) = lock(&self.0.queue).suspended.clone() else { return };
-        options.model = options.model.take().or(suspended.model);
-        suspended.values.extend(&settings.values);
-        settings.values = suspended.values;
-        if settings.budgets.is_empty() {
-            // An approval that took an hour must not find the run's time used up.
-            let waited = suspended.since.elapsed();
-            settings.budgets = suspended.budgets.iter().map(|it| it.extended(waited)).collect();
-        }
     }
-
-    /// Keeps the options of a run that has just been suspended.
-    pub(super) fn keep_options(&self, settings: &RunSettings, model: Option<Arc<dyn Model>>) {
-        let suspended = SuspendedRun {
-            model,
-            values: settings.values.clone(),
-            budgets: settings.budgets.clone(),
-            since: Instant::now(),
-        };
-        // They hold the application's values, so the old ones are dropped after the lock.
-        let _old = lock(&self.0.queue).suspended.replace(suspended);
+    let lacking = lacking.iter().map(|name| format!("a context of the type `{name}`"));
+    let mut lacking: Vec<String> = lacking.collect();
+    lacking.extend((needs.budget && !has.budget).then(|| "a budget".to_owned()));
+    lacking.extend((needs.model && !has.model).then(|| "a model of its own".to_owned()));
+    if lacking.is_empty() {
+        return Ok(());
     }
+    let message = format!(
+        "the suspended run had {}, which cannot be stored: set the same on this run, or end the wait \
+         with `Verdict::DenyAndStop`",
+        lacking.join(" and ")
+    );
+    Err(Error::new(ErrorKind::Config, message))
+}
 
-    /// Lets go of a suspended run's options, once nothing waits any more.
-    pub(super) fn drop_unused_options(&self) {
-        if self.0.journal.read(|history| history.waiting().is_empty()) {
-            let _old = lock(&self.0.queue).suspended.take();
-        }
-    }
-
-    /// Makes `values` win over those of a suspended run, which were set earlier.
-    pub(super) fn override_suspended_context(&self, values: &TypeMap) {
-        let mut queue = lock(&self.0.queue);
-        let Some(suspended) = &mut queue.suspended else { return };
-        let _old = suspended.values.clone();
-        suspended.values.extend(values);
-        drop(queue);
-    }
+/// A type's name as it stays when the type moves to another module: `Arc<Tenant>`.
+fn without_modules(name: &str) -> String {
+    let paths = name.split_inclusive(|letter: char| "<>()[],;& ".contains(letter));
+    paths.filter_map(|path| path.rsplit("::").next()).collect()
 }

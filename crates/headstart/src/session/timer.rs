@@ -23,35 +23,24 @@ impl Timer {
     }
 }
 
-impl Session {
-    /// Posts a notice once, after `delay`.
-    pub fn post_after(&self, delay: Duration, notice: Notice) -> Timer {
-        self.timer(delay, notice, false)
-    }
-
-    /// Posts a notice after each `period`.
-    pub fn post_every(&self, period: Duration, notice: Notice) -> Timer {
-        self.timer(period.max(MIN_PERIOD), notice, true)
-    }
-
-    fn timer(&self, period: Duration, notice: Notice, repeats: bool) -> Timer {
-        let (session, closed) = (Arc::downgrade(&self.0), self.0.cancel.wind_down.clone());
-        let mut tick = Box::pin(sleep(period));
-        let ticking = async move {
-            loop {
-                tick.as_mut().await;
-                tick.set(sleep(period));
-                let Some(session) = session.upgrade().map(Session) else { return };
-                match session.post(notice.clone()).await {
-                    Err(error) if error.kind() == ErrorKind::Closed => return,
-                    Err(error) => tracing::warn!(%error, "a timer's notice was skipped"),
-                    Ok(_) => {}
-                }
-                if !repeats {
-                    return;
-                }
+pub(super) fn start(session: &Session, period: Duration, notice: Notice, repeats: bool) -> Timer {
+    let period = if repeats { period.max(MIN_PERIOD) } else { period };
+    let (session, closed) = (Arc::downgrade(&session.0), session.0.cancel.wind_down.clone());
+    let mut tick = Box::pin(sleep(period));
+    let ticking = async move {
+        loop {
+            tick.as_mut().await;
+            tick.set(sleep(period));
+            let Some(session) = session.upgrade().map(Session) else { return };
+            match session.post(notice.clone()).await {
+                Err(error) if error.kind() == ErrorKind::Closed => return,
+                Err(error) => tracing::warn!(%error, "a timer's notice was skipped"),
+                Ok(_) => {}
             }
-        };
-        Timer(tokio::spawn(closed.run_until_cancelled_owned(ticking)).abort_handle())
-    }
+            if !repeats {
+                return;
+            }
+        }
+    };
+    Timer(tokio::spawn(closed.run_until_cancelled_owned(ticking)).abort_handle())
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::Run;
+use super::{Run, driver};
 use crate::{
     engine::AnswerFormat,
     error::{Error, ErrorKind},
@@ -56,7 +56,7 @@ impl Run {
         let compiled = compiled.and_then(|schema| Schema::compile(&schema)).map_err(|why| {
             let error =
                 Error::new(ErrorKind::Config, format!("the answer's schema is not valid: {why}"));
-            self.session().failure(self.id(), error)
+            driver::failure(self.session(), self.id(), error)
         })?;
         let check = Box::new(move |text: &str| {
             compiled.check(text)?;

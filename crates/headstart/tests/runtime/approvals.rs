@@ -1,6 +1,7 @@
 //! An approval that outlives its process.
 
 mod external;
+mod protections;
 
 use headstart::{
     Agent, AgentBuilder, ErrorKind,

@@ -1,6 +1,7 @@
 //! Older rounds give way to a summary.
 
 mod background;
+mod survivors;
 
 use headstart::{
     Agent, Compaction, ErrorKind,

@@ -21,7 +21,7 @@ use crate::{
     context::{Profile, RunContext},
     error::{Error, ErrorKind},
     event::EventKind,
-    history::{Compaction, History},
+    history::{Allowance, Compaction, History},
     message::ToolSpec,
     model::Model,
     request::{ModelCall, context_window},
@@ -126,7 +126,7 @@ impl Compactor {
         let room = preamble.room(settings.trigger(window), settings.keep_rounds);
         let Some(older) = journal.read(|it| it.rounds_worth_dropping(room)) else { return Ok(()) };
         self.count += 1;
-        if let Err(error) = summarise(cx, settings, preamble, older).await {
+        if let Err(error) = summarise(cx, settings, preamble, older, room.allowance(false)).await {
             tracing::warn!(%error, "the history was not compacted");
             self.has_failed = true;
         }
@@ -159,7 +159,7 @@ impl Compactor {
         let older = |history: &History| history.older_rounds(room).or(history.older_messages());
         let Some(older) = journal.read(older) else { return Err(too_long) };
         self.count += 1;
-        match summarise(cx, settings, preamble, older).await {
+        match summarise(cx, settings, preamble, older, room.allowance(true)).await {
             Err(error) if !run.meter.is_spent() => {
                 journal.check()?;
                 let message =
@@ -193,6 +193,7 @@ async fn summarise(
     settings: &Compaction,
     preamble: &Preamble,
     dropped: usize,
+    allowance: Allowance,
 ) -> Result<(), Error> {
     let run = cx.state();
     let journal = &run.session().journal;
@@ -200,7 +201,8 @@ async fn summarise(
     let model = settings.model.as_ref().unwrap_or(&preamble.model);
     let summary = wait_for(run, summarise_transcript(&messages[..dropped], model, cx)).await;
     let Some(summary) = summary.transpose()? else { return Ok(()) };
-    let entry = journal.read(|history| history.compacting(dropped, &summary, cx.prompt()));
+    let entry =
+        journal.read(|history| history.compacting(dropped, &summary, cx.prompt(), allowance));
     journal.record(|_| Ok(vec![entry])).await?;
     if let Some(pending) = pending_summary(run, settings) {
         pending.reset();

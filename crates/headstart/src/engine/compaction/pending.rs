@@ -138,7 +138,8 @@ impl PendingSummary {
             // The rounds that have passed meanwhile count among those that stay.
             let older = history.older_rounds(summary.room).unwrap_or(usize::MAX);
             let dropped = older.min(summary.covers);
-            (dropped, history.compacting(dropped, &summary.text, &history.task))
+            let allowance = summary.room.allowance(false);
+            (dropped, history.compacting(dropped, &summary.text, &history.task, allowance))
         });
         journal.record(|_| Ok(vec![entry])).await?;
         run.emitter.emit(|| EventKind::Compacted { messages: dropped });

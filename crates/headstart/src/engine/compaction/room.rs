@@ -2,19 +2,16 @@
 
 use std::collections::HashSet;
 
-use serde_json::json;
-
 use crate::{
-    history::{Entry, History},
-    message::{Block, Message, Notice, Role, ToolSpec},
-    util::clip,
+    history::{Allowance, History},
+    message::{Message, Role, ToolSpec},
 };
 
-/// The most of the task that is repeated beside the summary, or shown to the summariser.
-pub(super) const MAX_TASK_BYTES: usize = 16 << 10;
 /// What stays takes at most this share of the size at which a summary is begun, so that the next
 /// summary is some rounds away.
 const KEPT_SHARE: f64 = 0.6;
+/// What is repeated beside a summary takes at most this share of that size.
+const REPEATED_SHARE: f64 = 0.15;
 /// Ahead of the limit, a summary is worth its request only if it replaces this share of that size.
 const WORTHWHILE_SHARE: f64 = 0.125;
 
@@ -39,6 +36,10 @@ impl Room {
         let sizes = in_prompt.map(|tool| tool.description().len() + tool.schema().as_str().len());
         let bytes = system.map_or(0, str::len) + sizes.sum::<usize>();
         Self { trigger, preamble: bytes as u64 / 4, keep_rounds }
+    }
+
+    pub(super) fn allowance(self, has_overflowed: bool) -> Allowance {
+        Allowance { tokens: (self.trigger * REPEATED_SHARE) as u64, has_overflowed }
     }
 }
 
@@ -68,21 +69,6 @@ impl History {
     pub(super) fn older_messages(&self) -> Option<usize> {
         let dropped = self.messages.len().checked_sub(1).filter(|_| !self.is_mid_turn())?;
         (dropped > usize::from(self.begins_with_summary())).then_some(dropped)
-    }
-
-    /// The entry that replaces the first `dropped` messages with a summary. The task is repeated
-    /// after it, unless it is in the messages that stay.
-    pub(super) fn compacting(&self, dropped: usize, summary: &str, task: &str) -> Entry {
-        let notice = Notice::new("summary_of_earlier_messages", json!(summary));
-        let mut summary = vec![notice.to_block()];
-        let has_task = |kept: &Message| {
-            kept.role() == Role::User && Block::join_text(kept.blocks()).contains(task)
-        };
-        if !task.trim().is_empty() && !self.messages.iter().skip(dropped).any(has_task) {
-            let task = clip(task, MAX_TASK_BYTES);
-            summary.push(Block::text(format!("The task, as first given:\n{task}")));
-        }
-        Entry::Compacted { dropped, summary, keeps_reasoning: self.has_reasoning_to_keep(dropped) }
     }
 
     /// The number of messages at the end of each round. A round is a reply and its results, with

@@ -1,7 +1,7 @@
 //! Tools that run elsewhere, and the options that a suspended run hands on.
 
 use headstart::{
-    Agent, AgentBuilder, Budget, ErrorKind,
+    Agent, AgentBuilder, ErrorKind,
     event::Stop,
     message::{CallStatus::*, ToolResult},
     policy::{Hooks, Mode, Permissions, Verdict},
@@ -131,35 +131,7 @@ async fn the_options_that_are_data_reach_another_process_in_format_1() {
         (asked.tool_names().len(), asked.request().max_tokens, asked.request().single_call)
     };
     let seen: Vec<_> = it.sim.requests()[1..].iter().map(options).collect();
-    assert_eq!(seen, [(1, Some(77), true), (2, Some(88), true), (4, None, false)]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn the_model_context_and_budget_last_in_memory_unless_they_are_set_again() {
-    let whose = tool_fn("send", "Names the caller.", async |_: Op, cx| {
-        Ok(format!("{:?} {:?}", cx.get::<&str>(), cx.get::<u8>()))
-    });
-    let paying = |id| Turn::new().first_token(ms(10)).send("a", 0).id(id);
-    let chosen = Sim::new([paying("a"), paying("b"), paying("c"), "Done.".into()]);
-    let agent = Agent::builder(echo()).tool(whose).hooks(defer_sends()).build().unwrap();
-    let (session, first, second) = (agent.session(), Budget::new().time(ms(500)), Budget::new());
-    let run = session.send("Go.").model(chosen).budget(first.clone());
-    run.context("ada").context(1_u8).await.unwrap();
-
-    quiet().await;
-    session.send("Refused.").context("eve").await.unwrap_err();
-    let before = first.usage();
-    assert_eq!(session.resolve("a", Verdict::Allow).await.unwrap().stop, Stop::Suspended);
-    assert_ne!(first.usage(), before);
-
-    let before = first.usage();
-    session.resolve("b", Verdict::Allow).context("bob").budget(second).await.unwrap();
-    session.set_context(2_u8);
-    let outcome = session.resolve("c", Verdict::Allow).await.unwrap();
-    assert_eq!((outcome.text.as_str(), first.usage()), ("Done.", before));
-    let expected = [r#"Some("ada") Some(1)"#, r#"Some("bob") Some(1)"#, r#"Some("bob") Some(2)"#];
-    assert_eq!(texts(&outcome), expected);
-    assert_eq!(session.send("Hi.").await.unwrap().text, "re: Hi.");
+    assert_eq!(seen, [(1, Some(77), true), (1, Some(88), true), (4, None, false)]);
 }
 
 #[tokio::test(start_paused = true)]
