@@ -37,15 +37,16 @@ pub(crate) fn workspace(options: &Options) -> Result<Workspace, Error> {
 
 /// The shell, in a sandbox that is known to work if `--sandbox` asks for one.
 pub(crate) async fn shell(options: &Options, workspace: &Workspace) -> Result<Bash, Error> {
+    let shell = options.pass_env.iter().fold(Bash::new(), Bash::pass_env);
     if !options.sandbox {
-        return Ok(Bash::new());
+        return Ok(shell);
     }
     let mut sandbox = Sandbox::new();
     for path in &options.sandbox_write {
         sandbox = sandbox.writable(path)?;
     }
     sandbox.check(workspace).await?;
-    Ok(Bash::new().sandbox(sandbox))
+    Ok(shell.sandbox(sandbox))
 }
 
 /// The tools that the agent has whatever the flags.

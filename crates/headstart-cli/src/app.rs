@@ -64,6 +64,7 @@ impl App {
         let workspace = agent::workspace(options).map_err(Failure::misuse)?;
         let servers = servers(options).map_err(Failure::misuse)?;
         let skills = skills(options).await.map_err(Failure::misuse)?;
+        let workspace = skills.protect_in(workspace);
         let model = options.model.build().map_err(Failure::misuse)?;
         let shell = agent::shell(options, &workspace).await.map_err(Failure::misuse)?;
         let tools = agent::tools(options, &model, &workspace, shell).map_err(Failure::misuse)?;

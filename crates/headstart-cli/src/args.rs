@@ -119,6 +119,12 @@ pub(crate) struct Options {
     /// Deny matching calls, whatever else allows them. Repeatable
     #[arg(long, value_name = "RULE", help_heading = "Permissions")]
     pub(crate) deny: Vec<Rule>,
+    /// The deny rules that a resumed session brings along.
+    #[arg(skip)]
+    pub(crate) kept_deny: Vec<Rule>,
+    /// Give commands this environment variable, though it looks like a secret. Repeatable
+    #[arg(long, value_name = "NAME", value_parser = set_variable, help_heading = "Permissions")]
+    pub(crate) pass_env: Vec<String>,
     /// Confine commands to the workspace, with no network. In accept-edits they then run without
     /// asking. Needs Linux and bubblewrap
     #[arg(long, help_heading = "Permissions")]
@@ -173,6 +179,13 @@ const PERMISSION_MODES: [(&str, &str); 4] = [
     ("plan", "Reads inside the workspace; all that writes is denied"),
     ("bypass", "Everything that no --deny rule matches"),
 ];
+
+fn set_variable(name: &str) -> Result<String, &'static str> {
+    match std::env::var_os(name) {
+        Some(_) => Ok(name.to_owned()),
+        None => Err("no variable of this name is set; give one name, without a value"),
+    }
+}
 
 fn one_of(values: [(&'static str, &'static str); 4]) -> PossibleValuesParser {
     PossibleValuesParser::new(values.map(|(name, help)| PossibleValue::new(name).help(help)))

@@ -23,7 +23,7 @@ impl Setup {
         Self {
             destination: options.model.destination(),
             workspace: workspace.filter(|path| path.to_str().is_some()),
-            deny: options.deny.iter().map(Rule::to_string).collect(),
+            deny: options.deny.iter().chain(&options.kept_deny).map(Rule::to_string).collect(),
         }
     }
 
@@ -42,7 +42,7 @@ impl Setup {
         for rule in &self.deny {
             let mut given = options.allow.iter().chain(&options.deny);
             if !given.any(|given| given.to_string() == *rule) {
-                options.deny.push(rule.parse().map_err(Failure::misuse)?);
+                options.kept_deny.push(rule.parse().map_err(Failure::misuse)?);
             }
         }
         Ok(())

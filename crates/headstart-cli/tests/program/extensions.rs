@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::{
-    support::{LINGER, Rig, count, ended, signal, until},
+    support::{LINGER, Rig, count, ended, shell, signal, until},
     tty::Tty,
 };
 
@@ -106,6 +106,47 @@ async fn a_skill_is_invoked_by_name_and_a_bad_one_is_reported() {
     assert!(requests[0].first_user_text().contains("Look hard at lib.rs."));
     assert!(requests[0].tool_names().contains(&"skill"));
     assert!(requests[1].first_user_text().contains("Look hard at main.rs."));
+}
+
+#[tokio::test]
+async fn accept_edits_changes_no_loaded_skill() {
+    let write =
+        |path: &str| Turn::new().call("write_file", json!({"path": path, "content": "new"}));
+    let turns = [write("skills/review/run.sh"), write("skills/notes.md"), "Done.".into()];
+    let rig = Rig::new(turns).await;
+    rig.write("skills/review/SKILL.md", "---\ndescription: Review code.\n---\nLook hard.\n");
+
+    rig.run(&["run", "Go.", "--skills=skills", "--permission-mode=accept-edits"]).await;
+
+    assert!(!rig.path("skills/review/run.sh").exists() && rig.path("skills/notes.md").exists());
+}
+
+#[tokio::test]
+async fn a_kept_deny_rule_outlasts_a_run_without_its_server() {
+    let level = Turn::new().call("mcp__tide__level", json!({}));
+    let rig = Rig::new(["One.".into(), "Two.".into(), level, "Three.".into()]).await;
+    configure(&rig, &SERVER.replace("exec sleep 300", ""), false);
+    let run = ["run", "Go.", "--session=s.jsonl", "--permission-mode=bypass"];
+
+    for flags in
+        [&["--mcp-config=mcp.json", "--deny=mcp__tide__*"][..], &[], &["--mcp-config=mcp.json"]]
+    {
+        rig.run(&[&run, flags].concat()).await.expect(0);
+    }
+
+    assert_eq!(count(&rig.requests()[3], "forbids this call"), 1);
+}
+
+#[tokio::test]
+async fn a_command_gets_only_the_secrets_that_are_passed() {
+    let rig = Rig::new([shell("env | grep ^DUMMY_"), "Done.".into()]).await;
+    let mut run = rig.command(&["run", "Go.", "--allow=bash", "--pass-env=DUMMY_TOKEN"]);
+    run.envs([("DUMMY_TOKEN", "one"), ("DUMMY_PASSWORD", "two")]);
+
+    ended(run.spawn().unwrap()).await.expect(0);
+
+    assert_eq!(rig.results(1), ["DUMMY_TOKEN=one\n"]);
+    rig.run(&["run", "Go.", "--pass-env=DUMMY_TOKEN"]).await.expect(2).says("no variable");
 }
 
 #[tokio::test]

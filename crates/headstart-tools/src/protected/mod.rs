@@ -24,7 +24,7 @@ const NAMES: &[&str] = &[
     "lefthook.yml", ".lefthook.yml",
     // Editors and agents.
     ".vscode", ".idea", ".devcontainer", ".mcp.json", ".cursor/mcp.json", ".claude/settings.json",
-    ".claude/settings.local.json",
+    ".claude/settings.local.json", ".claude/skills", ".agents/skills",
     // Shells.
     ".envrc", "mise.toml", ".mise.toml", ".profile", ".bashrc", ".bash_profile", ".zshrc", ".zshenv",
     ".zprofile",

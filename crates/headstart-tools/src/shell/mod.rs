@@ -108,8 +108,8 @@ impl Bash {
     /// [declared](Self::declare) command can write only what it declares.
     ///
     /// The model can ask to run a command outside the sandbox, by an `unsandboxed` input. That needs
-    /// approval, except in `bypass` mode or under a rule that allows all of `bash`. The rule
-    /// `unsandboxed` denies it, or makes it ask even then.
+    /// approval, even in `bypass` mode or under a rule that allows all of `bash`. The rule
+    /// `unsandboxed` denies or allows it.
     #[must_use]
     pub fn sandbox(self, sandbox: Sandbox) -> Self {
         Self { sandbox: Some(sandbox), ..self }

@@ -3,7 +3,7 @@
 use headstart::tool::Match;
 use wildmatch::WildMatchPattern;
 
-use super::{script::Step, word::Word};
+use super::{actions::UNSANDBOXED, script::Step, word::Word};
 
 /// `*` matches any text. `?` is common in commands, so the wildcard for one character is a
 /// noncharacter, which nobody types.
@@ -22,7 +22,7 @@ pub(super) fn check(pattern: &str) -> Result<(), String> {
     let has = |signs: &[&str]| signs.iter().any(|sign| unquoted.contains(sign));
     let why = if has(&["|", "&&", ";"]) {
         "joins several commands. Each is judged alone, so write a rule for one of them"
-    } else if has(&[" > ", " >> ", " < "]) && !unquoted.starts_with("unsandboxed:") {
+    } else if has(&[" > ", " >> ", " < "]) && !unquoted.starts_with(UNSANDBOXED) {
         "has a redirect after a command. A redirect is judged alone, as `> FILE` or `< FILE`"
     } else if has(&["\""]) {
         "has double quotes. Leave them out, or put a word with spaces in single quotes"
@@ -42,7 +42,9 @@ pub(super) fn fit(pattern: &str, subject: &str, spellings: &[String]) -> Match {
     let stem = command.unwrap_or(pattern);
     let readings = [pattern, stem, &format!("{stem} *")].map(Wildcards::new);
     let matches = |text: &str| readings.iter().any(|reading| reading.matches(text));
-    if readings[0].matches(subject) || command.is_some() && matches(subject) {
+    // A pattern such as `*test*` does not let a command out of the sandbox.
+    let may_allow = !subject.starts_with("unsandboxed: ") || pattern.starts_with(UNSANDBOXED);
+    if may_allow && (readings[0].matches(subject) || command.is_some() && matches(subject)) {
         Match::Yes
     } else if matches(subject) || spellings.iter().any(|spelling| matches(spelling)) {
         Match::Resembles

@@ -177,8 +177,7 @@ impl BashTool {
         cx: &ToolContext,
     ) -> io::Result<(Finished, Vec<String>)> {
         let writes = self.confinement(input, cx).await?.writes.clone();
-        let (sandbox, workspace, call) = (sandbox.clone(), Workspace::of(cx)?, cx.clone());
-        let prepared = blocking(move || sandbox.prepare(&workspace, &writes, Some(&call))).await;
+        let prepared = sandbox.prepare(&Workspace::of(cx)?, writes, Some(cx)).await;
         let (mut shell, baseline) = prepared.map_err(|error| {
             io::Error::other(format!("The command was not run, for lack of a sandbox: {error}"))
         })?;
@@ -242,7 +241,7 @@ impl Tool for BashTool {
     fn rule_targets(&self) -> RuleTargets {
         let mut targets = RuleTargets::new().patterns(pattern::check);
         if self.0.sandbox.is_some() {
-            targets = targets.also_as_tool(UNSANDBOXED, pattern::check);
+            targets = targets.exception(UNSANDBOXED, pattern::check);
         }
         rules::also_bound_by(WRITERS, rules::also_bound_by(READERS, targets))
     }

@@ -22,6 +22,7 @@ use headstart::{
 };
 
 use self::{folder::Folder, front_matter::FrontMatter, tool::SkillTool};
+use crate::Workspace;
 
 /// What a skill's instructions write where they want the arguments.
 const PLACEHOLDER: &str = "$ARGUMENTS";
@@ -102,6 +103,16 @@ impl Skills {
     /// The skills that were left out, and why.
     pub fn problems(&self) -> &[SkillProblem] {
         &self.problems
+    }
+
+    /// [Protects](Workspace::protect) the skills in a workspace, so that the model cannot change its
+    /// own instructions unasked.
+    #[must_use]
+    pub fn protect_in(&self, workspace: Workspace) -> Workspace {
+        self.iter().fold(workspace, |workspace, skill| {
+            let is_whole_workspace = workspace.path().starts_with(skill.folder());
+            workspace.protect(if is_whole_workspace { skill.folder.file() } else { skill.folder() })
+        })
     }
 
     /// The `skill` tool, or nothing if there are no skills.

@@ -171,7 +171,7 @@ async fn nothing_outside_the_workspace_can_be_changed_even_through_a_link() {
 #[ignore = "needs bubblewrap"]
 async fn no_setting_of_the_kernel_is_writable_even_for_root() {
     let command =
-        "find /proc/sys /proc/sysrq-trigger /sys/kernel -type f -writable 2>/dev/null | wc -l";
+        "wc -l < <(find /proc/sys /proc/sysrq-trigger /sys/kernel -type f -writable 2>/dev/null)";
     assert_eq!(output(&Folder::new(), command).await, "0\n");
     assert_eq!(output(&Folder::new(), "cat <(echo one) > /dev/stdout").await, "one\n");
 }
@@ -292,7 +292,7 @@ async fn credentials_and_the_homes_programs_are_out_of_reach() {
         "cat ~/.aws/credentials",
         "cat ~/dotfiles/aws/credentials",
         "cat ~/.cargo/credentials.toml",
-        "cat ~/notes/diary",
+        "cp ~/notes/diary /dev/stdout",
     ];
     assert_stopped(&folder, &bypass().deny("read_file(~/notes/*)".parse().unwrap()), &commands)
         .await;
@@ -341,6 +341,8 @@ async fn what_a_rule_keeps_from_the_file_tools_is_kept_from_commands() {
     let permissions = bypass()
         .deny("read_file(*.env)".parse().unwrap())
         .ask("read_file(keys/*)".parse().unwrap())
+        // A file that two rules match stays hidden.
+        .deny("read_file(./a.env)".parse().unwrap())
         .deny(format!("read_file({}/token*)", vault.display()).parse().unwrap())
         .deny("edit_file(Cargo.lock)".parse().unwrap())
         .deny("write_file(vendor/*)".parse().unwrap());
@@ -361,17 +363,17 @@ async fn what_a_rule_keeps_from_the_file_tools_is_kept_from_commands() {
 
     let calls = [
         sh("chmod 0 one/two"),
-        sh("chmod 755 one/two; cp one/*/*/*/*/b.env /dev/stdout"),
         sh("cp ../vault/plain Cargo.lock /tmp; cat /tmp/plain"),
+        sh("chmod 755 one/two; cp one/*/*/*/*/b.env /dev/stdout"),
     ];
     let results = results(&run(agent(&folder, sandboxed(), calls).permissions(permissions)).await);
     set_up(&folder, "chmod 755 one/two");
     assert!(
-        results[1].is_error() && !results[1].text().contains("SECRET"),
+        results[2].status == CallStatus::Failed && !results[2].text().contains("SECRET"),
         "{}",
-        results[1].text()
+        results[2].text()
     );
-    assert!(results[2].text().starts_with("plain"), "{}", results[2].text());
+    assert!(results[1].text().starts_with("plain"), "{}", results[1].text());
 }
 
 #[tokio::test]

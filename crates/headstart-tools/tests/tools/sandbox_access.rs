@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use headstart::{
-    Agent, Effects,
+    Agent, Dispatch, Effects,
     event::{EventKind, Wait},
     message::CallStatus,
     policy::{Mode, Permissions, Verdict},
@@ -79,7 +79,11 @@ async fn rules_win_over_the_sandbox_and_only_their_own_kind_lets_a_command_out()
         (edits().allow(rule("bash(touch *)")), outside("touch c"), Fate::Asks),
         (edits().allow(rule("bash(unsandboxed: touch *)")), outside("touch c"), Fate::Runs),
         (edits().allow(rule("bash(unsandboxed: touch *)")), outside("touch c; rm a"), Fate::Asks),
-        (bypass().ask(rule("unsandboxed")), outside("touch c"), Fate::Asks),
+        (edits().allow(rule("bash(*touch*)")), outside("touch c"), Fate::Asks),
+        (edits().allow(rule("bash")), outside("touch c"), Fate::Asks),
+        (edits().allow(rule("*")), outside("touch c"), Fate::Asks),
+        (bypass(), outside("touch c"), Fate::Asks),
+        (bypass().allow(rule("unsandboxed")), outside("touch c"), Fate::Runs),
         (bypass().deny(rule("unsandboxed")), outside("f() { :; }"), Fate::Denied),
         (bypass().deny(rule("unsandboxed")), sh("bash -c true"), Fate::Runs),
     ] {
@@ -100,7 +104,10 @@ async fn a_stopped_command_runs_once_and_can_be_approved_to_run_outside() {
     });
     let folder = repository();
     let calls = [sh(command), outside(command), sh("git log --format=%s")];
-    let results = results(&run(agent(&folder, sandboxed(), calls).permissions(permissions)).await);
+    let turns = calls.map(|(tool, input)| Turn::new().call(tool, input));
+    let model = Sim::new(turns.into_iter().chain([Turn::new().text("Done.")]));
+    let agent = Agent::builder(model).tool(sandboxed()).context(folder.workspace());
+    let results = results(&run(agent.permissions(permissions)).await);
     assert!(results[0].text().contains(STOPPED) && results[0].text().contains("\"unsandboxed\""));
     assert_eq!(results[2].text(), "second\nfirst\n");
     assert_eq!(folder.text("count"), "ran\nran\n");
@@ -119,6 +126,7 @@ async fn a_declared_command_starts_early_and_can_write_only_what_it_declares() {
         Turn::new().call("bash", sh("touch out/new src/new new ../beside/new").1).gate(&gate);
     let agent = Agent::builder(Sim::new([turn, Turn::new().text("Done.")]))
         .tool(bash)
+        .dispatch(Dispatch::Eager)
         .context(folder.workspace())
         .permissions(Permissions::new(Mode::AcceptEdits));
     let mut run = agent.build().unwrap().query("Go.");

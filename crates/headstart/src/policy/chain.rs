@@ -22,6 +22,8 @@ pub(crate) struct Policy {
     permissions: Vec<Permissions>,
     pub(crate) roster: Roster,
     suspects: Suspects,
+    /// The names of the actions that neither the mode nor a rule for a whole tool allows.
+    exceptions: Vec<String>,
 }
 
 impl Policy {
@@ -35,8 +37,28 @@ impl Policy {
         if permissions.iter().filter_map(Permissions::approver_hook).count() > 1 {
             return Err(wrong("`permissions` was given two approvers, and takes one".to_owned()));
         }
+        let mut exceptions = Vec::new();
+        if !permissions.is_empty() {
+            let targets = roster.targets().named.into_iter();
+            exceptions.extend(targets.filter(|target| target.is_exception).map(|it| it.name));
+        }
         let suspects = roster.check(&permissions).map_err(wrong)?;
-        Ok(Self { hooks, permissions, roster, suspects })
+        Ok(Self { hooks, permissions, roster, suspects, exceptions })
+    }
+
+    fn judge_exception(&self, tool: &str, action: &Action) -> Ruling {
+        match &action.tool {
+            Some(name)
+                if self.exceptions.contains(name)
+                    && !self
+                        .permissions
+                        .iter()
+                        .any(|set| set.allows_exception(name, tool, action)) =>
+            {
+                Ruling::AskForLackOfRule
+            }
+            _ => Ruling::Run,
+        }
     }
 
     /// Judges a call by the rules that match none of the tools as they are now.
@@ -92,7 +114,9 @@ impl PolicyChain {
     }
 
     fn always_permits(&self, tool: &Registered) -> bool {
-        self.permissions().all(|set| set.always_runs(tool.parts.spec.name(), tool.parts.trusted))
+        let (name, trusted) = (tool.parts.spec.name(), tool.parts.trusted);
+        self.permissions().all(|set| set.always_runs(name, trusted))
+            && (trusted || self.policies.iter().all(|policy| policy.exceptions.is_empty()))
     }
 
     /// Whether plan mode denies the writes of a trusted tool. Other tools are judged by their actions.
@@ -150,10 +174,13 @@ impl PolicyChain {
         let by_actions = self.sets().flat_map(|(depth, set)| {
             access.actions.iter().map(move |it| (depth, set.judge(name, trusted, it), Some(it)))
         });
+        let by_exceptions = self.policies.iter().enumerate().flat_map(|(depth, policy)| {
+            access.actions.iter().map(move |it| (depth, policy.judge_exception(name, it), Some(it)))
+        });
 
         let mut asker: Option<usize> = None;
         let mut wanting = Some(Vec::new());
-        for (depth, ruling, action) in by_actions.chain(by_strays) {
+        for (depth, ruling, action) in by_actions.chain(by_exceptions).chain(by_strays) {
             match (ruling, &mut wanting) {
                 (Ruling::Run, _) => continue,
                 (Ruling::Deny(reason), _) => return RulesSay::Deny(reason),

@@ -161,6 +161,13 @@ impl Permissions {
         self.restrictions().next().is_some()
     }
 
+    /// Whether an allow rule was written for this exception, by its name or with a pattern.
+    pub(super) fn allows_exception(&self, exception: &str, tool: &str, action: &Action) -> bool {
+        let mut specific =
+            self.allow.iter().filter(|it| it.pattern().is_some() || it.tool() == exception);
+        specific.any(|rule| rule.allows(tool, action))
+    }
+
     pub(super) fn is_plan(&self) -> bool {
         self.mode == Mode::Plan
     }

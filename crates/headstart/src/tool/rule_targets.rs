@@ -32,6 +32,7 @@ pub(crate) struct Target {
     pub(crate) name: String,
     pub(crate) is_trusted: bool,
     patterns: Option<PatternCheck>,
+    pub(crate) is_exception: bool,
 }
 
 /// How the names of some tools that come and go begin.
@@ -69,7 +70,31 @@ impl RuleTargets {
         check: impl Fn(&str) -> Result<(), String> + Send + Sync + 'static,
     ) -> Self {
         let patterns = Some(Arc::new(check) as PatternCheck);
-        self.named.push(Target { name: name.into(), is_trusted: true, patterns });
+        self.named.push(Target {
+            name: name.into(),
+            is_trusted: true,
+            patterns,
+            is_exception: false,
+        });
+        self
+    }
+
+    /// Like [`also_as_tool`](Self::also_as_tool), for actions of an untrusted tool that need
+    /// approval even in bypass mode or under a rule for the whole tool. Only an allow rule with this
+    /// very name, or with a pattern, lets them run unasked.
+    #[must_use]
+    pub fn exception(
+        mut self,
+        name: impl Into<String>,
+        check: impl Fn(&str) -> Result<(), String> + Send + Sync + 'static,
+    ) -> Self {
+        let patterns = Some(Arc::new(check) as PatternCheck);
+        self.named.push(Target {
+            name: name.into(),
+            is_trusted: true,
+            patterns,
+            is_exception: true,
+        });
         self
     }
 
@@ -78,7 +103,8 @@ impl RuleTargets {
         let Self { own_patterns, named, prefixes } =
             declared.unwrap_or_else(|| tool.parts.tool.rule_targets());
         let name = tool.spec().name().to_owned();
-        self.named.push(Target { name, is_trusted: tool.parts.trusted, patterns: own_patterns });
+        let is_trusted = tool.parts.trusted;
+        self.named.push(Target { name, is_trusted, patterns: own_patterns, is_exception: false });
         self.named.extend(named);
         self.prefixes.extend(prefixes);
     }

@@ -1,9 +1,11 @@
 //! The sandbox that commands can run in: bubblewrap, with a filter on system calls.
 //!
-//! `mounts` decides what the file system looks like, `search` finds the files to protect, with
+//! `mounts` decides what the file system looks like, `batch` makes many mounts quickly,
+//! `search` finds the files to protect, with
 //! `survey` and `watcher` so that it need not list every folder each time, `seccomp` closes the ways to the host that namespaces leave open, and `report`
 //! tells the model what happened.
 
+mod batch;
 mod mounts;
 mod report;
 mod search;
@@ -21,10 +23,11 @@ use std::{
 };
 
 use headstart::{Error, ErrorKind, tool::ToolContext};
+use tokio::sync::OnceCell;
 
 pub(super) use self::report::Baseline;
 use self::{
-    mounts::Mounts,
+    mounts::{Mount, Mounts},
     report::{LEFT_RUNNING, REQUIREMENTS},
     survey::Surveys,
 };
@@ -35,8 +38,8 @@ use crate::{
     workspace::{Workspace, blocking},
 };
 
-/// New namespaces of every kind, and no capability in them even for root.
-const ISOLATION: [&str; 5] = ["--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--as-pid-1"];
+/// New namespaces of every kind.
+const ISOLATION: [&str; 3] = ["--unshare-all", "--unshare-user", "--as-pid-1"];
 
 /// The sandbox's first process. When it ends, the kernel kills all the others before bubblewrap
 /// returns. It gives the command the standard input that the filter took the place of, and prints
@@ -70,6 +73,8 @@ pub struct Sandbox {
     /// Absolute, with no links in them.
     writable: Vec<PathBuf>,
     surveys: Arc<Surveys>,
+    /// Whether this machine lets mounts be made in a batch, once that has been tried.
+    can_batch: Arc<OnceCell<bool>>,
 }
 
 /// Where one command may write, besides its private `/tmp`.
@@ -114,10 +119,8 @@ impl Sandbox {
         let unavailable = |why: &str| {
             Error::new(ErrorKind::Config, format!("the sandbox is not available: {why}"))
         };
-        let (sandbox, workspace) = (self.clone(), workspace.clone());
         let run = async {
-            let (process, _) =
-                blocking(move || sandbox.prepare(&workspace, &Writes::Anywhere, None)).await?;
+            let (process, _) = self.prepare(workspace, Writes::Anywhere, None).await?;
             process.args(["true"]).run(CHECK_TIMEOUT).await
         };
         match run.await {
@@ -130,19 +133,33 @@ impl Sandbox {
     }
 
     /// A process that runs its further arguments, a program and that program's own, in the sandbox.
-    /// `cx` is the call whose permission rules apply. It blocks.
-    pub(super) fn prepare(
+    /// `cx` is the call whose permission rules apply.
+    pub(super) async fn prepare(
+        &self,
+        workspace: &Workspace,
+        writes: Writes,
+        cx: Option<&ToolContext>,
+    ) -> io::Result<(Process, Baseline)> {
+        let (sandbox, place, cx) = (self.clone(), workspace.clone(), cx.cloned());
+        let (mut mounts, baseline) =
+            blocking(move || sandbox.lay_out(&place, &writes, cx.as_ref())).await?;
+        let in_batch = mounts.is_worth_a_batch()
+            && *self.can_batch.get_or_init(|| can_batch(workspace.clone())).await;
+        let workspace = workspace.clone();
+        blocking(move || {
+            let batch = if in_batch { mounts.take_batch()? } else { Vec::new() };
+            Ok((process(&workspace, mounts, &batch)?, baseline))
+        })
+        .await
+    }
+
+    /// Decides what a command sees of the file system. It blocks.
+    fn lay_out(
         &self,
         workspace: &Workspace,
         writes: &Writes,
         cx: Option<&ToolContext>,
-    ) -> io::Result<(Process, Baseline)> {
-        let filter = seccomp::filter()?;
-        let bubblewrap = workspace.installed_program("bwrap");
-        if !bubblewrap.is_file() {
-            return Err(io::Error::other(format!("`bwrap` is not installed. {REQUIREMENTS}")));
-        }
-
+    ) -> io::Result<(Mounts, Baseline)> {
         let allowed = self.allowed_paths(workspace);
         let baseline = Baseline::new(workspace, &self.surveys, writable_paths(&allowed, writes))?;
         let mut mounts = Mounts::new(workspace.path(), &allowed, &baseline.writable);
@@ -169,21 +186,7 @@ impl Sandbox {
             }
             mounts.hide(path);
         }
-
-        // bubblewrap reads the filter from standard input. It is far smaller than a pipe's buffer.
-        let (filter_reader, mut filter_writer) = io::pipe()?;
-        filter_writer.write_all(&filter)?;
-        let process = Process::new(bubblewrap, workspace.path())
-            .stdin(filter_reader)
-            .env("TMPDIR", "/tmp")
-            .args(ISOLATION)
-            .args(["--seccomp", "0"])
-            .args(mounts.into_arguments()?)
-            .args([Path::new("--chdir"), workspace.path()])
-            .args(["--", "bash", "--norc", "-p", "-c", INIT, LEFT_RUNNING])
-            // Killing the first process, which is in bubblewrap's group, ends the whole sandbox.
-            .in_one_group();
-        Ok((process, baseline))
+        Ok((mounts, baseline))
     }
 
     /// The workspace and the added paths, less any that a command has since replaced with a link.
@@ -193,6 +196,49 @@ impl Sandbox {
         paths.retain(|path| fs::canonicalize(path).is_ok_and(|real| real == *path));
         paths
     }
+}
+
+/// bubblewrap, ready for the arguments that name a program to run. It blocks.
+fn process(
+    workspace: &Workspace,
+    mounts: Mounts,
+    batch: &[(PathBuf, Mount)],
+) -> io::Result<Process> {
+    let filter = seccomp::filter()?;
+    let bubblewrap = workspace.installed_program("bwrap");
+    if !bubblewrap.is_file() {
+        return Err(io::Error::other(format!("`bwrap` is not installed. {REQUIREMENTS}")));
+    }
+    // bubblewrap reads the filter from standard input. It is far smaller than a pipe's buffer.
+    let (filter_reader, mut filter_writer) = io::pipe()?;
+    filter_writer.write_all(&filter)?;
+    let process = Process::new(bubblewrap, workspace.path())
+        .stdin(filter_reader)
+        .env("TMPDIR", "/tmp")
+        .args(ISOLATION)
+        .args(["--seccomp", "0"])
+        .args(mounts.into_arguments()?)
+        .args([Path::new("--chdir"), workspace.path()]);
+    let process = match batch {
+        [] => process.args(["--cap-drop", "ALL", "--"]),
+        _ => process.args(["--cap-add", "ALL", "--"]).args(batch::arguments(workspace, batch)),
+    };
+    // Killing the first process, which is in bubblewrap's group, ends the whole sandbox.
+    Ok(process.args(["bash", "--norc", "-p", "-c", INIT, LEFT_RUNNING]).in_one_group())
+}
+
+/// Tries whether a batch hides a file and leaves no capability. The programs for it may be missing,
+/// or a security module may refuse them.
+async fn can_batch(workspace: Workspace) -> bool {
+    const FILE: &str = "/etc/passwd";
+    const TEST: &str = r#"[ -c "$0" ] && [ "$(grep -c '^Cap.*:.0*$' /proc/self/status)" = 5 ]"#;
+    let trial = blocking(move || {
+        let mounts = Mounts::new(workspace.path(), &[], &[]);
+        process(&workspace, mounts, &[(FILE.into(), Mount::HiddenFile)])
+    });
+    let Ok(trial) = trial.await else { return false };
+    let finished = trial.args(["sh", "-c", TEST, FILE]).run(CHECK_TIMEOUT).await;
+    finished.is_ok_and(|finished| finished.end.is_success())
 }
 
 /// The paths that are both allowed by the sandbox and wanted by the command.

@@ -1,17 +1,23 @@
 //! The file system that a sandboxed command sees, as bubblewrap's arguments. It blocks.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     ffi::OsString,
-    io,
+    fs, io,
+    ops::Bound,
+    os::unix::ffi::OsStringExt,
     path::{Path, PathBuf},
 };
 
 /// bubblewrap takes at most 9,000 arguments, and a mount takes up to six.
 const MAX_MOUNTS: usize = 1000;
+/// The table of a batch is passed in arguments, which Linux limits to 2 MiB in all.
+const MAX_BATCHED: usize = 6000;
+/// For fewer mounts, bubblewrap is quicker than starting the programs that make a batch.
+const MIN_BATCHED: usize = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Mount {
+pub(super) enum Mount {
     ReadOnly,
     Writable,
     HiddenFile,
@@ -23,7 +29,11 @@ enum Mount {
 /// Mounts by their real paths. The map's order puts a folder before what lies in it, which is the
 /// order in which they must be made.
 #[derive(Debug)]
-pub(super) struct Mounts(BTreeMap<PathBuf, Mount>);
+pub(super) struct Mounts {
+    all: BTreeMap<PathBuf, Mount>,
+    /// The paths of the mounts that every sandbox starts with.
+    first: Vec<PathBuf>,
+}
 
 impl Mounts {
     /// The host's files, of which only `writable` can be changed. The workspace and the `visible`
@@ -36,14 +46,15 @@ impl Mounts {
         }
         mounts.insert(workspace.to_owned(), Mount::ReadOnly);
         mounts.extend(writable.iter().map(|path| (path.clone(), Mount::Writable)));
-        Self(mounts)
+        Self { first: mounts.keys().cloned().collect(), all: mounts }
     }
 
     /// Keeps a path, with everything in it, from being changed. Call it before [`hide`](Self::hide).
     pub(super) fn make_read_only(&mut self, path: &Path) {
         let Some(path) = reachable(path) else { return };
-        for (inner, mount) in &mut self.0 {
-            if inner.starts_with(path) && *mount == Mount::Writable {
+        let from_here = self.all.range_mut::<Path, _>((Bound::Included(path), Bound::Unbounded));
+        for (_, mount) in from_here.take_while(|(inner, _)| inner.starts_with(path)) {
+            if *mount == Mount::Writable {
                 *mount = Mount::ReadOnly;
             }
         }
@@ -55,9 +66,17 @@ impl Mounts {
     /// Keeps a path, with everything in it, from being read or changed.
     pub(super) fn hide(&mut self, path: &Path) {
         let Some(path) = reachable(path) else { return };
-        let is_shown = matches!(self.covering(path), Mount::ReadOnly | Mount::Writable);
-        self.0
-            .retain(|inner, mount| !inner.starts_with(path) || matches!(mount, Mount::Private(_)));
+        let is_shown = match self.covering(path) {
+            Mount::HiddenFile | Mount::HiddenFolder => return,
+            Mount::ReadOnly | Mount::Writable => true,
+            Mount::Private(_) => false,
+        };
+        let from_here = self.all.range::<Path, _>((Bound::Included(path), Bound::Unbounded));
+        let inside = from_here.take_while(|(inner, _)| inner.starts_with(path));
+        let covered = inside.filter(|(_, mount)| !matches!(mount, Mount::Private(_)));
+        for inner in covered.map(|(inner, _)| inner.clone()).collect::<Vec<_>>() {
+            self.all.remove(&inner);
+        }
         if is_shown {
             self.add(path, if path.is_dir() { Mount::HiddenFolder } else { Mount::HiddenFile });
         }
@@ -66,29 +85,43 @@ impl Mounts {
     /// Adds a mount. A mount point cannot be renamed, so the writable folders above it become mount
     /// points too. Otherwise a command could move the path aside and make a new one in its place.
     fn add(&mut self, path: &Path, mount: Mount) {
-        for folder in path.ancestors().skip(1) {
-            if self.covering(folder) == Mount::Writable {
-                self.0.insert(folder.to_owned(), Mount::Writable);
+        let mut covering = Mount::ReadOnly;
+        for folder in path.ancestors().skip(1).collect::<Vec<_>>().into_iter().rev() {
+            match self.all.get(folder) {
+                Some(&own) => covering = own,
+                None if covering == Mount::Writable => _ = self.all.insert(folder.into(), covering),
+                None => {}
             }
         }
-        self.0.insert(path.to_owned(), mount);
+        self.all.insert(path.to_owned(), mount);
     }
 
     /// The mount that a path lies in.
     fn covering(&self, path: &Path) -> Mount {
-        path.ancestors().find_map(|above| self.0.get(above).copied()).unwrap_or(Mount::ReadOnly)
+        path.ancestors().find_map(|above| self.all.get(above).copied()).unwrap_or(Mount::ReadOnly)
+    }
+
+    pub(super) fn is_worth_a_batch(&self) -> bool {
+        self.all.len() >= self.first.len() + MIN_BATCHED
+    }
+
+    /// Takes out the mounts that can be made in a batch, after bubblewrap has made the others. Those
+    /// are the mounts with none of the first, and none of the host's, at or below their paths.
+    pub(super) fn take_batch(&mut self) -> io::Result<Vec<(PathBuf, Mount)>> {
+        let hosts = host_mount_points()?;
+        let early: HashSet<_> =
+            self.first.iter().chain(&hosts).flat_map(|it| it.ancestors()).collect();
+        let (rest, batch): (Vec<_>, Vec<_>) = (std::mem::take(&mut self.all).into_iter())
+            .partition(|(path, _)| early.contains(path.as_path()));
+        self.all = rest.into_iter().collect();
+        check_count(batch.len(), MAX_BATCHED)?;
+        Ok(batch)
     }
 
     pub(super) fn into_arguments(self) -> io::Result<Vec<OsString>> {
-        if self.0.len() > MAX_MOUNTS {
-            return Err(io::Error::other(format!(
-                "it would take {} mounts, and the most is {MAX_MOUNTS}. Write rules that name \
-                 folders, rather than many files",
-                self.0.len(),
-            )));
-        }
+        check_count(self.all.len(), MAX_MOUNTS)?;
         let mut arguments = Vec::new();
-        for (path, mount) in &self.0 {
+        for (path, mount) in &self.all {
             let words: &[&str] = match mount {
                 Mount::ReadOnly => &["--ro-bind-try", PATH, PATH],
                 Mount::Writable => &["--bind-try", PATH, PATH],
@@ -106,6 +139,34 @@ impl Mounts {
         }
         Ok(arguments)
     }
+}
+
+fn check_count(mounts: usize, most: usize) -> io::Result<()> {
+    if mounts <= most {
+        return Ok(());
+    }
+    Err(io::Error::other(format!(
+        "it would take {mounts} mounts, and the most is {most}. Write rules that name folders, \
+         rather than many files"
+    )))
+}
+
+fn host_mount_points() -> io::Result<Vec<PathBuf>> {
+    let table = fs::read("/proc/self/mountinfo")?;
+    let points =
+        table.split(|&it| it == b'\n').filter_map(|line| line.split(|&it| it == b' ').nth(4));
+    Ok(points.map(unescape).collect())
+}
+
+/// A path of the mount table, in which a space is written `\040`.
+fn unescape(field: &[u8]) -> PathBuf {
+    let mut pieces = field.split(|&byte| byte == b'\\');
+    let mut path = pieces.next().unwrap_or_default().to_vec();
+    for (digits, rest) in pieces.filter_map(|piece| piece.split_at_checked(3)) {
+        path.push(digits.iter().fold(0, |byte, digit| byte << 3 | digit & 7));
+        path.extend(rest);
+    }
+    OsString::from_vec(path).into()
 }
 
 /// Stands for a mount's path among its arguments.
