@@ -1,6 +1,7 @@
 //! A session in a new process is the session that the old one left.
 
 mod crashes;
+mod summaries;
 
 use std::{collections::HashMap, fs};
 

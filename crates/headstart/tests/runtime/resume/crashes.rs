@@ -118,7 +118,7 @@ fn entry(record: &Record) -> Value {
 }
 
 /// The ids of the writes that the records show to have started, here or elsewhere.
-fn started(records: &[Record]) -> HashSet<String> {
+pub(super) fn started(records: &[Record]) -> HashSet<String> {
     let mut ids = HashSet::new();
     for entry in records.iter().map(entry) {
         ids.extend(entry["started"]["id"].as_str().map(str::to_owned));

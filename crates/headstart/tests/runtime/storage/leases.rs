@@ -1,6 +1,6 @@
 //! Two processes never overlap the writes of one session.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use headstart::{
     Agent, ErrorKind,
@@ -11,7 +11,10 @@ use headstart::{
     tool::tool_fn,
 };
 use headstart_sim::Turn;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep, timeout},
+};
 
 use crate::{conversing::*, support::*};
 
@@ -115,4 +118,45 @@ async fn a_replica_that_cannot_renew_its_lease_stops_its_write_in_time() {
     store.delete("s").await.unwrap();
     _ = run.await;
     assert_eq!(start.elapsed().as_secs(), 20);
+}
+
+/// Replicas get prompts at random times. Some lose their store, and some are interrupted.
+#[tokio::test(start_paused = true)]
+async fn no_two_writes_overlap_whatever_befalls_the_replicas() {
+    let mut ends = HashSet::new();
+    for seed in 0..20 {
+        let (world, inner) = (World::default(), MemoryStore::new());
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut replicas = JoinSet::new();
+        for _ in 0..8 {
+            let log = world.clone();
+            let write = tool_fn("write", "Is slow to stop.", move |op: Op, cx| {
+                let log = log.clone();
+                async move {
+                    log.note("begin");
+                    _ = timeout(ms(op.ms), cx.cancelled()).await;
+                    sleep(5 * SECOND).await;
+                    log.note("end");
+                    Ok(())
+                }
+            });
+            let model = one_turn(Turn::new().write("a", random.u64(..90_000)).write("a", 0));
+            let (delay, fails_from) = (ms(random.u64(..300)), Some(random.usize(3..30)));
+            let store = Shaky { inner: inner.clone(), delay, fails_from, ..Shaky::default() };
+            let agent = Agent::builder(model).tool(write).store(store).build().unwrap();
+            let (start, patience) = (ms(random.u64(..300_000)), ms(random.u64(..150_000)));
+            replicas.spawn(async move {
+                sleep(start).await;
+                let session = agent.open("s").await.unwrap();
+                let ended = timeout(patience, session.send("Go.")).await;
+                session.interrupt();
+                ended.ok().map(|ended| ended.err().map(|error| error.kind()))
+            });
+        }
+        ends.extend(replicas.join_all().await);
+        quiet().await;
+        assert!(world.log().chunks(2).all(|pair| pair == ["begin", "end"]), "seed {seed}");
+    }
+    let failures = [ErrorKind::Conflict, ErrorKind::Store].map(|kind| Some(Some(kind)));
+    assert!([None, Some(None)].iter().chain(&failures).all(|end| ends.contains(end)), "{ends:?}");
 }
