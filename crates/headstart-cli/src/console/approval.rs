@@ -92,7 +92,10 @@ impl Question {
         }
         for rule in self.approval.rules() {
             let rule = escape::line(&rule.to_string());
-            screen.note(Style::Dim, &format!("  a = always, in this session: {rule}"));
+            let line = format!("a = always, in this session: {rule}");
+            for (at, row) in layout::wrap(&line, width).iter().enumerate() {
+                screen.note(Style::Dim, &format!("{} {row}", if at == 0 { ' ' } else { '↳' }));
+            }
         }
     }
 
