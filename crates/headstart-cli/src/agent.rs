@@ -23,21 +23,21 @@ Hand a question about the workspace to a sub-agent that can read and search but 
 Use it for a search whose details you do not need. Several work side by side.";
 
 /// The workspace. The files that say which programs and calls to run on the next start are
-/// protected in it.
+/// protected in it, and searches leave out the program's records of the conversation.
 pub(crate) fn workspace(options: &Options) -> Result<Workspace, Error> {
-    let mut workspace = Workspace::new(options.workspace())?;
-    for file in options.mcp_config.iter().chain(&options.session).chain(&session::chats()) {
-        // This fails only for an empty path, which is reported when the file is opened.
-        if let Ok(file) = path::absolute(file) {
-            workspace = workspace.protect(file);
-        }
-    }
-    Ok(workspace)
+    // Making a path absolute fails only if it is empty, which is reported when the file is opened.
+    let sessions = [options.session.clone(), session::chats()].into_iter().flatten();
+    let protected = sessions.clone().chain(options.mcp_config.clone()).flat_map(path::absolute);
+    let traces = [options.record.clone(), options.trace.clone()].into_iter().flatten();
+    let ignored = sessions.chain(traces).flat_map(path::absolute);
+    let workspace = protected.fold(Workspace::new(options.workspace())?, Workspace::protect);
+    Ok(ignored.fold(workspace, Workspace::ignore))
 }
 
 /// The shell, in a sandbox that is known to work if `--sandbox` asks for one.
 pub(crate) async fn shell(options: &Options, workspace: &Workspace) -> Result<Bash, Error> {
     let shell = options.pass_env.iter().fold(Bash::new(), Bash::pass_env);
+    let shell = options.model.api_key_env.iter().fold(shell, Bash::withhold);
     if !options.sandbox {
         return Ok(shell);
     }

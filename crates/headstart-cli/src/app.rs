@@ -1,6 +1,7 @@
 //! Starts and closes all that a session needs.
 
 use std::{
+    path::Path,
     pin::pin,
     sync::{
         Arc,
@@ -45,7 +46,7 @@ pub(crate) struct App {
     pub(crate) session: Session,
     pub(crate) skills: Skills,
     pub(crate) report: Report,
-    /// The model and the workspace, for a greeting.
+    /// The model, its server and the workspace, for a greeting.
     pub(crate) description: String,
     agent: Agent,
     mcp: Mcp,
@@ -62,25 +63,26 @@ impl App {
         };
         // What is quick to check comes first, so that a mistake in it starts no server.
         let workspace = agent::workspace(options).map_err(Failure::misuse)?;
-        let servers = servers(options).map_err(Failure::misuse)?;
+        let servers = servers(options, workspace.path()).map_err(Failure::misuse)?;
         let skills = skills(options).await.map_err(Failure::misuse)?;
         let workspace = skills.protect_in(workspace);
         let model = options.model.build().map_err(Failure::misuse)?;
         let shell = agent::shell(options, &workspace).await.map_err(Failure::misuse)?;
         let tools = agent::tools(options, &model, &workspace, shell).map_err(Failure::misuse)?;
         let report = Report::new(options)?;
-        let description = format!("{} in {}", model.name(), workspace.path().display());
+        let server = options.model.server().map(|url| format!(" at {url}")).unwrap_or_default();
+        let description = format!("{}{server} in {}", model.name(), workspace.path().display());
         let owes_mcp_news = Arc::<AtomicBool>::default();
         let agent = agent::lead(options, &model, workspace)
             .map_err(Failure::misuse)?
             .tools(tools)
             .tools(skills.tools())
             .hooks(skills.hooks())
-            .hooks(mcp_news(owes_mcp_news.clone()))
-            .permissions(rules::permissions(options, approver));
+            .hooks(mcp_news(owes_mcp_news.clone()));
 
         let mcp = start_servers(servers).await;
         mcp.failures().iter().for_each(|failure| console::warn(&failure.to_string()));
+        let agent = agent.permissions(rules::permissions(options, &mcp.tools(), approver));
         match open(agent, store, &mcp).await {
             Ok((agent, session)) => {
                 let messages = session.messages();
@@ -137,9 +139,14 @@ impl App {
     }
 }
 
-fn servers(options: &Options) -> Result<McpBuilder, Error> {
-    let mut files = options.mcp_config.iter();
-    files.try_fold(Mcp::builder(), |servers, file| Ok(servers.config(Config::load(file)?)))
+fn servers(options: &Options, workspace: &Path) -> Result<McpBuilder, Error> {
+    let mut servers = Mcp::builder();
+    for file in &options.mcp_config {
+        let config = Config::load_in(file, workspace)?;
+        config.warnings().iter().for_each(|warning| console::warn(warning));
+        servers = servers.config(config);
+    }
+    Ok(servers)
 }
 
 async fn start_servers(servers: McpBuilder) -> Mcp {

@@ -69,8 +69,12 @@ async fn execute(command: Command) -> Result<Status, Failure> {
         }
         Command::Chat(mut options) => {
             session::find_latest(&mut options)?;
-            session::store_by_default(&mut options);
-            serve(Work::Chat, options, mode).await
+            let default_file = session::store_by_default(&mut options);
+            let ended = serve(Work::Chat, options, mode).await;
+            if mode.has_user() && default_file.is_some_and(|file| file.exists()) {
+                console::inform("The chat is stored. --continue resumes it.");
+            }
+            ended
         }
         Command::Check(options) => check::run(&options).await,
         Command::Replay { paths, json } => replay::show(paths, json).await,

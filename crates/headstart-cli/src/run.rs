@@ -44,6 +44,9 @@ pub(crate) async fn run(
     prompt: Option<String>,
 ) -> Result<Status, Failure> {
     let session = &app.session;
+    if !session.messages().is_empty() {
+        console.note(Style::Dim, &format!("Resuming with {}.", app.description));
+    }
     let is_unfinished = || session.messages().last().is_some_and(|it| it.role() == Role::User);
     let run = match prompt {
         Some(prompt) => {

@@ -30,9 +30,14 @@ impl ModelOptions {
         }
     }
 
+    /// The server's URL without secrets, unless it is the provider's own.
+    pub(crate) fn server(&self) -> Option<String> {
+        self.destination().base_url
+    }
+
     /// Whether a flag or a variable says where to go, so that it is not just the default provider.
     pub(crate) fn is_chosen(&self) -> bool {
-        self.provider.is_some() || self.model.is_some() || self.destination().base_url.is_some()
+        self.provider.is_some() || self.model.is_some() || self.server().is_some()
     }
 
     /// Whether `--base-url` names another server than the environment does.
@@ -51,7 +56,7 @@ impl ModelOptions {
             self.model.clone_from(&stored.model);
         }
         let Some(url) = &stored.base_url else { return Ok(()) };
-        if self.base_url.is_some() || self.destination().base_url == stored.base_url {
+        if self.base_url.is_some() || self.server() == stored.base_url {
             return Ok(());
         }
         if stored.base_url_is_partial {
@@ -84,4 +89,21 @@ fn without_secrets(url: &str) -> Option<(String, bool)> {
     let is_partial = !url.username().is_empty() || url.password().or(url.query()).is_some();
     let path = url.path().trim_end_matches('/');
     Some((format!("{}{path}", url.origin().ascii_serialization()), is_partial))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without_secrets;
+
+    #[test]
+    fn a_login_and_a_query_are_left_out() {
+        for (url, stored, is_partial) in [
+            ("http://localhost:8080/v1/", "http://localhost:8080/v1", false),
+            ("https://key@gateway.example/v1", "https://gateway.example/v1", true),
+            ("https://:key@gateway.example", "https://gateway.example", true),
+            ("https://gateway.example/v1?key=1#key", "https://gateway.example/v1", true),
+        ] {
+            assert_eq!(without_secrets(url), Some((stored.to_owned(), is_partial)));
+        }
+    }
 }

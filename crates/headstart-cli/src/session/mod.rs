@@ -36,16 +36,17 @@ pub(crate) fn find_latest(options: &mut Options) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Gives a chat a new file, unless the flags name one or want none.
-pub(crate) fn store_by_default(options: &mut Options) {
+/// Gives a chat a new file and returns it, unless the flags name one or want none.
+pub(crate) fn store_by_default(options: &mut Options) -> Option<PathBuf> {
     // A workspace that does not exist is reported when it is opened.
     if options.session.is_some() || options.no_store || !options.workspace().is_dir() {
-        return;
+        return None;
     }
     match new_file(options.workspace()) {
         Ok(file) => options.session = Some(file),
         Err(error) => console::warn(&format!("this chat is not stored: {error}")),
     }
+    options.session.clone()
 }
 
 fn new_file(workspace: &Path) -> io::Result<PathBuf> {

@@ -170,3 +170,16 @@ async fn the_wait_for_a_slow_server_is_announced() {
     signal(&tty.child, Signal::INT);
     assert_eq!(tty.exit().await, 130);
 }
+
+#[tokio::test]
+async fn a_kept_deny_rule_waits_for_its_server() {
+    let level = Turn::new().call("mcp__tide__level", json!({}));
+    let rig = Rig::new(["One.".into(), "Two.".into(), level, "Three.".into()]).await;
+    configure(&rig, &SERVER.replace("exec sleep 300", ""), false);
+    rig.write("other.json", &rig.read("mcp.json").replacen("tide", "other", 1));
+    let run =
+        |flags: [&'static str; 2]| [&["run", "Hi.", "--session=s.jsonl"][..], &flags].concat();
+    rig.run(&run(["--mcp-config=mcp.json", "--deny=mcp__tide__level"])).await.expect(0);
+    rig.run(&run(["--mcp-config=other.json", "--allow=mcp__*"])).await.expect(0);
+    rig.run(&run(["--mcp-config=mcp.json", "--allow=mcp__*"])).await.expect(0).says("denied");
+}

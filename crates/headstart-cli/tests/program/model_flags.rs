@@ -156,13 +156,14 @@ async fn with_server_state_a_request_carries_only_what_is_new() {
 async fn another_server_gets_the_key_that_a_flag_names_and_its_401_says_how() {
     for (provider, header) in [("anthropic", "x-api-key"), ("openai", "authorization")] {
         let rig = Rig::new(["unused"]).await;
-        let other = Rig::new([Turn::status(401), "Hi.".into()]).await;
+        let other = Rig::new([Turn::status(401), shell("env"), "Hi.".into()]).await;
         let url = other.server.openai_url();
         let run = ["run", "Hi.", "--provider", provider, "--model=m", "--base-url", &url];
         rig.run(&run).await.expect(1).says("--api-key-env");
         let mut command = rig.command(&run);
-        command.arg("--api-key-env=MINE").env("MINE", "heron");
+        command.args(["--api-key-env=MINE", "--allow=bash"]).env("MINE", "heron");
         ended(command.spawn().unwrap()).await.expect(0);
         assert!(other.requests()[1].header(header).unwrap().ends_with("heron"));
+        assert!(other.results(2)[0].contains("PATH=") && count(&other.requests()[2], "heron") == 0);
     }
 }

@@ -103,3 +103,18 @@ async fn traces_are_private_even_if_the_file_was_not() {
     rig.run(&["run", "Hi.", "--record=times", "--record-content", "--trace=trace"]).await.expect(0);
     assert_eq!([mode(rig.path("times")), mode(rig.path("trace"))], [0o600; 2]);
 }
+
+#[tokio::test]
+async fn searches_leave_out_the_session_and_its_traces() {
+    let search =
+        Turn::new().call("grep", json!({"pattern": "heron"})).call("glob", json!({"pattern": "*"}));
+    let rig = Rig::new(["A heron.".into(), search, "Done.".into()]).await;
+    rig.write("birds.txt", "heron\n");
+    let run = ["run", SESSION, "--record=times", "--record-content", "--trace=trace", "The heron?"];
+    rig.run(&run).await.expect(0);
+    rig.run(&run).await.expect(0).says("Resuming with");
+    for found in rig.results(2) {
+        assert!(found.contains("birds.txt"), "{found}");
+        assert!(!["s.jsonl", "times", "trace"].iter().any(|it| found.contains(it)), "{found}");
+    }
+}
