@@ -120,16 +120,23 @@ impl Error {
     }
 
     /// Replaces the text, and keeps all else.
+    #[must_use]
+    pub fn with_message(mut self, message: impl Into<String>) -> Self {
+        Arc::make_mut(&mut self.0).message = message.into();
+        self
+    }
+
+    /// Drops the underlying error, whose text may hold what the message hides.
     #[doc(hidden)]
-    pub fn with_message(mut self, message: String) -> Self {
-        Arc::make_mut(&mut self.0).message = message;
+    pub fn without_source(mut self) -> Self {
+        Arc::make_mut(&mut self.0).source = None;
         self
     }
 
     /// Attaches what the wire put in the request that failed.
     #[doc(hidden)]
-    pub fn with_sent(mut self, sent: Sent) -> Self {
-        Arc::make_mut(&mut self.0).sent = Some(sent);
+    pub fn with_sent(mut self, sent: impl Into<Option<Sent>>) -> Self {
+        Arc::make_mut(&mut self.0).sent = sent.into();
         self
     }
 

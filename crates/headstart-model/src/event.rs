@@ -57,6 +57,14 @@ pub enum ModelEvent {
     End(StopReason),
 }
 
+impl ModelEvent {
+    /// Whether the event shows that the server has accepted the request. A failure before the first
+    /// such event is a refusal, and asking again repeats nothing.
+    pub fn begins_reply(&self) -> bool {
+        !matches!(self, Self::Alive | Self::Queued)
+    }
+}
+
 /// What is known of a call when it opens.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]

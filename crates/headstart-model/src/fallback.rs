@@ -9,10 +9,11 @@ use tokio::time::Instant;
 
 use crate::{
     Model, ReplyStream, Request, WarmUp,
-    error::{Error, ErrorKind},
+    error::Error,
     group,
     message::Price,
     race::{Entrants, Lane, Rules, race},
+    reroute::is_about_the_request,
     util::{deadline, lock},
 };
 
@@ -21,8 +22,8 @@ use crate::{
 ///
 /// The spare is asked at once, with no backoff. An error that is about the request, such as a prompt
 /// that is too long, is passed on instead, so that the runtime can repair it. If a reply breaks
-/// after it has begun, or stalls until the agent's timeout, the runtime retries or continues it as
-/// usual, and that request goes to the spare.
+/// or stalls after it has begun, the runtime retries or continues it as usual, and
+/// that request goes to the spare.
 ///
 /// It has the primary's name and the smaller context window, and each reply is charged at the prices
 /// of the model that wrote it. Clones share what they know of the primary's failures.
@@ -42,7 +43,7 @@ use crate::{
 pub struct Fallback {
     /// The primary, then the spare.
     models: [Arc<dyn Model>; 2],
-    first_token_timeout: Option<Duration>,
+    first_token_timeout: Duration,
     cooldown: Duration,
     /// Until when the primary is left alone.
     avoided_until: Arc<Mutex<Option<Instant>>>,
@@ -53,17 +54,19 @@ impl Fallback {
     pub fn new(primary: impl Model, spare: impl Model) -> Self {
         Self {
             models: [Arc::new(primary), Arc::new(spare)],
-            first_token_timeout: None,
+            first_token_timeout: Duration::from_secs(30),
             cooldown: Duration::from_secs(60),
             avoided_until: Arc::default(),
         }
     }
 
     /// Also asks the spare if the primary has written nothing after this long. The first to write
-    /// answers. By default there is no such limit, since some models reason in silence for minutes.
+    /// answers. A primary that pauses for twice as long in the middle of a text or a call is given up.
+    ///
+    /// The default is 30 seconds. Raise it for a primary that reasons in silence for longer.
     #[must_use]
     pub fn first_token_timeout(self, timeout: Duration) -> Self {
-        Self { first_token_timeout: Some(timeout), ..self }
+        Self { first_token_timeout: timeout, ..self }
     }
 
     /// Sets how long the spare is asked first after the primary has failed or been overtaken. The
@@ -90,8 +93,9 @@ impl Model for Fallback {
             true => (spare, primary, Lane::Second),
             false => (primary, spare, Lane::First),
         };
-        let asked = self.name().to_owned();
-        let entrants = Entrants { first, second, late_after: self.first_token_timeout, asked };
+        let asked = self.models[0].clone();
+        let entrants =
+            Entrants { first, second, late_after: Some(self.first_token_timeout), asked };
         race(entrants, request, Attempt { fallback: self.clone(), primary_lane })
     }
 
@@ -146,6 +150,10 @@ impl Rules for Attempt {
         true
     }
 
+    fn longest_pause(&self, winner: Lane) -> Option<Duration> {
+        (winner == self.primary_lane).then(|| self.fallback.first_token_timeout.saturating_mul(2))
+    }
+
     fn on_win(&mut self, lane: Lane, _: Duration, overtook: bool) {
         match (self.primary_lane, lane) {
             (Lane::First, Lane::Second) if overtook => self.avoid_primary(None),
@@ -173,21 +181,7 @@ impl Rules for Attempt {
         let spare_is_sooner =
             !of_primary.is_retryable() || of_spare.retry_after() < of_primary.retry_after();
         let cause = if of_spare.is_retryable() && spare_is_sooner { of_spare } else { of_primary };
-        let mut error = Error::new(cause.kind(), message).with_retryable(cause.is_retryable());
-        if let Some(status) = cause.status() {
-            error = error.with_status(status);
-        }
-        if let Some(delay) = cause.retry_after() {
-            error = error.with_retry_after(delay);
-        }
-        error.with_source(cause)
+        // Two failures at once are an outage, and no reason to guess at what one wire sent.
+        cause.clone().with_message(message).with_sent(None).with_source(cause)
     }
-}
-
-/// Whether the model is well, and has rejected this one request. A 404 is a model that is gone.
-fn is_about_the_request(error: &Error) -> bool {
-    use ErrorKind::{ContextTooLong, InvalidRequest, Limit, StaleThinking, Unsupported};
-    matches!(error.kind(), ContextTooLong | InvalidRequest | Limit | StaleThinking | Unsupported)
-        && !error.is_retryable()
-        && error.status() != Some(404)
 }

@@ -115,7 +115,7 @@ impl Model for Hedge {
             return self.models[0].stream(request);
         }
         let [first, second] = self.models.clone();
-        let asked = self.name().to_owned();
+        let asked = first.clone();
         let entrants = Entrants { first, second, late_after: self.count_request(), asked };
         race(entrants, request, self.record.clone())
     }

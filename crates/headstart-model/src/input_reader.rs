@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// Turns the fragments of one call's input into one JSON object, the instant that it closes. It is
-/// for using the [scheduler](crate::schedule) with another client's stream.
+/// for using the scheduler with another client's stream.
 ///
 /// Each byte is scanned once, and the object is parsed strictly. Input is never repaired, so a call
 /// that was cut never comes out.

@@ -9,6 +9,7 @@ pub use crate::{
     reader::Reader,
     refusal::{Adjustments, Sent, Words},
     reply::take_over,
+    reroute::or_else,
     tool_lists::{ToolList, ToolLists},
     util::{caught, clip, deadline, lock, panic_text},
 };
@@ -17,7 +18,7 @@ pub use crate::{
 pub mod refusal {
     pub use crate::refusal::{
         Accepted, Draft, Learned, Memory, RefusedTools, Search, Step, find_refused_tools,
-        is_too_long, is_unparsed_call,
+        is_blocked, is_too_long, is_unparsed_call,
     };
 }
 

@@ -16,6 +16,7 @@ use crate::{
     error::{BoxError, Error, ErrorKind},
     group,
     message::Price,
+    reroute::reroute,
     wait,
 };
 
@@ -25,12 +26,16 @@ use crate::{
 /// the stream of the whole reply. A failure before that, such as a 429, is the service's error. A
 /// later failure is an item of the stream.
 #[derive(Clone, Debug)]
-pub struct ModelService(Arc<dyn Model>);
+pub struct ModelService {
+    model: Arc<dyn Model>,
+    /// Whether this is the model that a [`Layered`] wraps, and not one that its layer routes to.
+    is_wrapped: bool,
+}
 
 impl ModelService {
     /// Makes a service of `model`.
     pub fn new(model: impl Model) -> Self {
-        Self(Arc::new(model))
+        Self { model: Arc::new(model), is_wrapped: false }
     }
 }
 
@@ -44,12 +49,14 @@ impl Service<Request> for ModelService {
     }
 
     fn call(&mut self, request: Request) -> Self::Future {
-        Box::pin(begun(self.0.stream(request)))
+        let model = self.model.clone();
+        let reply = if self.is_wrapped { model.stream(request) } else { reroute(model, request) };
+        Box::pin(answered(reply))
     }
 }
 
-/// The reply, once its first event has arrived.
-async fn begun(mut reply: ReplyStream) -> Result<ReplyStream, Error> {
+/// The reply, once the server has sent anything, even a ping.
+async fn answered(mut reply: ReplyStream) -> Result<ReplyStream, Error> {
     let mut event = reply.next().await.transpose()?;
     while event == Some(ModelEvent::Queued) {
         event = wait::own_wait(reply.next()).await.transpose()?;
@@ -105,7 +112,9 @@ impl Layered {
         S::Future: Send,
     {
         let model: Arc<dyn Model> = Arc::new(model);
-        let service = Arc::new(Mutex::new(layer.layer(ModelService(model.clone()))));
+        let service = Arc::new(Mutex::new(
+            layer.layer(ModelService { model: model.clone(), is_wrapped: true }),
+        ));
         let send = move |request| {
             let service = service.clone();
             wait::open(async move {

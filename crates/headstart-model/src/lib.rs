@@ -26,6 +26,7 @@ mod reader;
 mod refusal;
 mod reply;
 mod request;
+mod reroute;
 mod tool_lists;
 mod util;
 mod wait;

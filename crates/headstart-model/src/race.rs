@@ -7,12 +7,13 @@
 use std::{collections::VecDeque, future::pending, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::{
     Model, ModelEvent, ReplyStream, Request,
     error::{Error, ErrorKind},
     message::Tokens,
+    reroute::reroute,
     util::deadline,
 };
 
@@ -32,6 +33,11 @@ pub(crate) trait Rules: Send + 'static {
     /// is no winner and that has not been sent.
     fn on_failure(&mut self, lane: Lane, error: &Error) -> bool;
 
+    /// How long the winner may pause in the middle of a text or a call, if that is limited.
+    fn longest_pause(&self, _winner: Lane) -> Option<Duration> {
+        None
+    }
+
     /// A request has won, `after` the first was sent. `overtook` says that the other was still open.
     fn on_win(&mut self, lane: Lane, after: Duration, overtook: bool);
 
@@ -44,13 +50,30 @@ pub(crate) struct Entrants {
     pub(crate) first: Arc<dyn Model>,
     pub(crate) second: Arc<dyn Model>,
     pub(crate) late_after: Option<Duration>,
-    /// The wrapper's own name. A winner with another is announced.
-    pub(crate) asked: String,
+    /// The model that the wrapper stands for. A winner with another name is announced.
+    pub(crate) asked: Arc<dyn Model>,
+}
+
+impl Entrants {
+    fn start(&self, lane: Lane, request: Request) -> Runner {
+        let model = if lane == Lane::First { &self.first } else { &self.second };
+        let stream = if Arc::ptr_eq(model, &self.asked) {
+            model.stream(request)
+        } else {
+            reroute(model.clone(), request)
+        };
+        Runner {
+            name: model.name().to_owned(),
+            stream: Some(stream),
+            progressed: Some(Instant::now()),
+            ..Runner::default()
+        }
+    }
 }
 
 /// Sends `request` to the first model now, and to the second when `rules` say so.
 pub(crate) fn race(entrants: Entrants, request: Request, rules: impl Rules) -> ReplyStream {
-    let first = Runner::start(&*entrants.first, request.clone());
+    let first = entrants.start(Lane::First, request.clone());
     let race = Race {
         entrants,
         patience: request.patience,
@@ -76,25 +99,28 @@ struct Runner {
     /// Its latest counts, by model.
     usage: Vec<(String, Tokens)>,
     is_queued: bool,
+    /// Whether it is in the middle of a text or a call, where no hidden reasoning explains a pause.
+    is_writing: bool,
     /// When it was sent, or last yielded more than a sign of life.
     progressed: Option<Instant>,
     error: Option<Error>,
 }
 
 impl Runner {
-    fn start(model: &dyn Model, request: Request) -> Self {
-        let stream = Some(model.stream(request));
-        Self {
-            name: model.name().to_owned(),
-            stream,
-            progressed: Some(Instant::now()),
-            ..Self::default()
-        }
-    }
-
     fn has_stalled_for(&self, time: Duration) -> bool {
         let is_awaited = self.stream.is_some() && !self.is_queued;
         is_awaited && self.progressed.is_some_and(|at| at.elapsed() >= time)
+    }
+
+    /// The next event, or a timeout if the model pauses for longer than this while it writes.
+    async fn next_within(&mut self, pause: Option<Duration>) -> Result<ModelEvent, Error> {
+        let (true, Some(pause), Some(since)) = (self.is_writing, pause, self.progressed) else {
+            return self.next().await;
+        };
+        timeout_at(deadline(since, pause), self.next()).await.unwrap_or_else(|_| {
+            self.stream = None;
+            Err(stalled(pause))
+        })
     }
 
     async fn next(&mut self) -> Result<ModelEvent, Error> {
@@ -104,6 +130,10 @@ impl Runner {
         });
         if self.is_queued || !matches!(event, Ok(ModelEvent::Alive)) {
             self.progressed = Some(Instant::now());
+            self.is_writing = matches!(
+                &event,
+                Ok(ModelEvent::Text(_, piece) | ModelEvent::CallInput(_, piece)) if !piece.is_empty()
+            );
         }
         if matches!(event, Err(_) | Ok(ModelEvent::End(_))) {
             self.stream = None;
@@ -170,7 +200,7 @@ impl<R: Rules> Race<R> {
     fn send_second(&mut self) {
         if let Some(request) = self.request.take() {
             tracing::debug!(model = self.entrants.second.name(), "sending a second request");
-            self.runners[1] = Runner::start(&*self.entrants.second, request);
+            self.runners[1] = self.entrants.start(Lane::Second, request);
         }
     }
 
@@ -181,7 +211,7 @@ impl<R: Rules> Race<R> {
             self.sent = Instant::now();
         }
         match &event {
-            ModelEvent::Alive | ModelEvent::Queued => {}
+            _ if !event.begins_reply() => {}
             ModelEvent::Text(_, text) if text.is_empty() => return,
             ModelEvent::Usage(model, tokens) => {
                 runner.usage.retain(|(known, _)| known != model);
@@ -218,7 +248,7 @@ impl<R: Rules> Race<R> {
         }
         self.discard(loser.usage);
         let winner = &mut self.runners[lane as usize];
-        if winner.name != self.entrants.asked && !is_announced {
+        if winner.name != self.entrants.asked.name() && !is_announced {
             self.ready.push_back(Ok(ModelEvent::AnsweredBy(winner.name.clone())));
         }
         // Discarding the loser's counts has withdrawn the winner's too.
@@ -248,7 +278,8 @@ impl<R: Rules> Race<R> {
 
     /// Passes on the winner's next event.
     async fn follow(&mut self, lane: Lane) {
-        match self.runners[lane as usize].next().await {
+        let pause = self.rules.longest_pause(lane);
+        match self.runners[lane as usize].next_within(pause).await {
             Ok(ModelEvent::Usage(model, tokens)) => self.report_usage(model, tokens),
             Ok(event) => self.ready.push_back(Ok(event)),
             Err(error) => {
@@ -281,9 +312,12 @@ impl<R: Rules> Drop for Race<R> {
         let Some(patience) = self.patience else { return };
         for lane in [Lane::First, Lane::Second] {
             if self.runners[lane as usize].has_stalled_for(patience) {
-                let message = format!("the model made no progress for {patience:?}");
-                self.rules.on_failure(lane, &Error::new(ErrorKind::Timeout, message));
+                self.rules.on_failure(lane, &stalled(patience));
             }
         }
     }
+}
+
+fn stalled(time: Duration) -> Error {
+    Error::new(ErrorKind::Timeout, format!("the model made no progress for {time:?}"))
 }

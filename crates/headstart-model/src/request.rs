@@ -7,6 +7,7 @@ use crate::{
     json::Json,
     message::{Message, ToolSpec},
     refusal::Adjustments,
+    reroute::Adapted,
 };
 
 /// One request to a model. Cheap to clone.
@@ -41,6 +42,7 @@ pub struct Request {
     /// The shortest time with no progress after which the runtime may give the reply up.
     #[doc(hidden)]
     pub patience: Option<Duration>,
+    pub(crate) adapted: Option<Arc<Adapted>>,
 }
 
 impl Request {
@@ -65,8 +67,7 @@ impl Request {
     /// The output limit to send, given the model's own setting.
     #[doc(hidden)]
     pub fn output_limit(&self, setting: Option<u32>) -> Option<u32> {
-        let wanted = self.max_tokens.or(setting)?;
-        Some(self.adjustments.max_tokens.map_or(wanted, |most| wanted.min(most)))
+        self.max_tokens.or(setting).into_iter().chain(self.adjustments.max_tokens).min()
     }
 
     /// Caps the output limit, whether the request or the model sets it.

@@ -51,9 +51,9 @@ async fn a_mistake_exits_with_2_and_asks_no_model() {
 
 #[tokio::test]
 async fn a_missing_key_says_what_to_set() {
-    let rig = Rig::new(["unused"]).await;
+    let rig = Rig::new([Turn::status(401)]).await;
     let run = rig.command(&["run", "Hi."]).env_remove("ANTHROPIC_API_KEY").spawn().unwrap();
-    ended(run).await.expect(2).says("set ANTHROPIC_API_KEY");
+    ended(run).await.expect(1).says("no API key was sent: set ANTHROPIC_API_KEY");
 }
 
 #[tokio::test]

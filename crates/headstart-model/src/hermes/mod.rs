@@ -3,21 +3,16 @@
 mod call;
 mod parser;
 mod prompt;
+mod reply;
 mod tags;
 
-use std::{
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll, ready},
-};
+use std::sync::{Arc, atomic::AtomicBool};
 
-use futures_core::Stream;
 use futures_util::stream;
 
-use self::parser::Parser;
+use self::reply::ParsedReply;
 use crate::{
-    Model, ModelEvent, ReplyStream, Request, ToolChoice, WarmUp,
-    error::Error,
+    Model, ReplyStream, Request, ToolChoice, WarmUp,
     message::{Message, Price},
 };
 
@@ -33,7 +28,7 @@ use crate::{
 /// |---|---|
 /// | [`ToolChoice::None`] | no tool is listed, and a call that the model writes anyway is dropped |
 /// | [`Request::single_call`] | the model is told, and calls after the first are dropped |
-/// | [`Request::output_schema`] | passed to the inner model if no tool can be called; else the model is told, and [`Run::answer`](crate::session::Run::answer) checks it |
+/// | [`Request::output_schema`] | passed to the inner model if no tool can be called; else the model is told, and `Run::answer` checks it |
 /// | [`ToolChoice::Any`], [`ToolChoice::Tool`], strict tools | refused: a prompt cannot enforce them |
 ///
 /// A refusal is an error of kind [`Unsupported`](crate::ErrorKind::Unsupported).
@@ -68,12 +63,19 @@ pub struct Hermes {
     inner: Arc<dyn Model>,
     example: Arc<[Message]>,
     open_think: bool,
+    /// Whether the latest reply began as reasoning, with no `<think>`.
+    began_in_think: Arc<AtomicBool>,
 }
 
 impl Hermes {
     /// Wraps a text model, which is never sent a tool, a call or a result except as text.
     pub fn new(inner: impl Model) -> Self {
-        Self { inner: Arc::new(inner), example: prompt::example().into(), open_think: false }
+        Self {
+            inner: Arc::new(inner),
+            example: prompt::example().into(),
+            open_think: false,
+            began_in_think: Arc::default(),
+        }
     }
 
     /// Replaces the example exchange that goes before the history whenever tools are on offer.
@@ -90,7 +92,9 @@ impl Hermes {
     /// Sets whether a reply begins as reasoning, because the chat template ends the prompt with
     /// `<think>`. Nothing before the reply's `</think>` is then taken for a call.
     ///
-    /// It is off by default, and changes nothing where the server sends reasoning apart from text.
+    /// It changes nothing where the server sends reasoning apart from text. It is off by default, and
+    /// a `</think>` that closes nothing then shows the same. That is slower: a reply with a call
+    /// before the tag is asked for again, and later replies are held back until their `</think>`.
     #[must_use]
     pub fn with_open_think(self, open_think: bool) -> Self {
         Self { open_think, ..self }
@@ -114,8 +118,7 @@ impl Model for Hermes {
             _ if request.single_call => 1,
             _ => usize::MAX,
         };
-        let parser = Parser::new(max_calls, self.open_think);
-        Box::pin(ParsedReply { inner: Some(self.inner.stream(text)), parser, error: None })
+        Box::pin(ParsedReply::new(self.inner.stream(text), max_calls, self))
     }
 
     fn provider(&self) -> &str {
@@ -134,39 +137,6 @@ impl Model for Hermes {
         match prefix.map(|prefix| prompt::as_text(&prefix, &self.example)).transpose() {
             Ok(prefix) => self.inner.warm_up(prefix),
             Err(error) => Box::pin(async { Err(error) }),
-        }
-    }
-}
-
-/// The inner model's reply, with its tags turned into blocks.
-struct ParsedReply {
-    /// `None` once the inner model's reply has ended or failed.
-    inner: Option<ReplyStream>,
-    parser: Parser,
-    /// A failure, which is delivered after the events that the parser still holds.
-    error: Option<Error>,
-}
-
-impl Stream for ParsedReply {
-    type Item = Result<ModelEvent, Error>;
-
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        loop {
-            if let Some(event) = self.parser.pop() {
-                return Poll::Ready(Some(Ok(event)));
-            }
-            let Some(inner) = &mut self.inner else {
-                return Poll::Ready(self.error.take().map(Err));
-            };
-            let item = ready!(inner.as_mut().poll_next(cx));
-            match item.map(|event| self.parser.push(event?)) {
-                Some(Ok(())) if !self.parser.is_over() => {}
-                Some(Err(error)) => {
-                    self.inner = None;
-                    self.error = Some(error);
-                }
-                Some(Ok(())) | None => self.inner = None,
-            }
         }
     }
 }

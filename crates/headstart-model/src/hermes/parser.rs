@@ -32,9 +32,9 @@ enum State {
     Unsure(String),
     /// In the rest of a malformed call, or in a made-up result that cannot end the reply.
     Skip,
-    /// The model has begun to make up a result. Whatever follows would rest on that, so the reply
-    /// ends here, as it would at a stop sequence.
-    Over,
+    /// The reply ends here. It is done if the model has begun to make up a result, since whatever
+    /// follows would rest on that.
+    Over(StopReason),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +60,9 @@ pub(super) struct Parser {
     /// Whether the call tag holds an array that has not closed.
     in_array: bool,
     has_tags: bool,
+    has_think_tags: bool,
+    /// Whether a `</think>` has shown that the reply began as reasoning.
+    pub(super) began_in_think: bool,
     calls: usize,
     max_calls: usize,
     /// Whether the server has parsed a call itself. Its input may come as late as the reply's end.
@@ -79,7 +82,14 @@ pub(super) struct Parser {
 impl Parser {
     pub(super) fn new(max_calls: usize, open_think: bool) -> Self {
         let state = if open_think { State::Think } else { State::Text };
-        Self { state, has_tags: open_think, open_think, max_calls, ..Self::default() }
+        Self {
+            state,
+            has_tags: open_think,
+            has_think_tags: open_think,
+            open_think,
+            max_calls,
+            ..Self::default()
+        }
     }
 
     pub(super) fn pop(&mut self) -> Option<ModelEvent> {
@@ -88,7 +98,7 @@ impl Parser {
 
     /// Whether the reply has ended early, so that no more events may be pushed.
     pub(super) fn is_over(&self) -> bool {
-        matches!(self.state, State::Over)
+        matches!(self.state, State::Over(_))
     }
 
     /// Takes one event, and yields at least one, so that the deadlines see the model at work.
@@ -100,6 +110,7 @@ impl Parser {
         // Text that follows reasoning which the server has split off is the answer.
         if self.bytes == 0 && matches!(&event, ModelEvent::Thinking(_, text) if !text.is_empty()) {
             self.state = State::Text;
+            self.has_think_tags = true;
         }
         match event {
             ModelEvent::Text(at, text) => {
@@ -140,8 +151,8 @@ impl Parser {
                 self.events.push_back(event);
             }
         }
-        if self.is_over() {
-            self.events.push_back(ModelEvent::End(StopReason::Done));
+        if let State::Over(stop) = &self.state {
+            self.events.push_back(ModelEvent::End(stop.clone()));
         } else if self.events.is_empty() {
             self.events.push_back(ModelEvent::Working);
         }
@@ -186,7 +197,7 @@ impl Parser {
         while !text.is_empty() {
             match &mut self.state {
                 State::Text | State::Think => self.write(mem::take(&mut text)),
-                State::Skip | State::Over => break,
+                State::Skip | State::Over(_) => break,
                 State::Unsure(so_far) => {
                     check_size(so_far.len() + text.len())?;
                     so_far.push_str(mem::take(&mut text));
@@ -235,11 +246,16 @@ impl Parser {
     }
 
     fn read_tag(&mut self, tag: Tag) -> Result<(), Error> {
-        if !mem::replace(&mut self.has_tags, true) && tag == Tag::ThinkEnd {
-            tracing::warn!("a `</think>` closes nothing: see `Hermes::with_open_think`");
+        self.has_tags = true;
+        if matches!(tag, Tag::Think | Tag::ThinkEnd)
+            && !matches!(self.state, State::Object(..) | State::Over(_))
+            && !mem::replace(&mut self.has_think_tags, true)
+            && tag == Tag::ThinkEnd
+        {
+            self.close_unopened_think();
         }
         match (&mut self.state, tag) {
-            (State::Over, _) => {}
+            (State::Over(_), _) => {}
             (State::Think, Tag::ThinkEnd) => self.enter(State::Text),
             (State::Think, Tag::Think) if self.prose.is_none() => {}
             (State::Think, _) => self.write(tag.as_str()),
@@ -265,11 +281,25 @@ impl Parser {
             (_, Tag::Think) => self.enter(State::Think),
             (_, Tag::Response) if self.calls > 0 => {
                 let can_end = self.max_calls > 0 && !self.has_server_calls;
-                self.enter(if can_end { State::Over } else { State::Skip });
+                self.enter(if can_end { State::Over(StopReason::Done) } else { State::Skip });
             }
             _ => self.state = State::Text,
         }
         Ok(())
+    }
+
+    /// Takes all that came before a `</think>` with no opening tag for reasoning. Calls cannot be
+    /// taken back one by one, so a reply that has any is withdrawn.
+    fn close_unopened_think(&mut self) {
+        let is_mentioned =
+            self.prose.as_ref().is_some_and(|(_, text)| text.ends_with([' ', '`', '"']));
+        if self.calls > 0 {
+            self.began_in_think = true;
+            self.enter(State::Over(StopReason::Withdrawn));
+        } else if !is_mentioned {
+            self.began_in_think = true;
+            self.state = State::Think;
+        }
     }
 
     fn finish(&mut self, clean: bool) -> Result<(), Error> {

@@ -60,6 +60,7 @@ pub(super) fn as_text(request: &Request, example: &[Message]) -> Result<Request,
         kind: request.kind,
         adjustments: request.adjustments.clone(),
         patience: request.patience,
+        adapted: request.adapted.clone(),
         // Enforced, it would leave the model no way to write a call.
         output_schema: request.output_schema.clone().filter(|_| tools.is_empty()),
         ..Request::default()

@@ -267,7 +267,7 @@ pub struct ToolResult {
     /// Deferred tools that this result makes available.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub loads: Vec<String>,
-    /// The agent that this result [hands](crate::tool::ToolContext::hand_off) the session to, if the
+    /// The agent that this result hands the session to, if the
     /// call finished.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hand_off: Option<String>,

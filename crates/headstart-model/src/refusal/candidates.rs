@@ -5,7 +5,11 @@ use super::{
     clues::Clues,
     media, messages, schema,
 };
-use crate::{Request, error::ErrorKind, message::Media};
+use crate::{
+    Request,
+    error::ErrorKind,
+    message::{Media, Message},
+};
 
 /// Output limits to fall back on when an error states none.
 const OUTPUT_LIMITS: [u32; 4] = [16_384, 8_192, 4_096, 1_024];
@@ -32,12 +36,16 @@ impl Refused<'_> {
         let Clues { kind, status, words, .. } = self.clues;
         let mut changes = Vec::new();
         match kind {
-            // An image that a tool has just returned may be all that the filter objects to.
-            ErrorKind::InvalidRequest if words.speak_of_a_filter() => {
-                changes.push(self.omit_new_media(|_| true));
-            }
             ErrorKind::StaleThinking => changes.push(Change::OmitReasoning),
-            ErrorKind::Unsupported | ErrorKind::Auth => changes.extend(self.media()),
+            // The balance covers a shorter reply.
+            ErrorKind::Auth if *status == Some(402) => {
+                changes.extend(self.stated_output_limit().map(Change::LowerOutputLimit));
+            }
+            ErrorKind::Auth => changes.extend(self.media()),
+            ErrorKind::Unsupported => {
+                changes.extend(self.schema_in_prompt().filter(|_| words.says(&["schema"])));
+                changes.extend(self.media());
+            }
             ErrorKind::ContextTooLong => {
                 changes.extend(self.room_for_the_prompt());
                 if *status == Some(413) || words.speak_of_media() {
@@ -49,6 +57,9 @@ impl Refused<'_> {
                 changes.extend(fields.map(Change::OmitField));
                 if words.speak_of_the_output_limit() {
                     changes.extend(self.output_limits());
+                }
+                if words.speak_of_the_answers_format() {
+                    changes.extend(self.schema_in_prompt());
                 }
                 changes.extend(self.named_in_history());
                 if words.speak_of_media() {
@@ -74,6 +85,10 @@ impl Refused<'_> {
             kinds.push(vec![Change::AlternateRoles]);
             kinds.push(vec![Change::ShortCallIds]);
         }
+        if self.is_chat() {
+            kinds.push(vec![Change::FillInText]);
+        }
+        kinds.push(self.schema_in_prompt().into_iter().collect());
         kinds.push(vec![Change::SimplifyUnusualSchemas]);
         kinds.push(self.media());
         kinds.push(vec![Change::OmitReasoning]);
@@ -124,12 +139,42 @@ impl Refused<'_> {
         self.clues.sent.as_ref().map_or(self.request.max_tokens, |sent| sent.max_tokens)
     }
 
+    /// The limit that the error offers. If none was sent, its largest number is the server's own.
+    fn stated_output_limit(&self) -> Option<u32> {
+        let numbers = self.clues.words.numbers();
+        let numbers = numbers.iter().filter_map(|it| u32::try_from(*it).ok());
+        let refused = self.output_limit().or(numbers.clone().max())?;
+        // Smaller numbers are statuses and the lower ends of ranges.
+        numbers.filter(|number| (600..refused).contains(number)).max()
+    }
+
+    fn schema_in_prompt(&self) -> Option<Change> {
+        self.request.output_schema.clone().map(Change::SchemaInPrompt)
+    }
+
+    /// Whether `change`, if it helps, is needed by every session. An error that counts the prompt,
+    /// or that may be about an earlier call, is true only of this history.
+    pub(super) fn holds_for_all_sessions(&self, change: &Change) -> bool {
+        let Clues { kind, words, .. } = self.clues;
+        match change {
+            _ if words.point_at_one_message() => matches!(change, Change::OmitField(_)),
+            Change::LowerOutputLimit(_) => {
+                *kind != ErrorKind::ContextTooLong
+                    && words.speak_of_the_output_limit()
+                    && !words.says(&["input", "prompt"])
+            }
+            Change::OmitTool(tool) => {
+                let mut calls = self.request.messages.iter().flat_map(Message::calls);
+                calls.all(|call| call.name != tool.name())
+            }
+            change => change.spares_history(),
+        }
+    }
+
     fn output_limits(&self) -> Vec<Change> {
         let Some(sent) = self.output_limit() else { return Vec::new() };
         let words = &self.clues.words;
-        // Smaller numbers are statuses and the lower ends of ranges.
-        let numbers = words.numbers().into_iter().filter_map(|it| u32::try_from(it).ok());
-        let stated = numbers.filter(|number| (600..sent).contains(number)).max();
+        let stated = self.stated_output_limit();
         let lower = OUTPUT_LIMITS.into_iter().filter(|limit| *limit < stated.unwrap_or(sent));
         let mut changes: Vec<Change> =
             stated.into_iter().chain(lower).map(Change::LowerOutputLimit).collect();
@@ -172,8 +217,13 @@ impl Refused<'_> {
                 changes.push(Change::FillInReasoning);
             }
             changes.extend([Change::OmitReasoning, Change::OmitVendorData]);
-        } else if words.says(&["extra content", "citations", "item with id"]) {
+        } else if words.says(&["item with id"]) {
+            changes.extend([Change::OmitVendorData, Change::OmitReasoning]);
+        } else if words.says(&["extra content", "citations"]) {
             changes.push(Change::OmitVendorData);
+        }
+        if self.is_chat() && words.says(&[" content "]) && words.says(&["null", "none", "string"]) {
+            changes.push(Change::FillInText);
         }
         changes
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{media, messages, schema, tools};
 use crate::{
-    Request,
+    Json, Request,
     message::{Block, Media, ToolSpec},
 };
 
@@ -43,10 +43,11 @@ impl Draft {
 }
 
 /// Whether two requests differ in anything that a [`Change`] can touch.
-pub(super) fn differ(one: &Request, other: &Request) -> bool {
+pub(crate) fn differ(one: &Request, other: &Request) -> bool {
     one.adjustments != other.adjustments
         || one.tools != other.tools
         || one.messages != other.messages
+        || one.output_schema != other.output_schema
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -66,6 +67,10 @@ pub(super) enum Change {
     FillInReasoning,
     /// Gives Gemini's stand-in signature to each call that has none.
     FillInSignatures,
+    /// Gives an empty text to each message that has only calls.
+    FillInText,
+    /// Asks for an answer of this schema in the system prompt, and not as a format.
+    SchemaInPrompt(Json),
     KeepNewestMedia(usize),
     OmitMedia(Vec<Media>),
     OmitDocuments,
@@ -99,6 +104,8 @@ impl Change {
             }
             Self::OmitTool(tool) => return tools::omit(request, tool.name()),
             Self::LimitTools(count) => return tools::limit(request, *count),
+            Self::SchemaInPrompt(answer) => return schema::move_to_prompt(request, answer),
+            Self::FillInText => messages::with_text(history),
             Self::AlternateRoles => messages::alternate_roles(history),
             Self::ShortCallIds => messages::with_short_ids(history),
             Self::OmitVendorData => messages::without_vendor_data(history),
@@ -116,13 +123,14 @@ impl Change {
         request.messages = Arc::new(changed);
     }
 
-    /// Whether the need for the change lies with the server or the tools, and not with one history.
-    pub(super) fn holds_for_all_sessions(&self) -> bool {
+    /// Whether the change leaves the messages alone, and so suits any conversation.
+    pub(super) fn spares_history(&self) -> bool {
         matches!(
             self,
             Self::OmitField(_)
                 | Self::RenameOutputLimit
                 | Self::LowerOutputLimit(_)
+                | Self::SchemaInPrompt(_)
                 | Self::SimplifySchema(_)
                 | Self::SimplifyUnusualSchemas
                 | Self::OmitTool(_)
@@ -142,6 +150,8 @@ impl Change {
             Self::OmitReasoning => "without earlier reasoning".into(),
             Self::FillInReasoning => "with a stand-in for missing reasoning".into(),
             Self::FillInSignatures => "with a stand-in for missing thought signatures".into(),
+            Self::FillInText => "with an empty text beside earlier calls".into(),
+            Self::SchemaInPrompt(_) => "with the answer's schema in its prompt".into(),
             Self::KeepNewestMedia(0) => "without images and documents".into(),
             Self::KeepNewestMedia(count) => {
                 format!("with only the newest {count} of its images and documents")

@@ -17,6 +17,7 @@ pub(super) struct Clues {
     pub(super) kind: ErrorKind,
     pub(super) status: Option<u16>,
     pub(super) words: Words,
+    pub(super) is_blocked: bool,
     /// What the wire added to the request, if the model is a built-in one.
     pub(super) sent: Option<Sent>,
     /// The tool that the error names, or gives the position of.
@@ -31,7 +32,9 @@ impl Clues {
     pub(super) fn read(error: &Error, tools: &[ToolSpec]) -> Self {
         let words = Words::new(&error.to_string());
         let kind = match error.kind() {
-            ErrorKind::InvalidRequest if words.say_too_long() => ErrorKind::ContextTooLong,
+            ErrorKind::InvalidRequest if words.say_too_long() && !is_blocked(error) => {
+                ErrorKind::ContextTooLong
+            }
             // It stays a rate limit for a `Fallback`, whose spare may have room.
             ErrorKind::RateLimited
                 if !error.is_retryable() && words.say_never_within_the_rate() =>
@@ -41,7 +44,8 @@ impl Clues {
             kind => kind,
         };
         let tool = named_tool(&words, tools).cloned();
-        Self { kind, status: error.status(), words, sent: error.sent().cloned(), tool }
+        let (status, sent) = (error.status(), error.sent().cloned());
+        Self { kind, status, words, is_blocked: is_blocked(error), sent, tool }
     }
 
     pub(super) fn fingerprint(&self) -> Fingerprint {
@@ -53,6 +57,7 @@ impl Clues {
     pub(super) fn can_blame_request(&self) -> bool {
         use ErrorKind::{Auth, ContextTooLong, InvalidRequest, Server, StaleThinking, Unsupported};
         match self.kind {
+            Auth if self.status == Some(402) => self.words.speak_of_the_output_limit(),
             InvalidRequest | Unsupported | ContextTooLong | StaleThinking | Server => true,
             Auth => self.status == Some(403) && self.words.speak_of_media(),
             _ => false,
@@ -64,8 +69,6 @@ impl Clues {
         let is_busy = || self.words.says(&["overload", "unavailable", "capacity", " busy "]);
         match (self.kind, self.status) {
             _ if self.users_field().is_some() => false,
-            // Providers count filtered requests against an account, and a filter is not to be evaded.
-            _ if self.words.speak_of_a_filter() => false,
             // The address or the model's name is wrong.
             (_, Some(404 | 405 | 410)) => false,
             (ErrorKind::InvalidRequest, _) => true,
@@ -99,6 +102,11 @@ impl Clues {
         let largest = numbers.pop();
         numbers.pop().or(largest).filter(|_| self.words.says(&["token", "context", "length"]))
     }
+}
+
+/// Whether the provider objects to what the conversation says, and not to its form.
+pub fn is_blocked(error: &Error) -> bool {
+    error.kind() == ErrorKind::InvalidRequest && Words::new(&error.to_string()).speak_of_a_filter()
 }
 
 /// Whether only a shorter prompt can help.

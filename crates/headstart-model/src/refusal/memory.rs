@@ -18,6 +18,8 @@ pub(super) struct Adaptation {
     /// A change that was a guess, or that followed a server error, may have been accepted by
     /// chance. It is proven once a request without it has been refused again.
     pub(super) is_proven: bool,
+    /// Whether the need lies with the server or the tools, and not with one history.
+    pub(super) is_for_all_sessions: bool,
 }
 
 /// What is known of one model.
@@ -53,7 +55,7 @@ impl Learned {
     /// may have helped only by making a request shorter.
     pub(super) fn doubt_omissions(&mut self) {
         use Change::{KeepNewestMedia, OmitMedia, OmitReasoning, OmitVendorData};
-        for Adaptation { change, is_proven } in &mut self.adaptations {
+        for Adaptation { change, is_proven, .. } in &mut self.adaptations {
             if matches!(change, KeepNewestMedia(_) | OmitMedia(_) | OmitReasoning | OmitVendorData)
             {
                 *is_proven = false;
@@ -64,7 +66,7 @@ impl Learned {
     /// Takes note that the model has accepted an image or a document, so it is not blind after all.
     pub(super) fn accepted_media(&mut self) {
         self.sees_media = true;
-        for Adaptation { change, is_proven } in &mut self.adaptations {
+        for Adaptation { change, is_proven, .. } in &mut self.adaptations {
             if *change == Change::KeepNewestMedia(0) {
                 *is_proven = false;
             }
@@ -78,16 +80,21 @@ impl Learned {
 
     /// Makes the changes that do not depend on a history, for a request on the side.
     pub fn adapt(&self, request: &mut Request) {
+        if self.adaptations.is_empty() {
+            return;
+        }
+        let before = request.clone();
         let changes = self.adaptations.iter().map(|adaptation| &adaptation.change);
-        for change in changes.filter(|change| change.holds_for_all_sessions()) {
+        for change in changes.filter(|change| change.spares_history()) {
             change.apply(request, &[]);
         }
+        *request = std::mem::take(request).adapted_from(before);
     }
 
     /// The part that the agent's other sessions can start from.
     pub fn for_all_sessions(&self) -> Self {
         let mut adaptations = self.adaptations.clone();
-        adaptations.retain(|it| it.is_proven && it.change.holds_for_all_sessions());
+        adaptations.retain(|it| it.is_proven && it.is_for_all_sessions);
         Self { adaptations, ..Self::default() }
     }
 }

@@ -77,6 +77,18 @@ pub(super) fn with_reasoning(messages: &[Message]) -> Vec<Message> {
     messages.iter().map(change).collect()
 }
 
+/// Chat Completions sends `null` as the content of a message with no text, which some servers refuse.
+pub(super) fn with_text(messages: &[Message]) -> Vec<Message> {
+    let change = |message: &Message| {
+        let has_text = message.blocks().iter().any(|block| block.as_text().is_some());
+        if has_text || message.calls().next().is_none() {
+            return message.clone();
+        }
+        Message::new(message.role(), message.blocks().iter().cloned().chain([Block::text("")]))
+    };
+    messages.iter().map(change).collect()
+}
+
 /// Gemini takes this value for the signature of a call that it did not write.
 pub(super) fn with_signatures(messages: &[Message]) -> Vec<Message> {
     let signed = |block: &Block| match block {

@@ -24,9 +24,10 @@ mod tools;
 mod wire;
 mod words;
 
+pub(crate) use self::change::differ;
 pub use self::{
     change::Draft,
-    clues::{is_too_long, is_unparsed_call},
+    clues::{is_blocked, is_too_long, is_unparsed_call},
     memory::{Learned, Memory},
     search::{Accepted, Search, Step},
     tools::{RefusedTools, find_refused_tools},

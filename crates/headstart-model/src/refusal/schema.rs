@@ -7,11 +7,7 @@ use std::convert::Infallible;
 
 use serde_json::{Map, Value, json};
 
-use crate::{
-    Request,
-    json::schema::{UNIONS, resolve},
-    message::ToolSpec,
-};
+use crate::{Json, Request, json::schema::{UNIONS, resolve}, message::ToolSpec};
 
 /// How many subschemas a simplified schema may have, and how deep. References can form a cycle.
 const MAX_NODES: usize = 2_000;
@@ -77,6 +73,19 @@ fn is_legal_name(name: &str) -> bool {
 pub(super) fn simplify_where(request: &mut Request, is_chosen: impl Fn(&ToolSpec) -> bool) {
     let change = |tool: &ToolSpec| if is_chosen(tool) { simplified(tool) } else { tool.clone() };
     request.tools = request.tools.iter().map(change).collect();
+}
+
+/// Asks for the answer's format in words, if the request has this one. The runtime checks the answer
+/// either way.
+pub(super) fn move_to_prompt(request: &mut Request, answer: &Json) {
+    if request.output_schema.take_if(|schema| schema == answer).is_some() {
+        let own = request.system.as_ref().map_or_else(String::new, |own| format!("{own}\n\n"));
+        let prompt = format!(
+            "{own}Your final answer is one JSON value and nothing else, with no code fence. It must \
+             match this schema:\n{answer}"
+        );
+        request.system = Some(prompt.into());
+    }
 }
 
 /// Made once for each tool, so that it is also encoded once.

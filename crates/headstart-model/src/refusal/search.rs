@@ -112,8 +112,12 @@ fn changes_but(learned: &Learned, skipped: Option<usize>) -> impl Iterator<Item 
 impl Search {
     /// The request to send.
     pub fn adapt(&self, draft: &Draft, learned: &Learned) -> Request {
+        if learned.adaptations.is_empty() && self.trial.is_empty() {
+            return draft.request.clone();
+        }
         let known = changes_but(learned, doubted(draft, learned));
-        draft.with(known.chain(self.trial.iter().map(|adaptation| &adaptation.change)))
+        let changes = known.chain(self.trial.iter().map(|adaptation| &adaptation.change));
+        draft.with(changes).adapted_from(draft.request.clone())
     }
 
     /// Takes note that no retry is left, so that guesses are the last chance after a server error.
@@ -148,6 +152,13 @@ impl Search {
         // A restored change is proven only if the very next request is accepted.
         if let Some(restored) = self.trial.first_mut().filter(|_| self.restored.is_some()) {
             restored.is_proven = false;
+        }
+        // Providers count blocked requests against an account, and a block is not to be evaded.
+        if clues.is_blocked {
+            let message = format!(
+                "{error} (if the session keeps being refused, rewind it or start a new one)"
+            );
+            return Step::Retry(error.with_message(message));
         }
         if !clues.can_blame_request() {
             return Step::Retry(error);
@@ -192,10 +203,11 @@ impl Search {
             && self.restored.is_none()
             && self.trial.is_empty()
         {
-            let change = learned.adaptations[at].change.clone();
-            let how = change.describe(&draft.request);
-            self.restored = Some(change.clone());
-            self.trial.push(Adaptation { change, is_proven: true });
+            let doubted = learned.adaptations[at].clone();
+            let how = doubted.change.describe(&draft.request);
+            self.restored = Some(doubted.change.clone());
+            // A balance changes, so the limit that it allows is never taken for granted.
+            self.trial.push(Adaptation { is_proven: clues.status != Some(402), ..doubted });
             return Step::Resend(how);
         }
 
@@ -207,16 +219,21 @@ impl Search {
         }
 
         let is_trusted = !may_pass && clues.kind != ErrorKind::Auth;
+        let adaptation = |change, is_proven| Adaptation {
+            is_for_all_sessions: refused.holds_for_all_sessions(&change),
+            change,
+            is_proven,
+        };
         let alone = |change| {
             // All sessions would lose the tool, so one refusal is not proof enough.
             let is_proven = is_trusted && !matches!(change, Change::OmitTool(_));
-            vec![Adaptation { change, is_proven }]
+            vec![adaptation(change, is_proven)]
         };
         let mut untried: VecDeque<Vec<Adaptation>> = named.iter().cloned().map(alone).collect();
         if may_guess {
             for set in refused.guesses() {
                 if !matches!(&set[..], [only] if named.contains(only)) {
-                    let guess = |change| Adaptation { change, is_proven: false };
+                    let guess = |change| adaptation(change, false);
                     untried.push_back(set.into_iter().map(guess).collect());
                 }
             }
@@ -268,7 +285,9 @@ impl Search {
         }
         let how = describe(&changes, draft);
         let is_proven = !error.is_retryable();
-        self.trial.extend(changes.into_iter().map(|change| Adaptation { change, is_proven }));
+        // The tests had no history.
+        let found = |change| Adaptation { change, is_proven, is_for_all_sessions: true };
+        self.trial.extend(changes.into_iter().map(found));
         Step::Resend(how)
     }
 
@@ -306,11 +325,14 @@ impl Search {
     /// Ends the search, and adds what it has shown to `learned`.
     pub fn accepted(self, draft: &Draft, request: &Request, learned: &mut Learned) -> Accepted {
         let mut accepted = Accepted::default();
+        if request.was_rerouted() {
+            return accepted;
+        }
         if let Some(at) = doubted(draft, learned) {
             learned.adaptations.remove(at);
         }
         for adaptation in self.trial {
-            let Adaptation { change, is_proven } = &adaptation;
+            let Adaptation { change, is_proven, .. } = &adaptation;
             if let Some(error) = &self.first_error
                 && self.restored.as_ref() != Some(change)
             {
@@ -354,8 +376,8 @@ fn with_advice(error: Error, clues: &Clues, draft: &Draft) -> Error {
         || clues.words.says(&["enable auto tool choice", "support tool use", "jinja flag"]);
     let advice = if let Some(field) = clues.users_field() {
         format!("`{field}` was set with `body_field` or `--body-field`: remove it there")
-    } else if clues.words.speak_of_a_filter() {
-        "if the session keeps being refused, rewind it or start a new one".into()
+    } else if clues.status == Some(402) {
+        "or set a lower `max_tokens` or `--max-tokens`".into()
     } else if takes_no_tools {
         "for a model with no tool calls of its own, use `Hermes`, or `--provider hermes`".into()
     } else if clues.kind == ErrorKind::ContextTooLong && !draft.may_shorten {

@@ -79,7 +79,7 @@ pub(super) fn test_request(request: &Request, tools: &[ToolSpec]) -> Request {
     }
 }
 
-/// Bisects the tools of `request`, with [test requests](test_request).
+/// Bisects the tools of `request`, with small requests.
 ///
 /// `is_accepted` sends one. It returns `None` if the answer says nothing about the request, as in
 /// an outage, and that ends the search with no result.

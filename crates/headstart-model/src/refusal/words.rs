@@ -82,22 +82,33 @@ impl Words {
     }
 
     /// Whether the provider objects to what the conversation says, and not to its form.
-    pub(super) fn speak_of_a_filter(&self) -> bool {
-        self.says(&[
-            "content filter",
-            "content policy",
-            "content management policy",
-            "usage policy",
-            "usage policies",
-            "policy violation",
-            "policyviolation",
-            "safety system",
-            " flagged ",
-            " moderation ",
-            "inappropriate content",
-            "prohibited content",
-            "content exists risk",
-        ])
+    pub fn speak_of_a_filter(&self) -> bool {
+        // Within a longer name, as in `safety_settings`, the word is a field or a tool.
+        let speaks_of_safety = self
+            .lower_case
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .any(|word| word == "safety");
+        speaks_of_safety
+            || self.says(&[
+                "content filter",
+                "content policy",
+                "content management policy",
+                "usage policy",
+                "usage policies",
+                "policy violation",
+                "policyviolation",
+                " flagged ",
+                " moderation ",
+                "inappropriate content",
+                "prohibited content",
+                "sensitive content",
+                "harmful",
+                "cyber policy",
+                "responsibleai",
+                "guardrail intervened",
+                "data inspection failed",
+                "content exists risk",
+            ])
     }
 
     pub(super) fn speak_of_the_output_limit(&self) -> bool {
@@ -153,6 +164,28 @@ impl Words {
         ])
     }
 
+    /// Whether the text has a path into the history, such as `input[1].content` or `messages.2`.
+    pub(super) fn point_at_one_message(&self) -> bool {
+        let is_index = |rest: &str| {
+            let index = rest.strip_prefix(['[', '.', '/']);
+            index.is_some_and(|index| index.starts_with(|c: char| c.is_ascii_digit()))
+        };
+        ["input", "messages", "contents"]
+            .iter()
+            .any(|list| self.lower_case.split(list).skip(1).any(is_index))
+    }
+
+    pub(super) fn speak_of_the_answers_format(&self) -> bool {
+        self.says(&[
+            "response format",
+            "output format",
+            "output config format",
+            "text format",
+            "json schema",
+            "structured output",
+        ])
+    }
+
     /// Whether the text says that the prompt does not fit, in any words.
     pub fn say_too_long(&self) -> bool {
         if self.name_the_context() {
@@ -170,7 +203,8 @@ impl Words {
         let is_about_one_part = self.speak_of_the_output_limit()
             || self.speak_of_media()
             || self.says(&["tool", "function", "schema"])
-            || names_an_id;
+            || names_an_id
+            || self.point_at_one_message();
         let names_the_prompt = self.says(&["prompt", "input", "token", "messages", "conversation"]);
         let names_an_excess = self.says(&[
             "too long",

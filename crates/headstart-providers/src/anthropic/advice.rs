@@ -16,11 +16,7 @@ pub(super) fn name_the_option(error: Error, settings: &Settings, choice: &ToolCh
         return error;
     };
     let message = format!("{error} ({} rejected {advice})", settings.model);
-    let advised = Error::new(error.kind(), message).with_retryable(error.is_retryable());
-    match error.status() {
-        Some(status) => advised.with_status(status),
-        None => advised,
-    }
+    error.with_message(message)
 }
 
 fn advice(text: &str, settings: &Settings, choice: &ToolChoice) -> Option<String> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use headstart_model::{Error, ErrorKind, Json, internal::Members, message::Price};
+use headstart_model::{Error, Json, internal::Members, message::Price};
 
 use super::{
     Anthropic, Effort, PromptCache, ThinkingDisplay, ThinkingMode, ToolSearch, catalog,
@@ -10,9 +10,13 @@ use super::{
     threads::{self, Threads},
     tool_changes,
 };
-use crate::wire::{Auth, Endpoint, Options, Secret, env, shared_setters};
+use crate::wire::{Auth, Endpoint, Options, Provider, Secret, config, env, shared_setters};
 
-const DEFAULT_URL: &str = "https://api.anthropic.com";
+const ANTHROPIC: Provider = Provider {
+    url: "https://api.anthropic.com",
+    url_variable: "ANTHROPIC_BASE_URL",
+    keys: &[("ANTHROPIC_API_KEY", KEY_HEADER), ("ANTHROPIC_AUTH_TOKEN", Auth::Bearer)],
+};
 
 /// The version that gateways and local servers know too.
 const VERSION: &str = "2023-06-01";
@@ -44,8 +48,10 @@ impl AnthropicBuilder {
         }
     }
 
-    /// Sets the key, which is sent as `x-api-key`. The default is `ANTHROPIC_API_KEY`. With an
-    /// empty one, none is sent.
+    /// Sets the key, which is sent as `x-api-key`. With an empty one, none is sent.
+    ///
+    /// The default is `ANTHROPIC_API_KEY`, which goes only to Anthropic and to the server that
+    /// `ANTHROPIC_BASE_URL` names.
     pub fn api_key(mut self, key: impl Into<String>) -> Self {
         self.http.key = Some(Secret::new(key));
         self.auth = KEY_HEADER;
@@ -154,7 +160,8 @@ impl AnthropicBuilder {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Config`] if there is no key, or an option is malformed.
+    /// [`Config`](headstart_model::ErrorKind::Config) if Anthropic's own server has no key, or
+    /// an option is malformed.
     pub fn build(self) -> Result<Anthropic, Error> {
         self.build_in(env)
     }
@@ -175,26 +182,14 @@ impl AnthropicBuilder {
         }
         if http.credential.is_some() {
             auth = KEY_HEADER;
-        } else if http.key.is_none() {
-            if let Some(key) = env("ANTHROPIC_API_KEY") {
-                http.key = Some(key);
-            } else if let Some(token) = env("ANTHROPIC_AUTH_TOKEN") {
-                http.key = Some(token);
-                auth = Auth::Bearer;
-            } else {
-                return Err(config(
-                    "no API key: set ANTHROPIC_API_KEY (or ANTHROPIC_AUTH_TOKEN for a bearer \
-                     token); for a local server that needs none, any text will do",
-                ));
-            }
         }
-        http.base_url = http.base_url.or_else(|| env("ANTHROPIC_BASE_URL"));
+        let auth = ANTHROPIC.fill_in(&mut http, env)?.unwrap_or(auth);
         let betas = betas.join(",");
         let mut headers = vec![("anthropic-version", VERSION)];
         if !betas.is_empty() {
             headers.push(("anthropic-beta", &betas));
         }
-        let endpoint = Endpoint::new(http, DEFAULT_URL, route, auth, &headers)?;
+        let endpoint = Endpoint::new(http, &ANTHROPIC, route, auth, &headers)?;
         settings.is_regional = catalog::is_regional(&settings.model, &endpoint.to_string());
         Ok(Anthropic {
             endpoint,
@@ -246,21 +241,9 @@ fn check(settings: &Settings) -> Result<(), Error> {
     Ok(())
 }
 
-fn config(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Config, message)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_missing_key_says_what_to_set() {
-        let builder = Anthropic::builder("m").base_url("http://127.0.0.1:1");
-        let error = builder.build_in(|_| None).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Config);
-        assert!(error.to_string().contains("set ANTHROPIC_API_KEY"), "{error}");
-    }
 
     #[test]
     fn the_environment_fills_in_what_is_not_given() {

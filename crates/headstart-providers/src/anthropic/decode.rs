@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     sse,
-    wire::{Decoder, Events, malformed, reported},
+    wire::{Decoder, Events, malformed, missing_call, reported},
 };
 
 /// The fields of all events.
@@ -50,12 +50,14 @@ pub(super) struct MessageDecoder {
     held: usize,
     /// Whether the last block was a call that closed with no input.
     after_empty_call: bool,
+    has_call: bool,
     /// Server calls that were left out. Their results must be too.
     dropped: HashSet<String>,
     /// The container that has been reported, and the one that the message's end named.
     container: Option<String>,
     last_container: Option<String>,
-    stop: Option<StopReason>,
+    /// The stop reason, in the wire's words.
+    stop: Option<String>,
     meter: Meter,
 }
 
@@ -81,7 +83,7 @@ impl Decoder for MessageDecoder {
             "message_start" => self.begin(frame.message.ok_or_else(|| lacks("message"))?, out),
             "message_delta" => {
                 let delta = frame.delta.unwrap_or_default();
-                self.stop = delta.stop_reason.map(stop_reason).or(self.stop.take());
+                self.stop = delta.stop_reason.or(self.stop.take());
                 self.last_container = container_id(delta.container).or(self.last_container.take());
                 self.count(frame.usage, out);
                 Ok(())
@@ -110,6 +112,7 @@ impl MessageDecoder {
             blocks: 0,
             held: 0,
             after_empty_call: false,
+            has_call: false,
             dropped: HashSet::new(),
             container: None,
             last_container: None,
@@ -137,7 +140,7 @@ impl MessageDecoder {
         if let Some(model) = message.get::<String>("model").filter(|model| !model.is_empty()) {
             self.meter = Meter::new(&model);
         }
-        self.stop = message.get("stop_reason").map(stop_reason);
+        self.stop = message.get("stop_reason");
         self.count(message.get("usage"), out);
         self.report_container(container_id(message.get("container")), out)?;
         for (index, block) in (0..).zip(message.get::<Vec<_>>("content").unwrap_or_default()) {
@@ -161,6 +164,7 @@ impl MessageDecoder {
         }
         self.close(index, false, out)?;
         let open = Open::start(self.position()?, block, out)?;
+        self.has_call |= open.is_call();
         // The call before this block is complete now, however long its first delta takes.
         if std::mem::take(&mut self.after_empty_call) {
             out.extend(open.announce());
@@ -201,6 +205,7 @@ impl MessageDecoder {
 
     fn end(&mut self, out: &mut Events) -> Result<(), Error> {
         let stop = self.stop.take().ok_or_else(|| malformed("the message has no stop reason"))?;
+        let stop = stop_reason(stop, self.has_call);
         let is_clean = stop == StopReason::Done;
         let left = self.open.iter().filter(|(_, open)| is_clean || !open.is_call());
         for index in left.map(|(&index, _)| index).collect::<Vec<_>>() {
@@ -268,8 +273,9 @@ fn container_id(container: Option<&RawValue>) -> Option<String> {
     read(container?).ok()?.get("id")
 }
 
-fn stop_reason(reason: String) -> StopReason {
+fn stop_reason(reason: String, has_call: bool) -> StopReason {
     match reason.as_str() {
+        "tool_use" if !has_call => missing_call(),
         "tool_use" | "end_turn" | "stop_sequence" => StopReason::Done,
         "pause_turn" | "compaction" => StopReason::Paused,
         "max_tokens" => StopReason::MaxTokens,

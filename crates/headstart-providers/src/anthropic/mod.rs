@@ -60,12 +60,12 @@ pub struct Anthropic {
 impl Anthropic {
     /// A model with the default options.
     ///
-    /// The key is `ANTHROPIC_API_KEY` or else `ANTHROPIC_AUTH_TOKEN`, and it is an error if neither
-    /// is set. `ANTHROPIC_BASE_URL` names a server other than Anthropic's.
+    /// The key is `ANTHROPIC_API_KEY` or else `ANTHROPIC_AUTH_TOKEN`. `ANTHROPIC_BASE_URL` names a
+    /// server other than Anthropic's, which needs no key.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Config`](headstart_model::ErrorKind::Config) if there is no key, or a variable is malformed.
+    /// [`ErrorKind::Config`](headstart_model::ErrorKind::Config) if none is set, or one is malformed.
     pub fn from_env(model: impl Into<String>) -> Result<Self, Error> {
         Self::builder(model).build()
     }

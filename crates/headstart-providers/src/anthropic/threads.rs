@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use headstart_model::{Error, ErrorKind, ModelEvent, ReplyStream, Request, internal::lock};
+use headstart_model::{
+    Error, ErrorKind, ModelEvent, ReplyStream, Request,
+    internal::{lock, or_else},
+};
 
 use super::{
     decode::MessageDecoder,
@@ -13,7 +16,7 @@ use crate::{
     sse,
     wire::{
         Decoder, Endpoint, Events,
-        continuation::{Continuations, Digest, HandleSlot, Known, or_else},
+        continuation::{Continuations, Digest, HandleSlot, Known},
     },
 };
 

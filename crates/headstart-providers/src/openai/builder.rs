@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use headstart_model::{Error, ErrorKind, message::Price};
+use headstart_model::Error;
 use http::Uri;
 
-use super::{OpenAi, Settings};
-use crate::wire::{Auth, Endpoint, Options, Secret, env, shared_setters};
-
-const DEFAULT_URL: &str = "https://api.openai.com/v1";
+use super::{
+    OpenAi, Settings,
+    setup::{self, openai_setters},
+};
+use crate::wire::{Options, Secret, env};
 
 /// The options of an [`OpenAi`]. Its `Debug` shows no key, URL or header value.
 #[derive(Clone, Debug)]
@@ -23,25 +24,7 @@ impl OpenAiBuilder {
         Self { settings: Settings { model, ..Settings::default() }, http: Options::default() }
     }
 
-    /// Sets the key, which is sent as a bearer token. The default is `OPENAI_API_KEY`. With an
-    /// empty one, none is sent.
-    pub fn api_key(mut self, key: impl Into<String>) -> Self {
-        self.http.key = Some(Secret::new(key));
-        self
-    }
-
-    /// Sets the URL that `/chat/completions` is added to; one with no path gets `/v1` first. The
-    /// default is `OPENAI_BASE_URL`, or else OpenAI's.
-    pub fn base_url(mut self, url: impl Into<String>) -> Self {
-        self.http.base_url = Some(Secret::new(url));
-        self
-    }
-
-    /// Sets the most tokens that a reply may have. The default is the server's own.
-    pub fn max_tokens(mut self, tokens: u32) -> Self {
-        self.settings.max_tokens = Some(tokens);
-        self
-    }
+    openai_setters!();
 
     /// Sets whether calls wait for the reply's finish reason, for a server that follows a call's
     /// arguments with a revised object. The last object then counts, and no call starts early.
@@ -52,40 +35,20 @@ impl OpenAiBuilder {
         self
     }
 
-    /// Sets the model's price. None is built in. Usage is reported under the name that the model
-    /// was built with, whatever the server calls it.
-    pub fn price(mut self, price: Price) -> Self {
-        self.settings.price = Some(price);
-        self
-    }
-
-    shared_setters!();
-
     /// Checks the options. No connection is made yet.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Config`] if there is neither a key nor a base URL, or an option is malformed.
+    /// [`Config`](headstart_model::ErrorKind::Config) if there is neither a key nor a base URL,
+    /// or an option is malformed.
     pub fn build(self) -> Result<OpenAi, Error> {
         self.build_in(env)
     }
 
     fn build_in(self, env: impl Fn(&str) -> Option<Secret>) -> Result<OpenAi, Error> {
-        let Self { mut settings, mut http } = self;
-        http.key = http.key.or_else(|| env("OPENAI_API_KEY"));
-        http.base_url = http.base_url.or_else(|| env("OPENAI_BASE_URL"));
-        if settings.model.trim().is_empty() {
-            return Err(config("the model's name is empty"));
-        }
-        if settings.max_tokens == Some(0) {
-            return Err(config("`max_tokens` must be at least 1"));
-        }
-        if http.base_url.is_none() && !http.has_credential() {
-            return Err(config(
-                "no API key: set OPENAI_API_KEY, or OPENAI_BASE_URL for a server that needs none",
-            ));
-        }
-        let endpoint = Endpoint::new(http, DEFAULT_URL, route, Auth::Bearer, &[])?;
+        let Self { mut settings, http } = self;
+        let endpoint =
+            setup::endpoint(&settings.model, settings.max_tokens, http, "/chat/completions", env)?;
         settings.is_official = is_official(&endpoint.to_string());
         Ok(OpenAi { endpoint, settings: Arc::new(settings) })
     }
@@ -101,32 +64,9 @@ fn is_official(url: &str) -> bool {
         || (is_azure && url.path().starts_with("/openai/"))
 }
 
-fn config(message: &str) -> Error {
-    Error::new(ErrorKind::Config, message)
-}
-
-fn route(base: &str) -> String {
-    match base {
-        "" => "/v1/chat/completions".into(),
-        _ => format!("{}/chat/completions", base.trim_end_matches("/chat/completions")),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_key_is_needed_only_without_a_base_url() {
-        let error = OpenAi::builder("m").build_in(|_| None).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Config);
-        assert!(error.to_string().contains("set OPENAI_API_KEY"), "{error}");
-
-        let env =
-            |name: &str| (name == "OPENAI_BASE_URL").then(|| Secret::new("http://127.0.0.1:1"));
-        let model = OpenAi::builder("m").build_in(env).unwrap();
-        assert_eq!(model.endpoint.to_string(), "http://127.0.0.1:1/v1/chat/completions");
-    }
 
     #[test]
     fn openai_is_known_in_every_region_and_on_azure() {

@@ -66,6 +66,10 @@ impl Calls {
         Self { wait_for_finish, ..Self::default() }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.calls.is_empty()
+    }
+
     /// Takes a fragment. `open_block` gives a new call its position.
     pub(super) fn push(
         &mut self,

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     sse,
-    wire::{Decoder, Events, malformed, reported},
+    wire::{Decoder, Events, malformed, missing_call, reported},
 };
 
 #[derive(Debug)]
@@ -21,6 +21,8 @@ pub(super) struct ChatDecoder {
     blocks: Blocks,
     calls: Calls,
     stop: Option<StopReason>,
+    /// Whether the finish reason says that the reply has a call.
+    promises_call: bool,
     detail_bytes: usize,
 }
 
@@ -44,7 +46,14 @@ enum Prose {
 impl ChatDecoder {
     pub(super) fn new(model: &str, wait_for_finish: bool) -> Self {
         let (blocks, calls) = (Blocks::default(), Calls::new(wait_for_finish));
-        Self { model: model.to_owned(), blocks, calls, stop: None, detail_bytes: 0 }
+        Self {
+            model: model.to_owned(),
+            blocks,
+            calls,
+            stop: None,
+            promises_call: false,
+            detail_bytes: 0,
+        }
     }
 
     /// How much has been kept here that the runtime has not seen, and so cannot count.
@@ -68,6 +77,7 @@ impl ChatDecoder {
         if let Some(reason) = choice.finish_reason.filter(|reason| !reason.is_empty())
             && matches!(self.stop, None | Some(StopReason::Done))
         {
+            self.promises_call |= matches!(reason.as_str(), "tool_calls" | "tool_use");
             self.stop = Some(stop_reason(reason)?);
         }
         Ok(())
@@ -152,7 +162,8 @@ impl Decoder for ChatDecoder {
         if matches!(stop, StopReason::Done | StopReason::MaxTokens | StopReason::ContextFull) {
             self.calls.release(out);
         }
-        out.push_back(ModelEvent::End(stop));
+        let lacks_call = stop == StopReason::Done && self.promises_call && self.calls.is_empty();
+        out.push_back(ModelEvent::End(if lacks_call { missing_call() } else { stop }));
         Ok(())
     }
 }

@@ -146,7 +146,9 @@ fn assistant(message: &Message, out: &mut Vec<u8>) -> Result<(), Error> {
     }
     let reasoning = Reasoning::gather(message.blocks())?;
     let mut object = begin(out, "assistant");
-    object.field("content", &text);
+    // A text that is there and blank is sent as "", which recovery uses for a server that refuses null.
+    let has_text = message.blocks().iter().any(|block| block.as_text().is_some());
+    object.field("content", &text.or_else(|| has_text.then(String::new)));
     if let Some(field) = reasoning.field {
         object.field(field.name(), &reasoning.text);
     }

@@ -8,6 +8,7 @@ mod message;
 mod reasoning;
 mod redirect;
 mod request;
+pub(crate) mod setup;
 mod strict;
 
 use std::sync::Arc;

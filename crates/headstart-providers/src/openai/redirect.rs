@@ -19,9 +19,6 @@ pub(super) fn point_to_responses(error: Error) -> Error {
     if !names_responses && !refuses_tools {
         return error;
     }
-    let advised = Error::new(error.kind(), format!("{error}; {ADVICE}"));
-    match error.status() {
-        Some(status) => advised.with_status(status),
-        None => advised,
-    }
+    let message = format!("{error}; {ADVICE}");
+    error.with_message(message)
 }

@@ -1,15 +1,14 @@
 //! Sets up a [`Responses`].
 
-use headstart_model::{Error, ErrorKind, Json, message::Price};
+use headstart_model::{Error, Json};
 use serde_json::Value;
 
 use super::{Responses, settings::Settings};
 use crate::{
     Effort,
-    wire::{Auth, Endpoint, Options, Secret, env, shared_setters},
+    openai::setup::{self, openai_setters},
+    wire::{Options, Secret, config, env},
 };
-
-const DEFAULT_URL: &str = "https://api.openai.com/v1";
 
 /// The fields that say what the conversation is. The session's history alone decides that.
 const RESERVED_FIELDS: [&str; 3] = ["input", "previous_response_id", "conversation"];
@@ -38,25 +37,7 @@ impl ResponsesBuilder {
         Self { settings: Settings { model, ..Settings::default() }, http: Options::default() }
     }
 
-    /// Sets the key, which is sent as a bearer token. The default is `OPENAI_API_KEY`. With an
-    /// empty one, none is sent.
-    pub fn api_key(mut self, key: impl Into<String>) -> Self {
-        self.http.key = Some(Secret::new(key));
-        self
-    }
-
-    /// Sets the URL that `/responses` is added to; one with no path gets `/v1` first. The default
-    /// is `OPENAI_BASE_URL`, or else OpenAI's.
-    pub fn base_url(mut self, url: impl Into<String>) -> Self {
-        self.http.base_url = Some(Secret::new(url));
-        self
-    }
-
-    /// Sets the most tokens that a reply may have, reasoning included. The default is the server's.
-    pub fn max_tokens(mut self, tokens: u32) -> Self {
-        self.settings.max_tokens = Some(tokens);
-        self
-    }
+    openai_setters!();
 
     /// Sets how much the model reasons. The default is the model's own.
     pub fn effort(mut self, effort: Effort) -> Self {
@@ -70,13 +51,6 @@ impl ResponsesBuilder {
     /// With `{"type": "tool_search"}`, the provider searches the agent's deferred tools.
     pub fn server_tool(mut self, tool: impl Into<Json>) -> Self {
         self.settings.server_tools.push(tool.into());
-        self
-    }
-
-    /// Sets the model's price. None is built in. Usage is reported under the name that the model
-    /// was built with, whatever the server calls it.
-    pub fn price(mut self, price: Price) -> Self {
-        self.settings.price = Some(price);
         self
     }
 
@@ -95,33 +69,19 @@ impl ResponsesBuilder {
         self
     }
 
-    shared_setters!();
-
     /// Checks the options. No connection is made yet.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Config`] if there is neither a key nor a base URL, an option is malformed, or a
+    /// [`Config`](headstart_model::ErrorKind::Config) if there is neither a key nor a base URL,
+    /// an option is malformed, or a
     /// server tool is one that the client would have to run.
     pub fn build(self) -> Result<Responses, Error> {
         self.build_in(env)
     }
 
     fn build_in(self, env: impl Fn(&str) -> Option<Secret>) -> Result<Responses, Error> {
-        let Self { mut settings, mut http } = self;
-        http.key = http.key.or_else(|| env("OPENAI_API_KEY"));
-        http.base_url = http.base_url.or_else(|| env("OPENAI_BASE_URL"));
-        if settings.model.trim().is_empty() {
-            return Err(config("the model's name is empty"));
-        }
-        if settings.max_tokens == Some(0) {
-            return Err(config("`max_tokens` must be at least 1"));
-        }
-        if http.base_url.is_none() && !http.has_credential() {
-            return Err(config(
-                "no API key: set OPENAI_API_KEY, or OPENAI_BASE_URL for a server that needs none",
-            ));
-        }
+        let Self { mut settings, http } = self;
         for (name, _) in &http.fields {
             if RESERVED_FIELDS.contains(&name.as_str()) {
                 return Err(config(format!("the body field `{name}` cannot be replaced")));
@@ -130,7 +90,8 @@ impl ResponsesBuilder {
         for tool in &settings.server_tools {
             settings.searches_tools |= server_tool_type(tool)? == "tool_search";
         }
-        let endpoint = Endpoint::new(http, DEFAULT_URL, route, Auth::Bearer, &[])?;
+        let endpoint =
+            setup::endpoint(&settings.model, settings.max_tokens, http, "/responses", env)?;
         Ok(Responses::new(endpoint, settings))
     }
 }
@@ -150,17 +111,6 @@ fn server_tool_type(tool: &Json) -> Result<String, Error> {
         )));
     }
     Ok(kind.to_owned())
-}
-
-fn route(base: &str) -> String {
-    match base {
-        "" => "/v1/responses".into(),
-        _ => format!("{}/responses", base.trim_end_matches("/responses")),
-    }
-}
-
-fn config(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Config, message)
 }
 
 #[cfg(test)]

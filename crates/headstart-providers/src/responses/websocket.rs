@@ -11,7 +11,7 @@ use std::{
 use futures_util::{StreamExt, stream};
 use headstart_model::{
     Error, ErrorKind, ModelEvent, ReplyStream, Request, RequestKind,
-    internal::{lock, wait},
+    internal::{lock, or_else, wait},
 };
 
 use super::{
@@ -22,7 +22,7 @@ use super::{
 };
 use crate::wire::{
     Endpoint, Events,
-    continuation::{Continuations, Digest, HandleSlot, Known, or_else},
+    continuation::{Continuations, Digest, HandleSlot, Known},
 };
 
 /// Beyond this many idle connections, the one that has waited longest is closed.

@@ -1,6 +1,6 @@
 //! Sets up the built-in transport.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use headstart_model::{Error, ErrorKind};
 use reqwest::{Proxy, Url};
@@ -12,7 +12,7 @@ const PROXY_SCHEMES: [&str; 6] = ["http", "https", "socks4", "socks4a", "socks5"
 impl Transport {
     /// Starts from the built-in HTTP client with its default options.
     pub fn builder() -> TransportBuilder {
-        TransportBuilder { proxy: None, pem_bundles: Vec::new() }
+        TransportBuilder { proxy: None, connect_timeout: None, pem_bundles: Vec::new() }
     }
 }
 
@@ -29,6 +29,7 @@ impl Default for Transport {
 #[must_use]
 pub struct TransportBuilder {
     proxy: Option<Secret>,
+    connect_timeout: Option<Duration>,
     pem_bundles: Vec<Vec<u8>>,
 }
 
@@ -48,6 +49,12 @@ impl TransportBuilder {
         self
     }
 
+    /// Sets how long making a connection may take. The default is ten seconds.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.connect_timeout = Some(timeout);
+        self
+    }
+
     /// Checks the options. No connection is made yet.
     ///
     /// # Errors
@@ -56,6 +63,7 @@ impl TransportBuilder {
     /// if certificates are given without the `tls` feature.
     pub fn build(self) -> Result<Transport, Error> {
         let mut settings = ClientSettings::default();
+        settings.connect_timeout = self.connect_timeout;
         if let Some(url) = &self.proxy {
             settings.proxy = Some(parse_proxy(url.expose())?);
         }

@@ -8,20 +8,16 @@ use reqwest::{Client, Proxy};
 
 use super::failure;
 
-pub(crate) const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
-
-/// The request extension that brings a model's `connect_timeout` to the built-in transport, through
-/// any layers.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct ConnectTimeout(pub(crate) Duration);
 
 /// What all the clients of one transport have in common.
 #[derive(Default)]
 pub(super) struct ClientSettings {
     /// `None` leaves the choice to the environment.
     pub(super) proxy: Option<Proxy>,
+    pub(super) connect_timeout: Option<Duration>,
     #[cfg(feature = "tls-no-provider")]
     roots: Vec<reqwest::Certificate>,
 }
@@ -48,12 +44,7 @@ impl ClientSettings {
     }
 
     /// A client for the server that `uri` names. No connection is made yet.
-    pub(super) async fn client(
-        &self,
-        uri: &Uri,
-        connect_timeout: Duration,
-        is_http1_only: bool,
-    ) -> Result<Client, Error> {
+    pub(super) async fn client(&self, uri: &Uri, is_http1_only: bool) -> Result<Client, Error> {
         let mut builder = Client::builder()
             // A redirect would carry the key, and the conversation, wherever it points.
             .redirect(reqwest::redirect::Policy::none())
@@ -63,7 +54,7 @@ impl ClientSettings {
             .no_brotli()
             .no_deflate()
             .no_zstd()
-            .connect_timeout(connect_timeout)
+            .connect_timeout(self.connect_timeout.unwrap_or(DEFAULT_CONNECT_TIMEOUT))
             .tcp_nodelay(true)
             .tcp_keepalive(KEEP_ALIVE)
             .http2_keep_alive_interval(KEEP_ALIVE)

@@ -34,7 +34,6 @@ pub use self::{
     response_body::ResponseBody, service::Transport,
 };
 pub(crate) use self::{
-    client::{ConnectTimeout, DEFAULT_CONNECT_TIMEOUT},
     credential::{CredentialSource, Issued},
     record::Unrecorded,
     secrets::{Secret, Secrets},

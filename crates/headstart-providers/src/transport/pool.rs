@@ -33,10 +33,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{
-    ConnectTimeout, DEFAULT_CONNECT_TIMEOUT, RequestBody, ResponseBody, Secrets,
-    client::ClientSettings, failure,
-};
+use super::{RequestBody, ResponseBody, Secrets, client::ClientSettings, failure};
 
 /// The smallest limit that RFC 9113 recommends, and the one that most servers set.
 const USUAL_STREAM_LIMIT: usize = 100;
@@ -65,7 +62,6 @@ struct ServerKey {
     /// A connection can change protocol only in HTTP/1.1, so such requests have clients of their own.
     is_upgrade: bool,
     authority: Option<Authority>,
-    connect_timeout: Duration,
 }
 
 impl Pool {
@@ -78,16 +74,9 @@ impl Pool {
         request: Request<RequestBody>,
     ) -> Result<Response<ResponseBody>, Error> {
         let uri = request.uri();
-        let given = request.extensions().get::<ConnectTimeout>();
-        let connect_timeout = given.map_or(DEFAULT_CONNECT_TIMEOUT, |given| given.0);
         let is_https = uri.scheme_str() == Some("https");
         let is_upgrade = request.headers().contains_key(http::header::UPGRADE);
-        let key = ServerKey {
-            is_https,
-            is_upgrade,
-            authority: uri.authority().cloned(),
-            connect_timeout,
-        };
+        let key = ServerKey { is_https, is_upgrade, authority: uri.authority().cloned() };
         // HTTP/2 is negotiated by TLS.
         let server = lock(&self.servers)
             .entry(key)
@@ -97,7 +86,7 @@ impl Pool {
         let mut refusals = 0;
         loop {
             let slot = server.reserve();
-            let set_up = || self.settings.client(uri, connect_timeout, is_upgrade);
+            let set_up = || self.settings.client(uri, is_upgrade);
             let client = slot.connection.client.get_or_try_init(set_up).await?;
             match server.attempt(client, &slot, &request).await {
                 Some(Ok(response)) => {

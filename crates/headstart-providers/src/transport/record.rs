@@ -14,7 +14,7 @@ use headstart_model::{Error, ErrorKind};
 use http::{Request, Response};
 use serde_json::{Value, json};
 use tokio::{
-    fs::{self, File, OpenOptions},
+    fs::{DirBuilder, File, OpenOptions},
     io::AsyncWriteExt,
     time::Instant,
 };
@@ -87,7 +87,10 @@ impl Recorder {
 
     /// Creates the file with the next number that is free.
     async fn create_file(&self) -> io::Result<File> {
-        fs::create_dir_all(&self.folder).await?;
+        let mut folder = DirBuilder::new();
+        #[cfg(unix)]
+        folder.mode(0o700);
+        folder.recursive(true).create(&self.folder).await?;
         let mut options = OpenOptions::new();
         options.write(true).create_new(true);
         #[cfg(unix)]

@@ -19,9 +19,9 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
 use headstart_model::{
-    CallStart, Error, Json, ModelEvent, ReplyStream, Request, StopReason,
+    CallStart, Json, ModelEvent, ReplyStream, Request, StopReason,
     internal::lock,
     message::{Block, Message, Role, ToolCall, ToolSpec},
 };
@@ -216,34 +216,6 @@ impl Transcript {
         }
         Some(Message::new(Role::Assistant, self.blocks.into_values()))
     }
-}
-
-/// The events of `first`, or those of `second` if `first` fails before the reply has begun with an
-/// error that `is_curable`. No call can have started by then, so asking again repeats nothing.
-pub(crate) fn or_else(
-    first: ReplyStream,
-    is_curable: fn(&Error) -> bool,
-    second: impl FnOnce() -> ReplyStream + Send + 'static,
-) -> ReplyStream {
-    let mut current = first;
-    let mut second = Some(second);
-    Box::pin(stream::poll_fn(move |cx| {
-        loop {
-            let item = std::task::ready!(current.poll_next_unpin(cx));
-            match &item {
-                Some(Ok(ModelEvent::Alive | ModelEvent::Queued)) => {}
-                Some(Err(error)) if is_curable(error) => {
-                    if let Some(second) = second.take() {
-                        tracing::debug!(%error, "sending the whole history instead");
-                        current = second();
-                        continue;
-                    }
-                }
-                _ => second = None,
-            }
-            return std::task::Poll::Ready(item);
-        }
-    }))
 }
 
 #[cfg(test)]

@@ -12,13 +12,11 @@ use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
 use super::{
-    Body, Options, Secret,
+    Body, Options, Provider, Secret, config,
     failure::{self, MAX_ERROR_BYTES},
     leftovers::Leftovers,
 };
-use crate::transport::{
-    ConnectTimeout, CredentialSource, Issued, ResponseBody, Secrets, Transport, Unrecorded,
-};
+use crate::transport::{CredentialSource, Issued, ResponseBody, Secrets, Transport, Unrecorded};
 
 /// How long the body of a failure may take. The status is reported without it after that.
 const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -48,6 +46,7 @@ struct Inner {
     secrets: Secrets,
     auth: Auth,
     credential: Option<CredentialSource>,
+    keyless_advice: Option<String>,
     fields: Vec<(String, Json)>,
     transport: Transport,
     leftovers: Leftovers,
@@ -58,7 +57,7 @@ impl Endpoint {
     /// the path to post to. `headers` are the wire's own.
     pub(crate) fn new(
         options: Options,
-        default_url: &str,
+        provider: &Provider,
         route: impl FnOnce(&str) -> String,
         auth: Auth,
         headers: &[(&str, &str)],
@@ -68,7 +67,7 @@ impl Endpoint {
                 return Err(config(format!("the body field `{name}` cannot be replaced")));
             }
         }
-        let mut url = parse_url(options.base_url.as_ref().map_or(default_url, Secret::expose))?;
+        let mut url = parse_url(options.base_url.as_ref().map_or(provider.url, Secret::expose))?;
         let has_tls = cfg!(feature = "tls-no-provider") || options.transport.is_some();
         if url.scheme() == "https" && !has_tls {
             return Err(config("an https:// base URL needs headstart's `tls` feature"));
@@ -80,7 +79,6 @@ impl Endpoint {
         let mut password = Secrets::default();
         password.add(&percent_decode_str(url.password().unwrap_or_default()).decode_utf8_lossy());
         let mut template = Request::post(format!("{shown_url}{query}"))
-            .extension(ConnectTimeout(options.connect_timeout))
             .extension(password)
             .body(())
             .map_err(|error| config(format!("the base URL is not valid: {error}")))?;
@@ -92,6 +90,7 @@ impl Endpoint {
             secrets,
             auth,
             credential: options.credential,
+            keyless_advice: options.keyless_advice,
             fields: options.fields,
             transport: options.transport.unwrap_or_default(),
             leftovers: Leftovers::default(),
@@ -170,7 +169,7 @@ impl Endpoint {
         let encoding = failure::compression(response.headers());
         let status = response.status();
         let is_good = status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS;
-        let error = match (is_good, encoding) {
+        let mut error = match (is_good, encoding) {
             (true, None) => return Ok((response, secrets)),
             (true, Some(encoding)) => failure::compressed(&encoding),
             (false, Some(encoding)) => {
@@ -182,6 +181,10 @@ impl Endpoint {
                 failure::rejected(response.status(), response.headers(), &body)
             }
         };
+        if let (StatusCode::UNAUTHORIZED, Some(advice)) = (status, &self.0.keyless_advice) {
+            let message = format!("{error} ({advice})");
+            error = error.with_message(message);
+        }
         let error = redact(error, &secrets);
         match response.extensions().get::<Secrets>() {
             Some(added_by_layers) => Err(redact(error, added_by_layers)),
@@ -259,14 +262,7 @@ pub(crate) fn redact(error: Error, secrets: &Secrets) -> Error {
     if hidden == text {
         return error;
     }
-    let mut clean = Error::new(error.kind(), hidden).with_retryable(error.is_retryable());
-    if let Some(status) = error.status() {
-        clean = clean.with_status(status);
-    }
-    if let Some(delay) = error.retry_after() {
-        clean = clean.with_retry_after(delay);
-    }
-    clean
+    error.with_message(hidden).without_source()
 }
 
 async fn read_error_body(body: &mut ResponseBody) -> String {
@@ -346,8 +342,4 @@ fn insert(headers: &mut HeaderMap, name: &str, value: &str, is_secret: bool) -> 
     value.set_sensitive(is_secret);
     headers.insert(parsed, value);
     Ok(())
-}
-
-fn config(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Config, message)
 }

@@ -42,6 +42,8 @@ const STALE_THINKING: &[&str] = &[
     "without its required following item",
 ];
 
+const OUTAGE: &[&str] = &["unavailable", "timeout", "timed out", "internal error"];
+
 /// How they say that an account may spend no more.
 const SPENDING_CAP: &[&str] = &[
     "insufficient quota",
@@ -56,6 +58,20 @@ const SPENDING_CAP: &[&str] = &[
     "spending cap",
     "billing hard limit",
     "budget has been exceeded",
+];
+
+/// How they say that an account may not use them at all. Some give that the status of a rate limit.
+const ACCOUNT_BARRED: &[&str] = &[
+    "billing not active",
+    "account is not active",
+    "account deactivated",
+    "account has been suspended",
+    "account suspended",
+    "access terminated",
+    "organization on hold",
+    "organization has been disabled",
+    "data residency",
+    "unsupported country",
 ];
 
 /// What an error body says.
@@ -110,12 +126,16 @@ impl ErrorBody {
             Some(403 | 408 | 409 | 503..) => words.name_the_context(),
             _ => words.say_too_long(),
         };
+        let is_outage = status > Some(500) || words.says(OUTAGE);
         match status {
             Some(401 | 402) => ErrorKind::Auth,
+            _ if words.says(ACCOUNT_BARRED) => ErrorKind::Auth,
             Some(429) if self.wait.is_some() => ErrorKind::RateLimited,
             _ if words.says(SPENDING_CAP) => ErrorKind::Auth,
             Some(429) => ErrorKind::RateLimited,
             _ if self.wait.is_some() && words.speak_of_a_rate() => ErrorKind::RateLimited,
+            // An outage of the filter itself is no block.
+            _ if words.speak_of_a_filter() && !is_outage => ErrorKind::InvalidRequest,
             _ if is_too_long => ErrorKind::ContextTooLong,
             Some(403) => ErrorKind::Auth,
             _ if words.says(STALE_THINKING) => ErrorKind::StaleThinking,

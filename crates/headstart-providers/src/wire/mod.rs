@@ -6,6 +6,7 @@ mod content;
 pub(crate) mod continuation;
 mod decode;
 mod endpoint;
+mod environment;
 mod error_body;
 mod failure;
 mod leftovers;
@@ -22,9 +23,10 @@ pub(crate) use self::{
     content::{left_out, legal_name},
     decode::{Decoder, Events},
     endpoint::{Auth, Endpoint},
+    environment::{Provider, env},
     failure::{malformed, reported},
     object::{Object, push_json},
-    options::{Options, env, shared_setters},
-    outcome::explained,
+    options::{Options, config, shared_setters},
+    outcome::{explained, missing_call},
 };
 pub(crate) use super::transport::{RequestBody as Body, Secret};

@@ -1,13 +1,11 @@
 //! The settings that the builders of all wires share, and their setters.
 
-use std::time::Duration;
+use headstart_model::{Error, ErrorKind, Json};
 
-use headstart_model::Json;
-
-use crate::transport::{CredentialSource, DEFAULT_CONNECT_TIMEOUT, Secret, Transport};
+use crate::transport::{CredentialSource, Secret, Transport};
 
 /// Where and how to connect. [`Endpoint::new`](super::Endpoint::new) checks it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
     /// It can hold a password, or a key in its query.
     pub(crate) base_url: Option<Secret>,
@@ -18,23 +16,10 @@ pub(crate) struct Options {
     pub(crate) headers: Vec<(String, Secret)>,
     /// Extra fields of the body. See [`Object::with_extras`](super::Object::with_extras).
     pub(crate) fields: Vec<(String, Json)>,
-    pub(crate) connect_timeout: Duration,
     /// `None` gives each model a built-in transport of its own.
     pub(crate) transport: Option<Transport>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            base_url: None,
-            key: None,
-            credential: None,
-            headers: Vec::new(),
-            fields: Vec::new(),
-            connect_timeout: DEFAULT_CONNECT_TIMEOUT,
-            transport: None,
-        }
-    }
+    /// What a 401 adds to its error, if the requests carry no key.
+    pub(crate) keyless_advice: Option<String>,
 }
 
 impl Options {
@@ -43,16 +28,11 @@ impl Options {
         self.fields.retain(|(known, _)| *known != name);
         self.fields.push((name, value));
     }
-
-    /// Whether requests will carry a key or a token.
-    pub(crate) fn has_credential(&self) -> bool {
-        self.credential.is_some() || self.key.as_ref().is_some_and(|key| !key.expose().is_empty())
-    }
 }
 
-/// An environment variable. A blank one counts as unset.
-pub(crate) fn env(name: &str) -> Option<Secret> {
-    std::env::var(name).ok().map(Secret::new).filter(|value| !value.expose().is_empty())
+/// The error for an option that is missing or malformed.
+pub(crate) fn config(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Config, message)
 }
 
 /// Writes the setters that every wire's builder has, inside its `impl` block.
@@ -109,13 +89,6 @@ macro_rules! shared_setters {
         /// history is compacted before it is full.
         pub fn context_window(mut self, tokens: u64) -> Self {
             self.settings.context_window = Some(tokens);
-            self
-        }
-
-        /// Sets how long the built-in transport may take to make a connection. The default is ten
-        /// seconds.
-        pub fn connect_timeout(mut self, timeout: std::time::Duration) -> Self {
-            self.http.connect_timeout = timeout;
             self
         }
     };

@@ -12,6 +12,11 @@ const FEW_OUTPUT_BYTES: usize = 1_000;
 /// A shorter prompt fills no model's context.
 const MIN_FULL_PROMPT_TOKENS: u64 = 2_000;
 
+/// How a reply ends whose stop reason promises a call, and which has none. The runtime asks again.
+pub(crate) fn missing_call() -> StopReason {
+    StopReason::Other("the server parsed no tool call, though it announced one".to_owned())
+}
+
 /// Attaches `sent` to any error, and tells a full context from the output limit, which many servers
 /// report alike. `extras` are the fields that the user added to the body.
 pub(crate) fn explained(

@@ -10,18 +10,12 @@ use crate::{
     util::Memo,
 };
 
-/// How chat templates open a call. A server that fails to parse one passes it on as text.
-const CALL_MARKUP: &[&str] = &[
-    "<tool_call",
-    "<function=",
-    "<function_call",
-    "<invoke name=",
-    "[TOOL_CALLS]",
-    "<|tool_call",
-    "<|python_tag|>",
-    "tool▁call",
-    "to=functions.",
-];
+/// How calls begin in the formats that have no angle brackets.
+const CALL_MARKS: &[&str] = &["[TOOL_CALLS]", "to=functions."];
+
+/// The tags that hold a call. A model may put a prefix of its own between `<` and the name.
+const CALL_TAGS: &[&str] =
+    &["tool_call", "tool▁call", "function=", "function_call", "invoke name=", "python_tag"];
 
 /// A prompt count below this is not a count, but a placeholder of a server that has none.
 const MIN_PROMPT_TOKENS: u64 = 256;
@@ -85,7 +79,9 @@ fn has_call(text: &str, request: &Request) -> bool {
     }
     // Every second piece is between backticks, whether they are single or a fence of three.
     text.split('`').step_by(2).any(|prose| {
-        let mut starts = CALL_MARKUP.iter().filter_map(|markup| prose.find(markup));
+        let tags =
+            prose.match_indices('<').map(|(at, _)| at).filter(|at| is_call_tag(&prose[at + 1..]));
+        let mut starts = tags.chain(CALL_MARKS.iter().filter_map(|mark| prose.find(mark)));
         starts.any(|start| {
             let opening = &prose[start..prose.floor_char_boundary(start + 200)];
             let mut words =
@@ -95,6 +91,13 @@ fn has_call(text: &str, request: &Request) -> bool {
             has_arguments && words.any(|word| tools.iter().any(|tool| tool.name() == word))
         })
     })
+}
+
+/// Whether `rest`, which follows a `<`, opens one of the [`CALL_TAGS`].
+fn is_call_tag(rest: &str) -> bool {
+    let head = &rest[..rest.floor_char_boundary(48)];
+    let mut prefixes = CALL_TAGS.iter().filter_map(|tag| Some(head.split_once(tag)?.0));
+    prefixes.any(|prefix| !prefix.contains(|c: char| c.is_whitespace() || "/>".contains(c)))
 }
 
 /// Whether the value is an object with a tool's name and arguments.

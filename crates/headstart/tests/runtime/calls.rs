@@ -159,16 +159,17 @@ async fn results_go_back_in_one_message_in_call_order() {
 }
 
 #[tokio::test]
-async fn the_calls_decide_whether_to_go_on_and_not_the_stop_reason() {
+async fn a_stop_reason_that_is_at_odds_with_the_calls_does_not_end_the_run() {
     let says = |reason: &str| StopReason::Other(reason.into());
     let turns = [
         Turn::new().write("a", 0).stop(says("end_turn")),
-        Turn::new().text("Done.").stop(says("tool_use")),
+        Turn::new().text("I will write again.").stop(says("tool_use")),
+        "Done.".into(),
     ];
     let server = headstart_sim::Server::start(Sim::new(turns)).await.unwrap();
     let outcome = ask(World::default().agent(&anthropic(&server))).await;
     assert_eq!((texts(&outcome), outcome.stop), (vec!["1".into()], Stop::Done));
-    assert_eq!(server.sim().request_count(), 2);
+    assert_eq!((outcome.text.as_str(), server.sim().request_count()), ("Done.", 3));
 }
 
 #[tokio::test(start_paused = true)]

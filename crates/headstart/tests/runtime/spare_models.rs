@@ -104,6 +104,22 @@ async fn a_primary_that_stalls_is_not_asked_again_once_the_runtime_has_given_up(
 }
 
 #[tokio::test(start_paused = true)]
+async fn by_default_a_person_waits_about_a_minute_at_most_for_a_primary_that_stalls() {
+    let says = || Turn::new().text("From the primary. ".repeat(50));
+    for (stalled, seconds) in [
+        (says().first_token(ms(600_000)), 30),
+        (says().fail_after(1, Fault::Pings(ms(1000))), 30),
+        (says().fail_after(3, Fault::Stall), 60),
+        (says().fail_after(3, Fault::Pings(ms(1000))), 60),
+    ] {
+        let model = Fallback::new(always("primary", stalled), always("spare", "From the spare."));
+        let outcome = ask(Agent::builder(model)).await;
+        assert_has(&outcome.text, "From the spare.");
+        assert_eq!(outcome.timeline.ended.as_secs(), seconds);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_interrupt_is_not_held_against_the_primary() {
     let primary = Sim::new([Turn::new().first_token(ms(500)).text("One."), "Two.".into()]);
     let model = Fallback::new(primary, always("spare", "From the spare."));

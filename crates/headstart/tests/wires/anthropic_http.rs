@@ -181,7 +181,8 @@ async fn silence_before_the_headers_or_after_a_delta_meets_the_deadline() {
     let mut after = builder(&server).build().unwrap().stream(prompt());
     while !matches!(after.next().await, Some(Ok(ModelEvent::CallStart(..)))) {}
     let url = format!("http://{}", mute.local_addr().unwrap());
-    let model = builder(&server).base_url(url).connect_timeout(Duration::MAX).build().unwrap();
+    let patient = headstart::model::transport::Transport::builder().connect_timeout(Duration::MAX);
+    let model = builder(&server).base_url(url).transport(patient.build().unwrap()).build().unwrap();
     tokio::time::pause();
     for stream in [after, model.stream(prompt())] {
         let error = Reply::read(stream).await.unwrap_err();

@@ -31,7 +31,6 @@ fn thinking(index: usize, words: &str, signature: &str) -> String {
 #[tokio::test]
 async fn every_stop_reason_has_its_meaning() {
     let cases = [
-        ("tool_use", StopReason::Done),
         ("end_turn", StopReason::Done),
         ("stop_sequence", StopReason::Done),
         ("pause_turn", StopReason::Paused),

@@ -181,7 +181,7 @@ async fn what_only_looks_like_a_tag_is_text() {
     let text = "a < b, <tool_cal>, <<thin, <tool_calls> and <tool_";
     check(text, &[&format!("text {text}")]).await;
     check("Use <tool_call> tags.", &["text Use ", "text tags."]).await;
-    check("One</tool_call> two</think>", &["text One two"]).await;
+    check("One</tool_call> two </think>", &["text One two "]).await;
 }
 
 #[tokio::test]
@@ -286,6 +286,21 @@ async fn a_reply_can_begin_inside_its_reasoning() {
     let mut split_by_server = Writer::new(&tag(B), 1, Some(StopReason::Done));
     split_by_server.events.insert(0, ModelEvent::Thinking(1, "Hm.".into()));
     assert_eq!(read(split_by_server).await, ["b {}"]);
+}
+
+#[tokio::test]
+async fn a_call_in_reasoning_with_no_opening_tag_is_never_part_of_a_clean_reply() {
+    let text = format!("Or {}No.\n</think>\n{}", tag(A), tag(B));
+    for size in [1, 5, usize::MAX] {
+        let model = Hermes::new(Writer::new(&text, size, Some(StopReason::Done)));
+        let first = Reply::read(model.stream(Request::default())).await.unwrap();
+        assert_eq!(first.stop, StopReason::Withdrawn);
+        let second = Reply::read(model.stream(Request::default())).await.unwrap();
+        assert_eq!(outline(&second), [format!("thinking Or {}No.\n", tag(A)), "b {}".into()]);
+    }
+    check("Hm.\n</think>\nYes.", &["thinking Hm.\n", "text Yes."]).await;
+    let quoted = tag(r#"{"name": "a", "arguments": {"x":"</think>"}}"#);
+    check(&format!("{}{quoted}", tag(B)), &["b {}", r#"a {"x":"</think>"}"#]).await;
 }
 
 #[tokio::test]

@@ -106,7 +106,7 @@ impl TlsServer {
 
     fn model(&self, transport: Transport) -> Anthropic {
         let builder = Anthropic::builder("m").base_url(&self.url).api_key(KEY);
-        builder.connect_timeout(PATIENCE).transport(transport).build().unwrap()
+        builder.transport(transport).build().unwrap()
     }
 
     fn trusting_model(&self) -> Anthropic {

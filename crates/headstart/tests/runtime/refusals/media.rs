@@ -61,12 +61,7 @@ async fn only_the_images_that_the_error_describes_give_way() {
 
 #[tokio::test(start_paused = true)]
 async fn one_damaged_image_costs_no_other() {
-    for words in [
-        "Could not process image",
-        "Invalid request.",
-        "Unsupported image.",
-        "Flagged by the content filter.",
-    ] {
+    for words in ["Could not process image", "Invalid request.", "Unsupported image."] {
         let server = Server::default();
         let rule = when(|body| shows(body, &picture(4, 3)), refuse(400, words));
         finishes(go(server.agent(&[Act::Photo(4); 8], rule)), words).await;

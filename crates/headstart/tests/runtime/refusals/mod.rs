@@ -1,5 +1,6 @@
 //! Servers that refuse requests, and replies that only look like answers.
 
+mod gateways;
 mod histories;
 mod lengths;
 mod media;

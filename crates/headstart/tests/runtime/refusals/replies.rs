@@ -21,6 +21,11 @@ async fn a_reply_that_is_no_answer_is_asked_for_again() {
         ),
         (Turn::from("<function=write>\n<parameter=key>a</parameter>"), "in its text"),
         (Turn::from(r#"<invoke name="write"><parameter name="key">a"#), "in its text"),
+        (
+            Turn::from(r#"<｜DSML｜invoke name="write"><｜DSML｜parameter name="key">a"#),
+            "in its text",
+        ),
+        (Turn::from(r#"<minimax:tool_call>{"name": "write", "arguments": {}}"#), "in its text"),
         (Turn::from(r#"[TOOL_CALLS]write[ARGS]{"key": "a"}"#), "in its text"),
         (Turn::from(r#"{"name": "write", "parameters": {"key": "a"}}"#), "in its text"),
     ];

@@ -1,12 +1,17 @@
 //! Refusals by a model that is inside a `Fallback` or a `Hedge`.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use headstart::{
     ErrorKind,
-    model::{Fallback, Hedge, Model, OpenAi},
+    message::Message,
+    model::{Fallback, Hedge, Layered, Model, OpenAi, Request},
 };
 use serde_json::Value;
+use tower::util::MapRequestLayer;
 
 use super::server::*;
 use crate::support::assert_has;
@@ -65,4 +70,60 @@ async fn when_both_models_are_down_each_gets_only_the_retries() {
     let failure = go(with_tools(Fallback::new(down(&primary), down(&spare)))).await.unwrap_err();
     assert_has(failure.to_string(), "and its fallback");
     assert_eq!((failure.kind(), primary.refusals(), spare.refusals()), (ErrorKind::Server, 6, 6));
+}
+
+/// A primary that refuses what `test` picks, and a switch that takes it down.
+fn picky(
+    server: &Server,
+    test: fn(&Value) -> bool,
+    words: &'static str,
+) -> (OpenAi, Arc<AtomicBool>) {
+    let switch = Arc::new(AtomicBool::new(false));
+    let is_down = switch.clone();
+    let rule = move |body: &Value| {
+        let outage = is_down.load(Relaxed).then(|| refuse(503, "Overloaded."));
+        outage.or_else(|| test(body).then(|| refuse(400, words)))
+    };
+    (server.model(&[Act::Dump(40)], rule).build().unwrap(), switch)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tool_that_the_primary_refuses_is_still_offered_to_the_spare() {
+    let (primary, spare) = (Server::default(), Server::default());
+    let (model, is_down) =
+        picky(&primary, |body| has(body, "camera"), "Invalid schema for function 'camera'.");
+    let agent = with_tools(Fallback::new(model, healthy(&spare))).build().unwrap();
+    finishes(agent.query("Go."), "the primary").await;
+    assert_eq!(tools(&primary.last()).len(), 1);
+    is_down.store(true, Relaxed);
+    finishes(agent.query("Go."), "the spare").await;
+    assert_eq!(tools(&spare.last()).len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_spare_with_the_same_fault_gets_the_same_change() {
+    let (primary, spare) = (Server::default(), Server::default());
+    let (model, is_down) = picky(&primary, has_long_ids, "Invalid tool call id.");
+    let second = spare.model(&[], when(has_long_ids, refuse(400, "No."))).build().unwrap();
+    let session = with_tools(Fallback::new(model, second)).build().unwrap().session();
+    finishes(session.send("Go."), "the primary").await;
+    is_down.store(true, Relaxed);
+    finishes(session.send("Again."), "the spare").await;
+    assert_eq!(spare.refusals(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_layer_has_hidden_stays_hidden_from_the_spare() {
+    let (primary, spare) = (Server::default(), Server::default());
+    let (model, is_down) = picky(&primary, has_long_ids, "Invalid tool call id.");
+    let hide = MapRequestLayer::new(|mut request: Request| {
+        Arc::make_mut(&mut request.messages)[0] = Message::user("[hidden]");
+        request
+    });
+    let model = Layered::new(Fallback::new(model, healthy(&spare)), hide);
+    let session = with_tools(model).build().unwrap().session();
+    finishes(session.send("The password."), "the primary").await;
+    is_down.store(true, Relaxed);
+    finishes(session.send("Again."), "the spare").await;
+    assert!(!has(&spare.last(), "password"));
 }
