@@ -5,7 +5,7 @@
 use futures_util::{FutureExt, StreamExt, stream};
 use headstart::{
     message::Block,
-    model::{Hermes, Model, ModelEvent, ReplyStream, Request, StopReason},
+    model::{Hermes, Model, ModelInfo, ModelEvent, ReplyStream, Request, StopReason},
 };
 use headstart_fuzz::{check_reply, chunk_size, expand, pieces};
 
@@ -22,6 +22,10 @@ struct Writer(Vec<ModelEvent>);
 impl Model for Writer {
     fn name(&self) -> &str {
         "writer"
+    }
+
+    fn info(&self) -> ModelInfo {
+        ModelInfo::default()
     }
 
     fn stream(&self, _: Request) -> ReplyStream {

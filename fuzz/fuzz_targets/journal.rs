@@ -8,7 +8,7 @@ use futures_util::{StreamExt, stream};
 use headstart::{
     Agent, ErrorKind,
     message::{Message, Role},
-    model::{Model, ModelEvent, ReplyStream, Request, StopReason},
+    model::{Model, ModelInfo, ModelEvent, ReplyStream, Request, StopReason},
     store::{FileStore, MemoryStore, Store},
 };
 use headstart_fuzz::{block_on, expand};
@@ -21,6 +21,10 @@ struct Brief;
 impl Model for Brief {
     fn name(&self) -> &str {
         "brief"
+    }
+
+    fn info(&self) -> ModelInfo {
+        ModelInfo::default()
     }
 
     fn stream(&self, request: Request) -> ReplyStream {

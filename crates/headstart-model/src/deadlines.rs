@@ -17,10 +17,6 @@ use crate::{
     util::{deadline, panic_text},
 };
 
-/// A model that has sent only pings for this long may have been thinking unseen, and a retry would
-/// pay for that again. A shorter deadline is set in order to retry early.
-const COSTLY_WAIT: Duration = Duration::from_secs(60);
-
 /// How long a model may keep the runtime waiting.
 #[derive(Clone, Copy, Debug)]
 pub struct Deadlines {
@@ -118,8 +114,8 @@ impl Timed {
                     "the model made no progress for {progress:?}; if it thinks for longer than \
                      that, raise `progress_timeout`"
                 );
-                let error = Error::new(ErrorKind::Timeout, message);
-                return Err(error.with_retryable(progress < COSTLY_WAIT));
+                // It may have been thinking unseen, and each retry pays for that again.
+                return Err(Error::new(ErrorKind::Timeout, message).costly());
             }
             _ => {
                 self.timer.as_mut().reset(silent.min(stuck));

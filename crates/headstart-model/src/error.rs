@@ -21,6 +21,7 @@ struct Inner {
     kind: ErrorKind,
     message: String,
     retryable: bool,
+    is_costly: bool,
     retry_after: Option<Duration>,
     status: Option<u16>,
     sent: Option<Sent>,
@@ -84,6 +85,7 @@ impl Error {
             kind,
             message: message.into(),
             retryable: matches!(kind, RateLimited | Server | Connection | Timeout),
+            is_costly: false,
             retry_after: None,
             status: None,
             sent: None,
@@ -124,6 +126,17 @@ impl Error {
     pub fn with_message(mut self, message: impl Into<String>) -> Self {
         Arc::make_mut(&mut self.0).message = message.into();
         self
+    }
+
+    /// Marks an attempt that may have cost much, so that it is retried only once.
+    pub(crate) fn costly(mut self) -> Self {
+        Arc::make_mut(&mut self.0).is_costly = true;
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn is_costly(&self) -> bool {
+        self.0.is_costly
     }
 
     /// Drops the underlying error, whose text may hold what the message hides.

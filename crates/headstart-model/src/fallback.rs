@@ -8,10 +8,8 @@ use std::{
 use tokio::time::Instant;
 
 use crate::{
-    Model, ReplyStream, Request, WarmUp,
+    Model, ModelInfo, ReplyStream, Request, WarmUp,
     error::Error,
-    group,
-    message::Price,
     race::{Entrants, Lane, Rules, race},
     reroute::is_about_the_request,
     util::{deadline, lock},
@@ -99,20 +97,8 @@ impl Model for Fallback {
         race(entrants, request, Attempt { fallback: self.clone(), primary_lane })
     }
 
-    fn provider(&self) -> &str {
-        self.models[0].provider()
-    }
-
-    fn price(&self, name: &str) -> Option<Price> {
-        group::price(self.models.iter(), name)
-    }
-
-    fn context_window(&self) -> Option<u64> {
-        group::context_window(self.models.iter())
-    }
-
-    fn searches_tools(&self) -> bool {
-        group::searches_tools(self.models.iter())
+    fn info(&self) -> ModelInfo {
+        ModelInfo::of_group(&*self.models[0], &self.models[1..])
     }
 
     fn warm_up(&self, prefix: Option<Request>) -> WarmUp {

@@ -7,10 +7,8 @@ use std::{
 };
 
 use crate::{
-    Model, ReplyStream, Request, RequestKind, WarmUp,
+    Model, ModelInfo, ReplyStream, Request, RequestKind, WarmUp,
     error::Error,
-    group,
-    message::Price,
     race::{Entrants, Lane, Rules, race},
     util::lock,
 };
@@ -120,20 +118,8 @@ impl Model for Hedge {
         race(entrants, request, self.record.clone())
     }
 
-    fn provider(&self) -> &str {
-        self.models[0].provider()
-    }
-
-    fn price(&self, name: &str) -> Option<Price> {
-        group::price(self.models.iter(), name)
-    }
-
-    fn context_window(&self) -> Option<u64> {
-        group::context_window(self.models.iter())
-    }
-
-    fn searches_tools(&self) -> bool {
-        group::searches_tools(self.models.iter())
+    fn info(&self) -> ModelInfo {
+        ModelInfo::of_group(&*self.models[0], &self.models[1..])
     }
 
     fn warm_up(&self, prefix: Option<Request>) -> WarmUp {

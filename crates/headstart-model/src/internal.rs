@@ -4,6 +4,7 @@
 pub use crate::{
     assembler::{Assembler, Step, check_block_count, check_reply_size},
     deadlines::Deadlines,
+    info::unpriced,
     json::{Members, Scan, Scanner},
     memo::Memo,
     reader::Reader,
@@ -17,7 +18,7 @@ pub use crate::{
 /// The search for a request that the provider accepts.
 pub mod refusal {
     pub use crate::refusal::{
-        Accepted, Draft, Learned, Memory, RefusedTools, Search, Step, find_refused_tools,
+        Accepted, Draft, Learned, Memory, RefusedTools, Remedy, Search, find_refused_tools,
         is_blocked, is_too_long, is_unparsed_call,
     };
 }

@@ -12,10 +12,8 @@ use tokio::sync::Mutex;
 use tower::{Layer, Service};
 
 use crate::{
-    Model, ModelEvent, ReplyStream, Request, WarmUp,
+    Model, ModelEvent, ModelInfo, ReplyStream, Request, WarmUp,
     error::{BoxError, Error, ErrorKind},
-    group,
-    message::Price,
     reroute::reroute,
     wait,
 };
@@ -93,7 +91,7 @@ async fn answered(mut reply: ReplyStream) -> Result<ReplyStream, Error> {
 /// # let runtime = tokio::runtime::Runtime::new().unwrap();
 /// # let _inside = runtime.enter();
 /// let model = Layered::new(model, limits);
-/// assert_eq!(model.context_window(), Some(200_000));
+/// assert_eq!(model.info().context_window(), Some(200_000));
 /// ```
 #[derive(Clone)]
 pub struct Layered {
@@ -134,10 +132,6 @@ impl Layered {
         self.alternatives.push(Arc::new(model));
         self
     }
-
-    fn models(&self) -> impl Iterator<Item = &Arc<dyn Model>> + Clone {
-        std::iter::once(&self.model).chain(&self.alternatives)
-    }
 }
 
 impl Model for Layered {
@@ -149,20 +143,8 @@ impl Model for Layered {
         (self.send)(request)
     }
 
-    fn provider(&self) -> &str {
-        self.model.provider()
-    }
-
-    fn price(&self, name: &str) -> Option<Price> {
-        group::price(self.models(), name)
-    }
-
-    fn context_window(&self) -> Option<u64> {
-        group::context_window(self.models())
-    }
-
-    fn searches_tools(&self) -> bool {
-        group::searches_tools(self.models())
+    fn info(&self) -> ModelInfo {
+        ModelInfo::of_group(&*self.model, &self.alternatives)
     }
 
     fn warm_up(&self, prefix: Option<Request>) -> WarmUp {

@@ -9,9 +9,9 @@ mod deadlines;
 mod error;
 mod event;
 mod fallback;
-mod group;
 mod hedge;
 mod hermes;
+mod info;
 mod input;
 mod input_reader;
 #[doc(hidden)]
@@ -43,6 +43,7 @@ pub use crate::{
     fallback::Fallback,
     hedge::Hedge,
     hermes::Hermes,
+    info::ModelInfo,
     input_reader::InputReader,
     json::Json,
     layered::{Layered, ModelService},

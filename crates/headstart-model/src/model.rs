@@ -4,7 +4,7 @@ use std::{fmt, pin::Pin, sync::Arc};
 
 use futures_core::Stream;
 
-use crate::{ModelEvent, Request, error::Error, message::Price};
+use crate::{ModelEvent, ModelInfo, Request, error::Error};
 
 /// The events of one reply. Dropping the stream cancels the request.
 pub type ReplyStream = Pin<Box<dyn Stream<Item = Result<ModelEvent, Error>> + Send>>;
@@ -15,13 +15,17 @@ pub type ReplyStream = Pin<Box<dyn Stream<Item = Result<ModelEvent, Error>> + Se
 /// progress belong to the runtime, which alone knows whether a write has started.
 ///
 /// ```
-/// use headstart::model::{Model, ModelEvent, ReplyStream, Request, StopReason};
+/// use headstart::model::{Model, ModelEvent, ModelInfo, ReplyStream, Request, StopReason};
 ///
 /// struct Echo;
 ///
 /// impl Model for Echo {
 ///     fn name(&self) -> &str {
 ///         "echo"
+///     }
+///
+///     fn info(&self) -> ModelInfo {
+///         ModelInfo::default().with_context_window(8_192)
 ///     }
 ///
 ///     fn stream(&self, request: Request) -> ReplyStream {
@@ -38,26 +42,8 @@ pub trait Model: Send + Sync + 'static {
     /// Sends the request. Every failure, even one found before sending, is an item of the stream.
     fn stream(&self, request: Request) -> ReplyStream;
 
-    /// Who serves the model, as OpenTelemetry's `gen_ai.provider.name` spells it.
-    fn provider(&self) -> &str {
-        "custom"
-    }
-
-    /// The price of a model named in a [`ModelEvent::Usage`], if it is known.
-    fn price(&self, _model: &str) -> Option<Price> {
-        None
-    }
-
-    /// How many tokens fit in the context, if that is known. Without it a history is compacted
-    /// only once the provider has said that it is too long.
-    fn context_window(&self) -> Option<u64> {
-        None
-    }
-
-    /// Whether the provider searches deferred tools itself, and so wants them all in the request.
-    fn searches_tools(&self) -> bool {
-        false
-    }
+    /// The model's provider, prices and context window. A wrapper passes on its inner model's.
+    fn info(&self) -> ModelInfo;
 
     /// Opens a connection ahead of the first request. Given a request, also fills the provider's
     /// prompt cache with it, where there is one.
@@ -80,20 +66,8 @@ macro_rules! behind_pointer {
                 (**self).stream(request)
             }
 
-            fn provider(&self) -> &str {
-                (**self).provider()
-            }
-
-            fn price(&self, model: &str) -> Option<Price> {
-                (**self).price(model)
-            }
-
-            fn context_window(&self) -> Option<u64> {
-                (**self).context_window()
-            }
-
-            fn searches_tools(&self) -> bool {
-                (**self).searches_tools()
+            fn info(&self) -> ModelInfo {
+                (**self).info()
             }
 
             fn warm_up(&self, prefix: Option<Request>) -> WarmUp {

@@ -5,7 +5,7 @@
 
 use std::sync::Mutex;
 
-use headstart::model::{Model, ReplyStream, Request};
+use headstart::model::{Model, ModelInfo, ReplyStream, Request};
 
 use crate::script::Script;
 
@@ -27,6 +27,10 @@ impl Redrawn {
 impl Model for Redrawn {
     fn name(&self) -> &str {
         self.script.name()
+    }
+
+    fn info(&self) -> ModelInfo {
+        ModelInfo::default()
     }
 
     fn stream(&self, request: Request) -> ReplyStream {

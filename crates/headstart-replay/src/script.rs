@@ -18,7 +18,7 @@ use futures_util::{StreamExt, stream};
 use headstart::{
     Agent, AgentBuilder, Json,
     message::Role,
-    model::{CallStart, Model, ModelEvent, ReplyStream, Request, StopReason},
+    model::{CallStart, Model, ModelEvent, ModelInfo, ReplyStream, Request, StopReason},
     policy::{Hooks, Verdict},
     session::Session,
     tool::{DynTool, ToolContext, ToolError, raw_tool},
@@ -279,6 +279,10 @@ impl Script {
 impl Model for Script {
     fn name(&self) -> &str {
         "trace"
+    }
+
+    fn info(&self) -> ModelInfo {
+        ModelInfo::default()
     }
 
     fn stream(&self, request: Request) -> ReplyStream {

@@ -11,7 +11,7 @@ use std::{
 
 use headstart::{
     message::{Price, Tokens},
-    model::{Model, ReplyStream, Request, StopReason, WarmUp},
+    model::{Model, ModelInfo, ReplyStream, Request, StopReason, WarmUp},
 };
 use tokio::time::Instant;
 
@@ -253,16 +253,12 @@ impl Model for Sim {
         direct::stream(self.play(&conversation, self.name.clone(), Instant::now()))
     }
 
-    fn provider(&self) -> &str {
-        "headstart-sim"
-    }
-
-    fn price(&self, _model: &str) -> Option<Price> {
-        self.price
-    }
-
-    fn context_window(&self) -> Option<u64> {
-        self.context_window
+    fn info(&self) -> ModelInfo {
+        let price = self.price;
+        ModelInfo::default()
+            .with_provider("headstart-sim")
+            .with_context_window(self.context_window)
+            .with_prices(move |_| price)
     }
 
     fn warm_up(&self, prefix: Option<Request>) -> WarmUp {

@@ -4,8 +4,8 @@ pub(crate) use headstart_model::internal::{
     Assembler, Deadlines, Reader, Step, ToolLists, take_over,
 };
 pub use headstart_model::{
-    CallStart, Fallback, Hedge, Hermes, InputReader, Layered, Model, ModelEvent, ModelService,
-    Reply, ReplyStream, Request, RequestKind, StopReason, ToolChoice, WarmUp,
+    CallStart, Fallback, Hedge, Hermes, InputReader, Layered, Model, ModelEvent, ModelInfo,
+    ModelService, Reply, ReplyStream, Request, RequestKind, StopReason, ToolChoice, WarmUp,
 };
 #[cfg(feature = "http")]
 pub use headstart_providers::*;

@@ -8,7 +8,7 @@ use std::{
 use futures_util::{StreamExt, stream};
 use headstart::{
     Agent, BoxError, Effects, Json, Resource,
-    model::{CallStart, Model, ModelEvent, ReplyStream, Request, StopReason},
+    model::{CallStart, Model, ModelEvent, ModelInfo, ReplyStream, Request, StopReason},
     tool::tool_fn,
 };
 use headstart_benches::Samples;
@@ -57,6 +57,10 @@ struct Writer {
 impl Model for Writer {
     fn name(&self) -> &str {
         "scripted"
+    }
+
+    fn info(&self) -> ModelInfo {
+        ModelInfo::default()
     }
 
     fn stream(&self, request: Request) -> ReplyStream {

@@ -55,7 +55,7 @@ impl Client {
     }
 
     pub(super) fn context_window(&self) -> Option<u64> {
-        self.model.context_window()
+        self.model.info().context_window()
     }
 
     /// Sends the request. A server's error is a finding, so it is not retried. A lost connection says
@@ -85,7 +85,7 @@ impl Client {
         let reply = reply?;
         for (name, tokens) in &reply.tokens {
             self.tokens += *tokens;
-            let cost = self.model.price(name).map(|price| price.cost(tokens));
+            let cost = self.model.info().price(name).map(|price| price.cost(tokens));
             self.dollars = self.dollars.zip(cost).map(|(before, cost)| before + cost);
         }
         let stopwatch = stopwatch.lock().unwrap_or_else(PoisonError::into_inner);

@@ -42,7 +42,7 @@ fn the_region_decides_the_host_and_the_price() {
     for (region, cents) in [("global", 100.0), ("us", 110.0), ("eu", 110.0), ("us-east5", 110.0)] {
         let builder = Vertex::new("my-project", region).claude(HAIKU).unwrap().auth_token(TOKEN);
         assert_default_url(builder.clone(), &format!("vertex_{region}"));
-        let price = builder.build().unwrap().price("claude-haiku-4-5-20251001").unwrap();
+        let price = builder.build().unwrap().info().price("claude-haiku-4-5-20251001").unwrap();
         assert_eq!((price.cost(&Tokens::new(1_000_000, 0)) * 100.0).round(), cents);
     }
 }

@@ -11,10 +11,7 @@ use std::sync::{Arc, atomic::AtomicBool};
 use futures_util::stream;
 
 use self::reply::ParsedReply;
-use crate::{
-    Model, ReplyStream, Request, ToolChoice, WarmUp,
-    message::{Message, Price},
-};
+use crate::{Model, ModelInfo, ReplyStream, Request, ToolChoice, WarmUp, message::Message};
 
 /// Gives tools to a model that only writes text, in the Hermes format.
 ///
@@ -34,13 +31,17 @@ use crate::{
 /// A refusal is an error of kind [`Unsupported`](crate::ErrorKind::Unsupported).
 ///
 /// ```
-/// use headstart::model::{Hermes, Model, ModelEvent, Reply, ReplyStream, Request, StopReason};
+/// use headstart::model::*;
 ///
 /// struct Writer;
 ///
 /// impl Model for Writer {
 ///     fn name(&self) -> &str {
 ///         "writer"
+///     }
+///
+///     fn info(&self) -> ModelInfo {
+///         ModelInfo::default()
 ///     }
 ///
 ///     fn stream(&self, _: Request) -> ReplyStream {
@@ -121,16 +122,8 @@ impl Model for Hermes {
         Box::pin(ParsedReply::new(self.inner.stream(text), max_calls, self))
     }
 
-    fn provider(&self) -> &str {
-        self.inner.provider()
-    }
-
-    fn price(&self, model: &str) -> Option<Price> {
-        self.inner.price(model)
-    }
-
-    fn context_window(&self) -> Option<u64> {
-        self.inner.context_window()
+    fn info(&self) -> ModelInfo {
+        self.inner.info().with_tool_search(false)
     }
 
     fn warm_up(&self, prefix: Option<Request>) -> WarmUp {

@@ -47,6 +47,7 @@ impl Block {
     }
 
     /// The call, if this is one.
+    #[doc(hidden)]
     pub fn as_call(&self) -> Option<&ToolCall> {
         match self {
             Self::Call(call) => Some(call),

@@ -299,7 +299,9 @@ impl Refused<'_> {
 
     fn lengths(&self) -> Vec<Change> {
         let size = messages::size(&self.request.messages);
-        if !self.draft.may_shorten || size < MIN_LONG_BYTES {
+        // Clipping a history that plainly fits could only cut out what the provider objects to.
+        let plainly_fits = self.draft.window.is_some_and(|window| self.draft.tokens < window / 4);
+        if !self.draft.may_shorten || size < MIN_LONG_BYTES || plainly_fits {
             return Vec::new();
         }
         let shorten = |sixteenths: u8| Change::Shorten {

@@ -18,6 +18,8 @@ pub struct Draft {
     pub ends_in_prompt: bool,
     /// Roughly how many tokens the history holds.
     pub tokens: u64,
+    /// The model's context window, if it is known.
+    pub window: Option<u64>,
     /// Whether the application lets a long history be shortened.
     pub may_shorten: bool,
     /// The tools of the run's latest request that was accepted.

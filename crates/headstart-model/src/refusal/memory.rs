@@ -75,7 +75,7 @@ impl Learned {
 
     /// The model's own context window, or the smaller one that a refusal has shown.
     pub fn context_window(&self, model: &dyn Model) -> Option<u64> {
-        self.window.into_iter().chain(model.context_window()).min()
+        self.window.into_iter().chain(model.info().context_window()).min()
     }
 
     /// Makes the changes that do not depend on a history, for a request on the side.
@@ -101,12 +101,12 @@ impl Learned {
 
 /// What is known of each model, by its provider and name. It is never stored.
 #[derive(Debug, Default)]
-pub struct Memory(Mutex<Vec<(String, String, Learned)>>);
+pub struct Memory(Mutex<Vec<(&'static str, String, Learned)>>);
 
 impl Memory {
     /// What is known of `model`.
     pub fn get(&self, model: &dyn Model) -> Option<Learned> {
-        let (provider, name) = (model.provider(), model.name());
+        let (provider, name) = (model.info().provider(), model.name());
         let models = lock(&self.0);
         let known = models.iter().find(|known| known.0 == provider && known.1 == name);
         known.map(|(_, _, learned)| learned.clone())
@@ -114,7 +114,7 @@ impl Memory {
 
     /// Replaces what is known of `model`.
     pub fn set(&self, model: &dyn Model, learned: Learned) {
-        let (provider, name) = (model.provider().to_owned(), model.name().to_owned());
+        let (provider, name) = (model.info().provider(), model.name().to_owned());
         let mut models = lock(&self.0);
         models.retain(|known| known.0 != provider || known.1 != name);
         if models.len() == MAX_MODELS {

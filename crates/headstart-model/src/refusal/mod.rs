@@ -29,7 +29,7 @@ pub use self::{
     change::Draft,
     clues::{is_blocked, is_too_long, is_unparsed_call},
     memory::{Learned, Memory},
-    search::{Accepted, Search, Step},
+    search::{Accepted, Remedy, Search},
     tools::{RefusedTools, find_refused_tools},
     wire::{Adjustments, Sent},
     words::Words,

@@ -7,7 +7,11 @@ use std::convert::Infallible;
 
 use serde_json::{Map, Value, json};
 
-use crate::{Json, Request, json::schema::{UNIONS, resolve}, message::ToolSpec};
+use crate::{
+    Json, Request,
+    json::schema::{UNIONS, resolve},
+    message::ToolSpec,
+};
 
 /// How many subschemas a simplified schema may have, and how deep. References can form a cycle.
 const MAX_NODES: usize = 2_000;

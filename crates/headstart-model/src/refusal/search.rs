@@ -35,7 +35,7 @@ const MAX_OVERSHOOT: u64 = 4;
 
 /// What to do about a refusal.
 #[derive(Debug)]
-pub enum Step {
+pub enum Remedy {
     /// Ask again at once. The text says how the request will differ.
     Resend(String),
     /// Find out which tools of this request are refused, and call [`Search::tools_tested`].
@@ -129,11 +129,11 @@ impl Search {
     }
 
     /// Takes note that the request was refused before any of a reply came.
-    pub fn refused(&mut self, error: Error, draft: &Draft, learned: &Learned) -> Step {
+    pub fn refused(&mut self, error: Error, draft: &Draft, learned: &Learned) -> Remedy {
         let request = self.adapt(draft, learned);
         let clues = Clues::read(&error, &request.tools);
         let step = self.choose(error, &clues, &request, draft, learned);
-        if matches!(step, Step::Compact(_)) {
+        if matches!(step, Remedy::Compact(_)) {
             let stated = clues.window().filter(|_| clues.kind == ErrorKind::ContextTooLong);
             let stated = stated.filter(|window| *window >= draft.tokens / MAX_OVERSHOOT);
             self.context_was_full(stated.into_iter().chain([draft.tokens]));
@@ -148,7 +148,7 @@ impl Search {
         request: &Request,
         draft: &Draft,
         learned: &Learned,
-    ) -> Step {
+    ) -> Remedy {
         // A restored change is proven only if the very next request is accepted.
         if let Some(restored) = self.trial.first_mut().filter(|_| self.restored.is_some()) {
             restored.is_proven = false;
@@ -158,10 +158,10 @@ impl Search {
             let message = format!(
                 "{error} (if the session keeps being refused, rewind it or start a new one)"
             );
-            return Step::Retry(error.with_message(message));
+            return Remedy::Retry(error.with_message(message));
         }
         if !clues.can_blame_request() {
-            return Step::Retry(error);
+            return Remedy::Retry(error);
         }
         let fingerprint = clues.fingerprint();
         let repeats = match &self.latest {
@@ -178,8 +178,8 @@ impl Search {
         let is_too_long = clues.kind == ErrorKind::ContextTooLong;
         if self.exhausted.contains(&fingerprint) {
             return match (is_too_long, error.is_retryable()) {
-                (true, _) => Step::Compact(error),
-                (false, true) => Step::Retry(error),
+                (true, _) => Remedy::Compact(error),
+                (false, true) => Remedy::Retry(error),
                 (false, false) => self.advance(error, draft),
             };
         }
@@ -197,7 +197,7 @@ impl Search {
             is_persistent || self.is_out_of_retries
         };
         if may_pass && !is_suspected {
-            return Step::Retry(error);
+            return Remedy::Retry(error);
         }
         if let Some(at) = doubted(draft, learned)
             && self.restored.is_none()
@@ -208,14 +208,14 @@ impl Search {
             self.restored = Some(doubted.change.clone());
             // A balance changes, so the limit that it allows is never taken for granted.
             self.trial.push(Adaptation { is_proven: clues.status != Some(402), ..doubted });
-            return Step::Resend(how);
+            return Remedy::Resend(how);
         }
 
         let asks_to_wait = error.retry_after() > Some(Duration::ZERO);
         let is_last_chance = is_persistent && self.is_out_of_retries && !asks_to_wait;
         let may_guess = clues.allows_guessing() && (!may_pass || is_last_chance);
         if may_pass && named.is_empty() && !may_guess {
-            return Step::Retry(error);
+            return Remedy::Retry(error);
         }
 
         let is_trusted = !may_pass && clues.kind != ErrorKind::Auth;
@@ -254,7 +254,7 @@ impl Search {
             Cause { fingerprint, error: error.clone(), is_too_long, base, untried, tool_test };
         self.causes.push(cause);
         match server_test {
-            Some(test) => Step::TestServer(test),
+            Some(test) => Remedy::TestServer(test),
             None => self.advance(error, draft),
         }
     }
@@ -264,13 +264,13 @@ impl Search {
         self.window = sizes.into_iter().filter_map(plausible_window).chain(self.window).min();
     }
 
-    /// Goes on after [`Step::TestTools`].
+    /// Goes on after [`Remedy::TestTools`].
     pub fn tools_tested(
         &mut self,
         found: Option<RefusedTools>,
         error: Error,
         draft: &Draft,
-    ) -> Step {
+    ) -> Remedy {
         let RefusedTools { too_complex, refused, limit } = found.unwrap_or_default();
         let changes: Vec<Change> = (too_complex.into_iter().map(Change::SimplifySchema))
             .chain(refused.into_iter().map(Change::OmitTool))
@@ -288,11 +288,11 @@ impl Search {
         // The tests had no history.
         let found = |change| Adaptation { change, is_proven, is_for_all_sessions: true };
         self.trial.extend(changes.into_iter().map(found));
-        Step::Resend(how)
+        Remedy::Resend(how)
     }
 
     /// Moves on to the next change for the latest cause that has one left.
-    pub fn advance(&mut self, mut error: Error, draft: &Draft) -> Step {
+    pub fn advance(&mut self, mut error: Error, draft: &Draft) -> Remedy {
         while let Some(cause) = self.causes.last_mut() {
             self.trial.clone_from(&cause.base);
             if self.steps < MAX_STEPS {
@@ -300,26 +300,26 @@ impl Search {
                     self.steps += 1;
                     let how = describe(set.iter().map(|it| &it.change), draft);
                     self.trial.extend(set);
-                    return Step::Resend(how);
+                    return Remedy::Resend(how);
                 }
                 if let Some(test) = cause.tool_test.take().filter(|_| !self.has_tested_tools) {
                     self.has_tested_tools = true;
-                    return Step::TestTools(test);
+                    return Remedy::TestTools(test);
                 }
             }
             let Some(cause) = self.causes.pop() else { break };
             self.exhausted.push(cause.fingerprint);
             if cause.is_too_long {
-                return Step::Compact(cause.error);
+                return Remedy::Compact(cause.error);
             }
             // An error that may pass has its retries. One that names the user's own setting was
             // not caused by a change.
             if cause.error.is_retryable() || names_users_field(&cause.error) {
-                return Step::Retry(cause.error);
+                return Remedy::Retry(cause.error);
             }
             error = cause.error;
         }
-        Step::Retry(error)
+        Remedy::Retry(error)
     }
 
     /// Ends the search, and adds what it has shown to `learned`.

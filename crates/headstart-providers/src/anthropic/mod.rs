@@ -22,7 +22,7 @@ pub use self::{
     options::{Effort, PromptCache, ThinkingDisplay, ThinkingMode, ToolSearch},
 };
 use self::{decode::MessageDecoder, options::Settings, threads::Threads};
-use headstart_model::{Error, Model, ReplyStream, Request, RequestKind, WarmUp, message::Price};
+use headstart_model::{Error, Model, ModelInfo, ReplyStream, Request, RequestKind, WarmUp};
 
 use crate::wire::{Body, Decoder, Endpoint, explained};
 
@@ -46,7 +46,7 @@ const CONTAINER: &str = "container";
 ///     .thinking(ThinkingMode::Adaptive)
 ///     .effort(Effort::High)
 ///     .build()?;
-/// assert_eq!(model.context_window(), Some(1_000_000));
+/// assert_eq!(model.info().context_window(), Some(1_000_000));
 /// # Ok::<(), headstart::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -101,20 +101,15 @@ impl Model for Anthropic {
         explained(Box::pin(reply), sent, self.endpoint.fields())
     }
 
-    fn provider(&self) -> &str {
-        "anthropic"
-    }
-
-    fn price(&self, model: &str) -> Option<Price> {
-        self.settings.price(model)
-    }
-
-    fn context_window(&self) -> Option<u64> {
-        self.settings.context_window.or_else(|| Some(catalog::find(self.name())?.context_window))
-    }
-
-    fn searches_tools(&self) -> bool {
-        self.settings.tool_search.is_some()
+    fn info(&self) -> ModelInfo {
+        let settings = self.settings.clone();
+        let window =
+            settings.context_window.or_else(|| Some(catalog::find(self.name())?.context_window));
+        ModelInfo::default()
+            .with_provider("anthropic")
+            .with_context_window(window)
+            .with_tool_search(settings.tool_search.is_some())
+            .with_prices(move |model| settings.price(model))
     }
 
     fn warm_up(&self, prefix: Option<Request>) -> WarmUp {

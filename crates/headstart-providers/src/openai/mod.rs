@@ -18,7 +18,7 @@ use futures_util::TryStreamExt;
 pub use self::builder::OpenAiBuilder;
 use self::decode::ChatDecoder;
 pub(super) use self::{message::media_url, strict::tighten};
-use headstart_model::{Error, Model, ReplyStream, Request, WarmUp, message::Price};
+use headstart_model::{Error, Model, ModelInfo, ReplyStream, Request, WarmUp, message::Price};
 
 use crate::wire::{Body, Decoder, Endpoint, explained};
 
@@ -97,16 +97,12 @@ impl Model for OpenAi {
         explained(reply, request::sent(&self.settings, &request), self.endpoint.fields())
     }
 
-    fn provider(&self) -> &str {
-        "openai"
-    }
-
-    fn price(&self, model: &str) -> Option<Price> {
-        self.settings.price.filter(|_| model == self.name())
-    }
-
-    fn context_window(&self) -> Option<u64> {
-        self.settings.context_window
+    fn info(&self) -> ModelInfo {
+        let settings = self.settings.clone();
+        ModelInfo::default()
+            .with_provider("openai")
+            .with_context_window(settings.context_window)
+            .with_prices(move |model| settings.price.filter(|_| model == settings.model))
     }
 
     /// Only connects: this wire has no request that fills a cache without writing a reply.

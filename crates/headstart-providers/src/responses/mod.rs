@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 pub use self::builder::ResponsesBuilder;
 use self::{decode::ResponseDecoder, request::Form, settings::Settings};
-use headstart_model::{Error, Model, ReplyStream, Request, WarmUp, message::Price};
+use headstart_model::{Error, Model, ModelInfo, ReplyStream, Request, WarmUp};
 
 use crate::wire::{Body, Decoder, Endpoint, explained};
 
@@ -100,20 +100,13 @@ impl Model for Responses {
         explained(reply, sent, self.endpoint.fields())
     }
 
-    fn provider(&self) -> &str {
-        "openai"
-    }
-
-    fn price(&self, model: &str) -> Option<Price> {
-        self.settings.price.filter(|_| model == self.name())
-    }
-
-    fn context_window(&self) -> Option<u64> {
-        self.settings.context_window
-    }
-
-    fn searches_tools(&self) -> bool {
-        self.settings.searches_tools
+    fn info(&self) -> ModelInfo {
+        let settings = self.settings.clone();
+        ModelInfo::default()
+            .with_provider("openai")
+            .with_context_window(settings.context_window)
+            .with_tool_search(settings.searches_tools)
+            .with_prices(move |model| settings.price.filter(|_| model == settings.model))
     }
 
     /// Opens a connection, and leaves the prompt cache alone.

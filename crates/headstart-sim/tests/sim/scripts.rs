@@ -128,7 +128,7 @@ async fn every_stop_reason_arrives() {
 async fn tokens_are_estimated_and_the_window_is_enforced() {
     let price = Price::new(1.0, 2.0);
     let sim = Sim::from_fn(|_| "12345678".into()).with_context_window(100).with_price(price);
-    assert_eq!((sim.context_window(), sim.price("sim")), (Some(100), Some(price)));
+    assert_eq!((sim.info().context_window(), sim.info().price("sim")), (Some(100), Some(price)));
     for via in EVERY_WAY {
         let client = via.connect(&sim).await;
         assert_eq!(client.go().await.unwrap().tokens[0].1, Tokens::new(17, 2), "{via:?}");

@@ -178,7 +178,8 @@ impl Agent {
     pub async fn warm_up_cache(&self) -> Result<(), Error> {
         let mut prefix = Request::new([Message::user("Warming up.")]);
         prefix.system = self.0.system.clone();
-        prefix.tools = self.0.tools.registry().await.offer(self.0.model.searches_tools(), &[]);
+        prefix.tools =
+            self.0.tools.registry().await.offer(self.0.model.info().searches_tools(), &[]);
         self.warm(self.0.model.warm_up(Some(prefix))).await
     }
 

@@ -14,7 +14,7 @@ pub(super) fn of_run(cx: &RunContext) -> Span {
         error.type = Empty,
         gen_ai.operation.name = "invoke_agent",
         gen_ai.agent.name = run.agent().name,
-        gen_ai.provider.name = run.model().provider(),
+        gen_ai.provider.name = run.model().info().provider(),
         gen_ai.request.model = run.model().name(),
         gen_ai.output.type = run.options.answer.as_ref().map(|_| "json"),
         gen_ai.conversation.id = cx.session_id(),

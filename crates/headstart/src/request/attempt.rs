@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use super::{Inner, ModelCall};
 use crate::{
     error::{Error, ErrorKind},
-    model::{Deadlines, ModelEvent, ReplyStream},
+    model::{Deadlines, ReplyStream},
     refusal::is_unparsed_call,
     scope::Limits,
 };
@@ -26,7 +26,7 @@ async fn begun(mut reply: ReplyStream) -> Result<ReplyStream, Error> {
         // A stream of nothing but pings must not keep the worker for itself.
         tokio::task::consume_budget().await;
         match reply.next().await {
-            Some(Ok(ModelEvent::Alive | ModelEvent::Queued)) => {}
+            Some(Ok(event)) if !event.begins_reply() => {}
             Some(Err(error)) if !is_about_the_reply(&error) => return Err(error),
             first => break first,
         }

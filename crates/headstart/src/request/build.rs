@@ -58,7 +58,7 @@ pub(crate) async fn build(
     {
         loaded.insert(0, name.clone());
     }
-    let offered = tools.offer(round.model.searches_tools(), &loaded);
+    let offered = tools.offer(round.model.info().searches_tools(), &loaded);
     let mut request = Request::default();
     // Providers reject a blank system prompt.
     request.system = round.system.filter(|text| !text.trim().is_empty());

@@ -16,7 +16,7 @@ use crate::{
 
 pub(super) async fn meter(call: ModelCall, next: impl Inner) -> Result<ReplyStream, Error> {
     let (model, meter) = (&call.model, &call.cx.state().meter);
-    if model.price(model.name()).is_none() {
+    if model.info().price(model.name()).is_none() {
         meter.allow_unpriced(model.name())?;
     }
     if meter.is_spent() {
@@ -57,8 +57,7 @@ impl Charge {
                 self.reported.clear();
                 self.discarded.push((model.clone(), *tokens));
             }
-            Ok(ModelEvent::Alive | ModelEvent::Queued) => {}
-            Ok(_) => self.has_begun = true,
+            Ok(event) => self.has_begun |= event.begins_reply(),
             Err(error) => record_failure(&self.span, error.kind()),
         }
     }
@@ -68,12 +67,12 @@ impl Drop for Charge {
     fn drop(&mut self) {
         let mut usage = Usage::default();
         for (name, tokens) in self.discarded.iter().chain(&self.reported) {
-            usage.add(name, *tokens, self.model.price(name).map(|price| price.cost(tokens)));
+            usage.add(name, *tokens, self.model.info().price(name).map(|price| price.cost(tokens)));
             self.span.record("gen_ai.response.model", name);
         }
         if usage == Usage::default() {
             let name = self.model.name();
-            if !self.has_begun || self.model.price(name).is_some() {
+            if !self.has_begun || self.model.info().price(name).is_some() {
                 return;
             }
             // A model with no price must not look free because it reports no counts either.
@@ -95,7 +94,7 @@ fn span(call: &ModelCall) -> Span {
         otel.status_code = Empty,
         error.type = Empty,
         gen_ai.operation.name = "chat",
-        gen_ai.provider.name = model.provider(),
+        gen_ai.provider.name = model.info().provider(),
         gen_ai.request.model = model.name(),
         gen_ai.request.max_tokens = request.max_tokens.map(i64::from),
         gen_ai.output.type = request.output_schema.as_ref().map(|_| "json"),

@@ -14,7 +14,7 @@ use crate::{
     history::Compaction,
     message::{Tokens, ToolSpec},
     model::{Model, ModelEvent, Reader, Reply, ReplyStream, Request, RequestKind, StopReason},
-    refusal::{Draft, Learned, Memory, Search, Step, find_refused_tools, truncation_warning},
+    refusal::{Draft, Learned, Memory, Remedy, Search, find_refused_tools, truncation_warning},
     util::lock,
 };
 
@@ -87,7 +87,7 @@ async fn search(
 
 /// Follows the search through its tests, and says how the next request will differ.
 async fn next_change(
-    mut step: Step,
+    mut step: Remedy,
     error: &Error,
     call: &ModelCall,
     draft: &Draft,
@@ -99,20 +99,20 @@ async fn next_change(
     };
     loop {
         step = match step {
-            Step::Resend(how) => return Ok(how),
-            Step::TestTools(request) => {
+            Remedy::Resend(how) => return Ok(how),
+            Remedy::TestTools(request) => {
                 let found = find_refused_tools(&request, test).await;
                 lock(&state.search).tools_tested(found, error.clone(), draft)
             }
-            Step::TestServer(request) => match test(request).await {
+            Remedy::TestServer(request) => match test(request).await {
                 Some(true) => lock(&state.search).advance(error.clone(), draft),
                 _ => return Err(error.clone()),
             },
-            Step::Compact(error) if error.kind() != ErrorKind::ContextTooLong => {
+            Remedy::Compact(error) if error.kind() != ErrorKind::ContextTooLong => {
                 let too_long = Error::new(ErrorKind::ContextTooLong, error.to_string());
                 return Err(too_long.with_source(error));
             }
-            Step::Compact(error) | Step::Retry(error) => return Err(error),
+            Remedy::Compact(error) | Remedy::Retry(error) => return Err(error),
         };
     }
 }
@@ -139,6 +139,7 @@ fn draft(call: &ModelCall) -> Draft {
         request: call.request.clone(),
         ends_in_prompt: call.ends_in_prompt,
         tokens: run.session().journal.read(|history| history.tokens),
+        window: call.model.info().context_window(),
         may_shorten: run.agent().features.get::<Compaction>().is_some(),
         accepted_tools: lock(&run.slots.get::<RunSearch>().accepted_tools).clone(),
     }

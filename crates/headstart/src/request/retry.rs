@@ -40,6 +40,8 @@ pub(crate) struct Retries(Arc<Mutex<State>>);
 #[derive(Debug, Default)]
 struct State {
     used: u32,
+    /// Whether a try has gone to an attempt that may have cost much. Only one does.
+    has_repeated_costly: bool,
     /// The end of the latest backoff. It holds even if an urgent notice ends the round meanwhile.
     not_before: Option<Instant>,
 }
@@ -69,6 +71,9 @@ impl Retries {
         readers: Option<&Emitter>,
     ) -> Result<(), Error> {
         let (asked, used) = (error.retry_after().unwrap_or_default(), lock(&self.0).used);
+        if error.is_costly() && std::mem::replace(&mut lock(&self.0).has_repeated_costly, true) {
+            return Err(error);
+        }
         if !error.is_retryable() || asked > limits.max_retry_delay || !self.take(limits) {
             return Err(error);
         }

@@ -4,7 +4,9 @@ use headstart::{
     ErrorKind,
     event::Stop,
     message::{Block, CallStatus::*, Vendor, VendorRole},
-    model::{CallStart, Model, ModelEvent, ModelEvent::*, ReplyStream, Request, StopReason},
+    model::{
+        CallStart, Model, ModelEvent, ModelEvent::*, ModelInfo, ReplyStream, Request, StopReason,
+    },
 };
 use headstart_sim::{Fault, Sim, Turn};
 use serde_json::json;
@@ -221,6 +223,10 @@ async fn a_model_that_panics_does_not_lose_the_write() {
         fn name(&self) -> &str {
             "panics"
         }
+        fn info(&self) -> ModelInfo {
+            ModelInfo::default()
+        }
+
         fn stream(&self, request: Request) -> ReplyStream {
             Box::pin(self.0.stream(request).inspect(|event| assert!(!matches!(event, Ok(Alive)))))
         }

@@ -7,7 +7,7 @@ use headstart::{
     Agent, Error, ErrorKind,
     event::{EventKind, Stop},
     message::{Block, CallStatus, Media, Notice},
-    model::{Model, ReplyStream, Request, ToolChoice},
+    model::{Model, ModelInfo, ReplyStream, Request, ToolChoice},
     policy::Hooks,
     store::MemoryStore,
     tool::tool_fn,
@@ -125,6 +125,10 @@ struct Binding {
 impl Model for Binding {
     fn name(&self) -> &str {
         "binding"
+    }
+
+    fn info(&self) -> ModelInfo {
+        ModelInfo::default()
     }
 
     fn stream(&self, request: Request) -> ReplyStream {

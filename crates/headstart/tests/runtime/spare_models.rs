@@ -174,7 +174,7 @@ async fn wrappers_nest_and_keep_the_smallest_window() {
     let last = always("c", "Hello.").with_context_window(500);
     let model = Fallback::new(down("a").with_context_window(900), Fallback::new(down("b"), last));
     let model = Hedge::new(model);
-    assert_eq!((model.name(), model.context_window()), ("a", Some(500)));
+    assert_eq!((model.name(), model.info().context_window()), ("a", Some(500)));
     let (events, outcome) = watch(Agent::builder(model).build().unwrap().query("Go.")).await;
     assert_eq!((answered_by(&events), outcome.unwrap().text.as_str()), (vec!["c"], "Hello."));
 }

@@ -11,7 +11,7 @@ use headstart::{
     Agent, AgentBuilder, Dispatch, Effects, Resource,
     event::{Event, Outcome, RunError},
     message::{CallStatus, Message, ToolResult},
-    model::{Anthropic, Model, ModelEvent, ReplyStream, Request},
+    model::{Anthropic, Model, ModelEvent, ModelInfo, ReplyStream, Request},
     session::Run,
     tool::{DynTool, tool_fn},
 };
@@ -144,6 +144,10 @@ impl Raw {
 impl Model for Raw {
     fn name(&self) -> &str {
         "raw"
+    }
+
+    fn info(&self) -> ModelInfo {
+        ModelInfo::default()
     }
 
     fn stream(&self, request: Request) -> ReplyStream {

@@ -23,7 +23,7 @@ fn named(model: &str, url: &str) -> AnthropicBuilder {
 fn cents(model: &Anthropic, name: &str) -> Option<f64> {
     let mut tokens = Tokens::new(1_000_000, 1_000_000);
     tokens.cache_read = 1_000_000;
-    model.price(name).map(|price| (price.cost(&tokens) * 100.0).round())
+    model.info().price(name).map(|price| (price.cost(&tokens) * 100.0).round())
 }
 
 #[test]
@@ -44,7 +44,11 @@ fn every_platforms_id_has_a_price_and_a_window() {
         (arn, 3_355.0, 1_000_000),
     ] {
         let model = named(id, "http://127.0.0.1:1").build().unwrap();
-        assert_eq!((cents(&model, id), model.context_window()), (Some(cost), Some(window)), "{id}");
+        assert_eq!(
+            (cents(&model, id), model.info().context_window()),
+            (Some(cost), Some(window)),
+            "{id}"
+        );
     }
 }
 

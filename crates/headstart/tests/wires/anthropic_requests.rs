@@ -73,7 +73,7 @@ async fn every_kind_of_tool_is_declared() {
     ]);
     let options = |b: AnthropicBuilder| {
         let b = b.server_tool(search.clone()).tool_search(ToolSearch::Bm25);
-        assert!(b.clone().build().unwrap().searches_tools());
+        assert!(b.clone().build().unwrap().info().searches_tools());
         b.cache(PromptCache::OneHour).eager_input_streaming(false)
     };
     let (schema, mark) = (json!({ "type": "object" }), json!({ "type": "ephemeral", "ttl": "1h" }));
@@ -259,11 +259,12 @@ fn prices_and_windows_are_known_or_absent() {
     let model = |name: &str| Anthropic::builder(name).base_url("http://127.0.0.1:1").api_key(KEY);
     let haiku = model("claude-haiku-4-5-20251001").price("mine", Price::new(1.0, 2.0));
     let haiku = haiku.price("claude-opus-5", Price::new(0.0, 1.0)).build().unwrap();
-    let cost = |name| haiku.price(name).map(|price| price.cost(&Tokens::new(1_000_000, 1_000_000)));
+    let cost =
+        |name| haiku.info().price(name).map(|price| price.cost(&Tokens::new(1_000_000, 1_000_000)));
     let names = ["claude-haiku-4-5-20251001", "claude-haiku-5-5", "mine", "claude-opus-5-20260101"];
     assert_eq!(names.map(cost), [6.0, 3.0, 3.0, 1.0].map(Some));
     assert_eq!(cost("claude-opus-5-9"), None);
-    assert_eq!(haiku.context_window(), Some(200_000));
-    assert_eq!(model("local").build().unwrap().context_window(), None);
-    assert_eq!(model("local").context_window(8).build().unwrap().context_window(), Some(8));
+    assert_eq!(haiku.info().context_window(), Some(200_000));
+    assert_eq!(model("local").build().unwrap().info().context_window(), None);
+    assert_eq!(model("local").context_window(8).build().unwrap().info().context_window(), Some(8));
 }

@@ -7,7 +7,8 @@ use headstart::{
     Error, ErrorKind,
     message::{Block, Thinking},
     model::{
-        CallStart, Hermes, Model, ModelEvent, Reply, ReplyStream, Request, StopReason, ToolChoice,
+        CallStart, Hermes, Model, ModelEvent, ModelInfo, Reply, ReplyStream, Request, StopReason,
+        ToolChoice,
     },
 };
 use proptest::{prelude::*, test_runner::RngSeed};
@@ -33,6 +34,10 @@ impl Writer {
 impl Model for Writer {
     fn name(&self) -> &str {
         "writer"
+    }
+
+    fn info(&self) -> ModelInfo {
+        ModelInfo::default()
     }
 
     fn stream(&self, request: Request) -> ReplyStream {

@@ -36,13 +36,13 @@ async fn a_fallback_layer_keeps_the_prices_and_the_smaller_window() {
         })
     });
     let model = Layered::new(first.clone(), fallback);
-    assert_eq!((model.name(), model.provider()), ("claude-opus-5-6", "anthropic"));
-    assert_eq!(model.context_window(), Some(1_000_000));
+    assert_eq!((model.name(), model.info().provider()), ("claude-opus-5-6", "anthropic"));
+    assert_eq!(model.info().context_window(), Some(1_000_000));
 
     let model = model.with_alternative(second);
-    assert_eq!(model.price("claude-opus-5-6"), first.price("claude-opus-5-6"));
-    assert_eq!(model.price("spare"), Some(Price::new(1.0, 2.0)));
-    assert_eq!(model.context_window(), Some(8_192));
+    assert_eq!(model.info().price("claude-opus-5-6"), first.info().price("claude-opus-5-6"));
+    assert_eq!(model.info().price("spare"), Some(Price::new(1.0, 2.0)));
+    assert_eq!(model.info().context_window(), Some(8_192));
     let outcome = Agent::builder(model).build().unwrap().query("Hi").await.unwrap();
     assert_eq!(outcome.text, "Hello.");
     assert!(outcome.usage.cost().is_some_and(|cost| cost > 0.0));

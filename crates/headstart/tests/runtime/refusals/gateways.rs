@@ -114,3 +114,11 @@ async fn a_limit_that_one_long_prompt_needed_stays_in_its_session() {
     finishes(agent.query("Short."), words).await;
     assert_eq!(server.last()["max_tokens"], 8_000);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_history_that_plainly_fits_is_not_clipped_for_an_error_in_unknown_words() {
+    let server = Server::default();
+    let model = server.model(&ROUNDS, when(|body| size(body) > 9_000, refuse(400, "No.")));
+    let failure = go(agent_on(model.context_window(200_000))).await.unwrap_err();
+    assert_eq!(failure.kind(), ErrorKind::InvalidRequest);
+}

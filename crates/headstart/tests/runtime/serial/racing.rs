@@ -13,7 +13,7 @@ use headstart::{
     Agent,
     event::{EventKind, Outcome},
     message::Message,
-    model::{Fallback, Hedge, Model, ModelEvent, Reply, ReplyStream, Request},
+    model::{Fallback, Hedge, Model, ModelEvent, ModelInfo, Reply, ReplyStream, Request},
 };
 use headstart_sim::{Fault, Sim, Turn};
 use serde_json::json;
@@ -81,6 +81,10 @@ impl Drop for Closing {
 impl Model for Watched {
     fn name(&self) -> &str {
         self.0.name()
+    }
+
+    fn info(&self) -> ModelInfo {
+        ModelInfo::default()
     }
 
     fn stream(&self, request: Request) -> ReplyStream {
