@@ -98,9 +98,9 @@ async fn a_server_that_says_it_is_busy_gets_only_the_retries() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn long_hidden_thinking_is_not_paid_for_again() {
+async fn long_hidden_thinking_is_paid_for_only_once_more() {
     let sim = Sim::from_fn(|_| Turn::new().fail(Fault::Pings(Duration::from_secs(10))));
     let failure = go(Agent::builder(sim.clone())).await.unwrap_err();
-    assert_eq!((failure.kind(), sim.request_count()), (ErrorKind::Timeout, 1));
+    assert_eq!((failure.kind(), sim.request_count()), (ErrorKind::Timeout, 2));
     assert_has(failure.to_string(), "`progress_timeout`");
 }
