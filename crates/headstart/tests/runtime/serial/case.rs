@@ -48,6 +48,13 @@ impl Case {
             pick(dice, [Eager, Eager, Eager, EagerReads, EagerReads, AfterMessage, Sequential]);
         let ops = (0..dice.usize(1..=9)).map(|number| draw_op(dice, number)).collect();
         let mut endings: Vec<_> = (0..dice.usize(..=3)).map(|_| draw_ending(dice)).collect();
+        // A run gives up on the second reply in a row that only pings.
+        let mut pinging = 0;
+        endings.retain(|ending| {
+            let pings = matches!(ending, Ending::Fault(_, Fault::Pings(_)));
+            pinging += u8::from(pings);
+            !pings || pinging == 1
+        });
         endings.push(Ending::Stop(StopReason::Done));
         let reply = |ending| Reply { seed: dice.u64(..), max_calls: dice.usize(2..=9), ending };
         let replies = endings.into_iter().map(reply).collect();
