@@ -35,7 +35,9 @@ struct Refund {
 
 /// The agent needs a [`Shop`] as context, and each run a [`Tenant`].
 pub fn agent(model: impl Model) -> Result<AgentBuilder, Error> {
-    let order = |number: u32| Resource::new("orders").child(number);
+    // The shop checks and changes a balance in one step, for every replica, so conversations need
+    // not wait for each other.
+    let order = |number: u32| Resource::new("orders").per_session().child(number);
     let lookup = tool_fn("lookup", "Look up an order.", lookup)
         .effects(move |input| Effects::reads(order(input.order)))
         .read_ahead(Duration::from_secs(10));

@@ -90,7 +90,7 @@ impl Shop {
         }
     }
 
-    /// Returns whether it paid. Effects order the calls of one conversation only, so the balance is
+    /// Returns whether it paid. Other conversations and replicas may pay too, so the balance is
     /// checked here as well.
     pub async fn refund(
         &self,

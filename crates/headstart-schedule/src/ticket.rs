@@ -164,7 +164,13 @@ impl Ticket {
     pub fn defer(&self) {
         let Inner { line, id, .. } = &*self.0;
         line.change_ticket(*id, |state| state.defer(*id));
-        let locks = line.lock().take_locks(*id);
+        self.unlock();
+    }
+
+    /// Gives up the call's locks on shared resources.
+    #[doc(hidden)]
+    pub fn unlock(&self) {
+        let locks = self.0.line.lock().take_locks(self.0.id);
         drop(locks);
     }
 

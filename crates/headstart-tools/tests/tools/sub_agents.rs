@@ -53,6 +53,20 @@ async fn a_writing_child_keeps_its_turn_under_a_writing_parent() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn another_session_waits_for_a_childs_call_and_not_for_the_whole_child() {
+    let counters = Counters::default();
+    let tool = child(counters.writer());
+    let agent = counters.writer().tool(tool).build().unwrap();
+    let parent = agent.query(plan([delegate("child", [add("a", 2), add("b", 9)])]));
+    let other = async {
+        tokio::time::sleep(secs(1)).await;
+        agent.query(plan([get("a", 0)])).await.unwrap()
+    };
+    let (_, other) = tokio::join!(parent.into_future(), other);
+    assert_eq!((starts(&other), texts(&other)), (vec![Some(1)], vec!["1".to_owned()]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_confined_child_is_denied_what_lies_beyond() {
     let counters = Counters::default();
     let calls = || [delegate("child", [get("a", 0), add("a", 0), add("b", 0)])];

@@ -3,8 +3,6 @@
 //! The conflicting calls have ended by now, so rules, guards and the approver see the world as
 //! serial execution would.
 
-use std::sync::Arc;
-
 use tokio::sync::{AcquireError, SemaphorePermit};
 
 use super::{
@@ -66,9 +64,7 @@ pub(super) async fn admit(
         (None, None) => Some(slot(&state).await.map_err(|it| Rejected::failed(it.to_string()))?),
     };
 
-    let ValidCall { call, tool, parsed, in_background, .. } = valid;
-    let execution =
-        Execution::new(tool, call.input.clone(), Arc::into_inner(parsed), in_background);
+    let (execution, call) = Execution::of(valid);
     state.execution.get_or_init(|| execution);
     next.run((call, claim)).await
 }

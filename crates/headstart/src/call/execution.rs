@@ -2,8 +2,12 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::wording;
+use super::{
+    request::{Origin, ValidCall},
+    wording,
+};
 use crate::{
+    context::Call,
     error::BoxError,
     json::Json,
     tool::{Parsed, Registered},
@@ -17,6 +21,8 @@ pub(crate) struct Execution {
     /// The input that was judged.
     pub(super) input: Json,
     pub(crate) in_background: bool,
+    /// Whether the call was deferred, and has been approved since.
+    pub(super) was_approved: bool,
     /// The call's step, and its decoded input until the first try of the tool takes it.
     progress: Mutex<(Step, Option<Parsed>)>,
     certain_failure: OnceLock<String>,
@@ -35,14 +41,18 @@ pub(super) enum Step {
 }
 
 impl Execution {
-    pub(super) fn new(
-        tool: Arc<Registered>,
-        input: Json,
-        parsed: Option<Parsed>,
-        in_background: bool,
-    ) -> Self {
-        let progress = Mutex::new((Step::OuterLayers, parsed));
-        Self { tool, input, in_background, progress, certain_failure: OnceLock::new() }
+    /// Returns the request for the application's layers too.
+    pub(super) fn of(valid: ValidCall) -> (Self, Call) {
+        let ValidCall { call, origin, tool, parsed, in_background } = valid;
+        let execution = Self {
+            tool,
+            input: call.input.clone(),
+            in_background,
+            was_approved: origin == Origin::Approved,
+            progress: Mutex::new((Step::OuterLayers, Arc::into_inner(parsed))),
+            certain_failure: OnceLock::new(),
+        };
+        (execution, call)
     }
 
     pub(super) fn step(&self) -> Step {

@@ -6,9 +6,11 @@ use std::pin::pin;
 use futures_util::FutureExt;
 
 use crate::{
-    context::{CallState, Profile},
+    context::{Call, CallState, Profile},
     effects::Effects,
+    error::BoxError,
     event::Wait,
+    policy::Verdict,
     schedule::{Refused, SharedResources, Ticket, Version},
     util::lock,
 };
@@ -48,6 +50,36 @@ pub(super) async fn lock_resources(call: &CallState) -> Result<(), Refused> {
     locking.await?;
     lock(&call.checks).lock_granted = Some(call.now());
     Ok(())
+}
+
+/// Waits for the application's layers to be `ready`. A call that has to wait for a permit gives its
+/// locks up meanwhile, since the permits may be held by sub-agents that need those locks.
+pub(super) async fn unlocked_while_waiting<T>(
+    call: &Call,
+    ready: impl Future<Output = Result<T, BoxError>>,
+) -> Result<(), BoxError> {
+    let state = call.state();
+    let mut ready = pin!(ready);
+    if state.ticket.has_started() || !needs_lock(state) {
+        return ready.await.map(drop);
+    }
+    if let Some(readiness) = ready.as_mut().now_or_never() {
+        return readiness.map(drop);
+    }
+    state.ticket.unlock();
+    ready.await?;
+    lock_resources(state).await?;
+    // Other sessions have gone on meanwhile, so the guards look again.
+    match state.run().policies.run_guards(call).await {
+        Verdict::Allow => Ok(()),
+        Verdict::Defer if state.execution.get().is_some_and(|it| it.was_approved) => Ok(()),
+        Verdict::Defer => Err("it has come to need an approval.".into()),
+        Verdict::Deny(reason) => Err(reason.into()),
+        Verdict::DenyAndStop(reason) => {
+            state.reply.stop(&reason);
+            Err(reason.into())
+        }
+    }
 }
 
 /// What the other sessions had written at some moment, such as the start of a guess.

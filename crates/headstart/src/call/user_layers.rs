@@ -7,11 +7,9 @@ use std::{
 };
 
 use futures_util::future::{BoxFuture, Either};
-use tower::{
-    Layer, Service, ServiceExt,
-    util::{BoxCloneSyncService, Oneshot},
-};
+use tower::{Layer, Service, ServiceExt, util::BoxCloneSyncService};
 
+use super::shared;
 use crate::{context::Call, error::BoxError, tool::ToolOutput};
 
 /// The service that a [layer](crate::AgentBuilder::layer) wraps: the layers inside it, then the
@@ -96,7 +94,7 @@ pub(crate) enum Wrapped<S> {
 impl<S: Service<Call, Response = ToolOutput, Error = BoxError>> Service<Call> for Wrapped<S> {
     type Response = ToolOutput;
     type Error = BoxError;
-    type Future = Either<S::Future, Oneshot<ToolService, Call>>;
+    type Future = Either<S::Future, BoxFuture<'static, Result<ToolOutput, BoxError>>>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         match self {
@@ -109,7 +107,13 @@ impl<S: Service<Call, Response = ToolOutput, Error = BoxError>> Service<Call> fo
     fn call(&mut self, call: Call) -> Self::Future {
         match self {
             Self::Bare(inner) => Either::Left(inner.call(call)),
-            Self::Layered(layers) => Either::Right(ToolService::clone(layers).oneshot(call)),
+            Self::Layered(layers) => {
+                let mut layers = ToolService::clone(layers);
+                Either::Right(Box::pin(async move {
+                    shared::unlocked_while_waiting(&call, layers.ready()).await?;
+                    layers.call(call).await
+                }))
+            }
         }
     }
 }

@@ -245,3 +245,24 @@ async fn background_work_keeps_its_lock_but_not_from_a_barrier_of_its_own_sessio
     let [own, other] = together(world.agent(&sim).tools([job, check])).await;
     assert_eq!((starts(&own), starts(&other)), (vec![Some(0), Some(5)], vec![Some(100)]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_waits_for_a_sub_agents_permit_keeps_no_lock_from_it_and_is_guarded_again() {
+    for is_guarded in [false, true] {
+        let world = World::default();
+        let child = |key: &str| Turn::new().wait(ms(20)).write(key, 10);
+        let tool = delegate(&world, child, |_| Effects::everything());
+        let counters = world.clone();
+        let only_one = Hooks::new().guard(move |_| {
+            let is_sold_out = is_guarded && counters.get("a") > 0;
+            async move { Ok(if is_sold_out { Verdict::deny("Sold out.") } else { Verdict::Allow }) }
+        });
+        let sim =
+            by_prompt([Turn::new().op("delegate", "a", 0), Turn::new().wait(ms(1)).write("a", 0)]);
+        let limit = tower::limit::ConcurrencyLimitLayer::new(1);
+        let [parent, other] =
+            together(world.agent(&sim).tool(tool).hooks(only_one).layer(limit)).await;
+        assert_eq!((texts(&parent), other.timeline.ended), (vec!["1".to_owned()], ms(30)));
+        assert_eq!(texts(&other), [if is_guarded { "Not run: Sold out." } else { "2" }]);
+    }
+}
