@@ -73,6 +73,8 @@ pub use headstart_macros::tool;
 #[doc(inline)]
 pub use headstart_model::message;
 
+pub use headstart_schedule::Dispatch;
+
 pub use crate::{
     agent::{Agent, AgentBuilder},
     call::ToolService,
@@ -83,6 +85,5 @@ pub use crate::{
     json::Json,
     refusal::LoopGuard,
     request::{ModelCall, RequestService},
-    schedule::mode::Dispatch,
     scope::Budget,
 };

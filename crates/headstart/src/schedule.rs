@@ -3,13 +3,12 @@
 //! These are the items of [`headstart_schedule`], whose front page has an example. Depend on that
 //! crate if you want only the scheduler.
 
-pub(crate) use headstart_schedule::runtime::{Hold, Kind, Reason, Waited};
 pub use headstart_schedule::{
     Aborted, Batch, Gate, GateFuture, GateLayer, Order, OrderFuture, OrderLayer,
     ParseDispatchError, Refused, Reservation, Scheduler, SharedResources, Ticket, Ticketed,
     Version,
 };
-
-pub(crate) mod mode {
-    pub use headstart_schedule::Dispatch;
-}
+pub(crate) use headstart_schedule::{
+    Dispatch,
+    runtime::{Hold, Kind, Reason, Waited},
+};

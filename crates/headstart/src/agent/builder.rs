@@ -15,7 +15,7 @@ use crate::{
     read_ahead::ReadAhead,
     refusal::LoopGuard,
     request::{KeepWarm, ModelCall, Recovery, RequestService, RequestStack},
-    schedule::{SharedResources, mode::Dispatch},
+    schedule::{Dispatch, SharedResources},
     scope::{Budget, Cancel, Limits, TypeMap},
     session::Directory,
     store::{DynStore, Store},

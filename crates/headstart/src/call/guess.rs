@@ -21,7 +21,7 @@ use crate::{
     event::EventKind,
     message::CallStatus,
     read_ahead::{Claim, GuessState},
-    schedule::{Scheduler, mode::Dispatch},
+    schedule::{Dispatch, Scheduler},
     tool::{Registry, ToolOutput},
     util::lock,
 };

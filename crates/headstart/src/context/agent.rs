@@ -8,7 +8,7 @@ use crate::{
     policy::Policy,
     read_ahead::ReadAhead,
     request::RequestStack,
-    schedule::{SharedResources, mode::Dispatch},
+    schedule::{Dispatch, SharedResources},
     scope::{Budget, Cancel, Limits, TypeMap},
     session::Directory,
     store::DynStore,

@@ -6,7 +6,7 @@ use headstart_sim::{Fault, Gate, Turn};
 use serde_json::json;
 
 use super::{
-    features::Feature,
+    features,
     world::{Op, PATHS},
 };
 use crate::support::ms;
@@ -14,7 +14,7 @@ use crate::support::ms;
 #[derive(Clone, Debug)]
 pub(super) struct Case {
     pub(super) mode: Dispatch,
-    features: Vec<Feature>,
+    features: Vec<&'static str>,
     pub(super) ops: Vec<Op>,
     /// The last one repeats, and does not break.
     replies: Vec<Reply>,
@@ -58,12 +58,12 @@ impl Case {
         endings.push(Ending::Stop(StopReason::Done));
         let reply = |ending| Reply { seed: dice.u64(..), max_calls: dice.usize(2..=9), ending };
         let replies = endings.into_iter().map(reply).collect();
-        Self { mode, features: Feature::draw(dice), ops, replies }
+        Self { mode, features: features::draw(dice), ops, replies }
     }
 
     /// Gives an agent the case's mode and features.
     pub(super) fn configure(&self, agent: AgentBuilder) -> AgentBuilder {
-        self.features.iter().fold(agent.dispatch(self.mode), |agent, it| it.add_to(agent))
+        features::add(agent.dispatch(self.mode), &self.features)
     }
 
     /// The reply to a request, which asks for the first of the `wanted` calls. If the run is to be
