@@ -11,6 +11,7 @@ use crate::{
     Model, ModelInfo, ReplyStream, Request, WarmUp,
     error::Error,
     race::{Entrants, Lane, Rules, race},
+    refusal::is_blocked,
     reroute::is_about_the_request,
     util::{deadline, lock},
 };
@@ -126,7 +127,7 @@ impl Rules for Attempt {
 
     fn on_failure(&mut self, lane: Lane, error: &Error) -> bool {
         if lane != self.primary_lane {
-            return true;
+            return !is_blocked(error);
         }
         if is_about_the_request(error) {
             return false;
@@ -157,6 +158,9 @@ impl Rules for Attempt {
         };
         if is_about_the_request(&of_primary) {
             return of_primary;
+        }
+        if is_blocked(&of_spare) {
+            return of_spare;
         }
         let [primary, spare] = &self.fallback.models;
         let message = format!(

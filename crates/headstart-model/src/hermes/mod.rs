@@ -4,6 +4,7 @@ mod call;
 mod parser;
 mod prompt;
 mod reply;
+mod state;
 mod tags;
 
 use std::sync::{Arc, atomic::AtomicBool};

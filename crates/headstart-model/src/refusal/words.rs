@@ -83,6 +83,10 @@ impl Words {
 
     /// Whether the provider objects to what the conversation says, and not to its form.
     pub fn speak_of_a_filter(&self) -> bool {
+        // An error about a schema quotes the application's own words.
+        if self.says(&[" schema "]) {
+            return false;
+        }
         // Within a longer name, as in `safety_settings`, the word is a field or a tool.
         let speaks_of_safety = self
             .lower_case

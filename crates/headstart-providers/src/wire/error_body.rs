@@ -70,7 +70,7 @@ const ACCOUNT_BARRED: &[&str] = &[
     "access terminated",
     "organization on hold",
     "organization has been disabled",
-    "data residency",
+    "data residency mismatch",
     "unsupported country",
 ];
 

@@ -122,3 +122,10 @@ async fn a_history_that_plainly_fits_is_not_clipped_for_an_error_in_unknown_word
     let failure = go(agent_on(model.context_window(200_000))).await.unwrap_err();
     assert_eq!(failure.kind(), ErrorKind::InvalidRequest);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_error_that_quotes_a_schema_is_no_safety_block() {
+    let words = "Invalid schema for function 'camera': 'safety' is not allowed.";
+    let server = Server::default();
+    finishes(go(server.agent(&[], when(|it| has(it, "camera"), refuse(400, words)))), words).await;
+}

@@ -127,3 +127,18 @@ async fn what_a_layer_has_hidden_stays_hidden_from_the_spare() {
     finishes(session.send("Again."), "the spare").await;
     assert!(!has(&spare.last(), "password"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_the_spare_blocks_is_sent_to_neither_model_again() {
+    let (primary, spare) = (Server::default(), Server::default());
+    let failing = |it: &Server, answer| it.model(&[], when(|_| true, answer)).build().unwrap();
+    let model = Fallback::new(
+        failing(&primary, refuse(503, "Overloaded.")),
+        failing(&spare, refuse(400, "Blocked for safety reasons.")),
+    );
+    let agent = with_tools(model).build().unwrap();
+    for blocked in [1, 2] {
+        assert_has(agent.query("Go.").await.unwrap_err().to_string(), "safety");
+        assert_eq!((primary.refusals(), spare.refusals()), (1, blocked));
+    }
+}
