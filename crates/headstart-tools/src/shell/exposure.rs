@@ -139,7 +139,7 @@ impl<'a> Exposure<'a> {
         let commands = spellings.iter().map(|spelling| spelling.split(' ').collect::<Vec<_>>());
         for command in commands {
             match command[..] {
-                ["git", "stash", "show", ..] => self.doubt(READERS),
+                ["git", "stash", "list" | "show", ..] => self.doubt(READERS),
                 ["git", verb, ..] if GIT_PRINTERS.contains(&verb) => self.doubt(READERS),
                 ["find", ..] if command.iter().any(|it| it.starts_with("-exec")) => {
                     self.read_anything()

@@ -6,40 +6,22 @@ use super::{flags::Arguments, git::Repository, word::Word};
 use crate::process::OUTPUT_LIMIT;
 
 /// The flags that make `log` print patches, and `diff` and `show` despite a summary.
-const PATCH: [&str; 9] = [
-    "-p",
-    "-u",
-    "-U",
-    "--patch",
-    "--unified",
-    "--word-diff",
-    "--color-words",
-    "--check",
+#[rustfmt::skip]
+const PATCH: &[&str] = &[
+    "-p", "-u", "-U", "--patch", "--unified", "--word-diff", "--color-words", "--check",
     "--function-context",
 ];
 /// The flags that make `diff` and `show` print no patch.
-const SUMMARY: [&str; 9] = [
-    "-s",
-    "--no-patch",
-    "--stat",
-    "--shortstat",
-    "--numstat",
-    "--summary",
-    "--name-only",
-    "--name-status",
-    "--raw",
+#[rustfmt::skip]
+const SUMMARY: &[&str] = &[
+    "--quiet", "-s", "--no-patch", "--stat", "--shortstat", "--numstat", "--summary", "--name-only",
+    "--name-status", "--raw",
 ];
 /// The flags that would change the form of the list of files.
-const LAYOUT: [&str; 9] = [
-    "--oneline",
-    "--pretty",
-    "--format",
-    "--graph",
-    "--color",
-    "--relative",
-    "--find-renames",
-    "-M",
-    "-C",
+#[rustfmt::skip]
+const LAYOUT: &[&str] = &[
+    "--exit-code", "--oneline", "--pretty", "--format", "--graph", "--color", "--relative",
+    "--find-renames", "-M", "-C",
 ];
 
 /// What a git command prints of the files in the repository.
@@ -57,30 +39,29 @@ pub(super) enum Shown {
 
 impl Shown {
     pub(super) fn by(command: &str, words: &[Word], arguments: &Arguments<'_>) -> Self {
-        let operands = arguments.operands.iter().map(|word| word.text.as_str());
-        // As in `HEAD~1:src/main.rs`.
-        let files: Vec<_> =
-            operands.filter_map(|it| Some(it.rsplit_once(':')?.1.to_owned())).collect();
         let prints_patches = match command {
-            "log" => arguments.has(&PATCH),
-            "diff" | "show" => arguments.has(&PATCH) || !arguments.has(&SUMMARY),
+            "log" => arguments.has(PATCH),
+            "diff" | "show" => arguments.has(PATCH) || !arguments.has(SUMMARY),
             "cat-file" => arguments.has(&["-p"]) || !arguments.has(&["-e", "-s", "-t"]),
-            // An operand after the pattern may be a commit.
+            "status" if arguments.has(&["-v"]) => return Self::Unknown,
             "grep" if arguments.has(&["--cached"]) || has_commit(words, arguments) => {
                 return Self::Unknown;
             }
             _ => return Self::Nothing,
         };
-        let is_from_top = |file: &String| !file.starts_with("./") && !file.starts_with("../");
-        let names_only_files = files.len() == arguments.operands.len() && !files.is_empty();
-        if names_only_files && files.iter().all(is_from_top) && command != "diff" {
+        if matches!(command, "show" | "cat-file")
+            && words.iter().all(|word| word.text != "--")
+            && let Some(files) = arguments.operands.iter().map(|it| file_in_commit(it)).collect()
+            && !arguments.operands.is_empty()
+        {
             return Self::Files(files);
         }
         // `git show` prints a blob whatever its flags, so it is asked even about a summary.
         if !prints_patches && command != "show" {
             return Self::Nothing;
         }
-        if command == "cat-file" || !files.is_empty() || !words.iter().all(Word::is_literal) {
+        let may_name_blob = arguments.operands.iter().any(|word| word.text.contains(':'));
+        if command == "cat-file" || may_name_blob || !words.iter().all(Word::is_literal) {
             return Self::Unknown;
         }
         let is_layout = |word: &&Word| LAYOUT.iter().any(|flag| word.text.starts_with(flag));
@@ -115,6 +96,15 @@ impl Shown {
     }
 }
 
+/// The path from the top of the repository in a word such as `HEAD~1:src/main.rs`.
+fn file_in_commit(word: &Word) -> Option<String> {
+    let (commit, file) = word.as_literal()?.split_once(':')?;
+    // `:/fix` and `HEAD^{/fix: a}` name commits.
+    let is_plain = !commit.is_empty() && !commit.contains('{');
+    (is_plain && !file.starts_with("./") && !file.starts_with("../")).then(|| file.to_owned())
+}
+
+/// Whether `git grep` has an operand after its pattern that may be a commit.
 fn has_commit(words: &[Word], arguments: &Arguments<'_>) -> bool {
     let paths = words.iter().skip_while(|word| word.text != "--").skip(1).count();
     arguments.operands.len().saturating_sub(paths) > usize::from(!arguments.has(&["-e"]))

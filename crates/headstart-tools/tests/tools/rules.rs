@@ -174,6 +174,9 @@ async fn a_file_that_may_not_be_read_is_not_printed_unasked() {
         "git log --oneline --graph -U1",
         "git log -p --unknown-flag",
         "git show HEAD~1",
+        "git show :/a HEAD~1",
+        "git log -p -- :!src",
+        "git status -v",
         "git show HEAD:api/.env",
         "git -C api show HEAD:./.env",
         &format!("git show --stat {blob}"),
@@ -191,6 +194,7 @@ async fn a_file_that_may_not_be_read_is_not_printed_unasked() {
     }
     let clear = [
         "git diff",
+        "git status",
         "git diff HEAD~1",
         "git show",
         "git show --stat HEAD~1",

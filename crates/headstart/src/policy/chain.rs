@@ -34,8 +34,8 @@ impl Policy {
         roster: Roster,
     ) -> Result<Self, Error> {
         let wrong = |why: String| Error::new(ErrorKind::Config, why);
-        if permissions.iter().filter_map(Permissions::approver_hook).count() > 1 {
-            return Err(wrong("`permissions` was given two approvers, and takes one".to_owned()));
+        if permissions.iter().flat_map(|set| &set.approvers).count() > 1 {
+            return Err(wrong("the permissions have two approvers, and take one".to_owned()));
         }
         let mut exceptions = Vec::new();
         if !permissions.is_empty() {

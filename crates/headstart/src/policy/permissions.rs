@@ -77,7 +77,8 @@ pub struct Permissions {
     allow: Vec<Rule>,
     ask: Vec<Rule>,
     deny: Vec<Rule>,
-    approver: Option<Hook<Approval, Verdict>>,
+    /// An agent is built with at most one.
+    pub(super) approvers: Vec<Hook<Approval, Verdict>>,
     approval_timeout: Option<Duration>,
 }
 
@@ -123,7 +124,7 @@ impl Permissions {
     }
 
     /// Sets who decides on the calls that ask, those of nested runs included. Without an approver,
-    /// or if it fails, they are denied.
+    /// or if it fails, they are denied. A second approver fails the agent's build.
     ///
     /// Several calls may be asking at once. The future is dropped if its call is cancelled.
     #[must_use]
@@ -132,7 +133,7 @@ impl Permissions {
         F: Fn(Approval) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Verdict, BoxError>> + Send + 'static,
     {
-        self.approver = Some(Hook::new("the approver", APPROVAL_TIMEOUT, approver));
+        self.approvers.push(Hook::new("the approver", APPROVAL_TIMEOUT, approver));
         self
     }
 
@@ -145,7 +146,7 @@ impl Permissions {
 
     pub(super) fn approver_hook(&self) -> Option<Hook<Approval, Verdict>> {
         let timeout = self.approval_timeout.unwrap_or(APPROVAL_TIMEOUT);
-        self.approver.as_ref().map(|hook| hook.with_timeout(timeout))
+        self.approvers.first().map(|hook| hook.with_timeout(timeout))
     }
 
     pub(super) fn rules(&self) -> impl Iterator<Item = &Rule> {
@@ -174,7 +175,7 @@ impl Permissions {
 
     /// Whether there is a setting that matters only if some call needs approval.
     pub(super) fn expects_questions(&self) -> bool {
-        self.mode == Mode::Default && (self.approver.is_some() || !self.allow.is_empty())
+        self.mode == Mode::Default && (!self.approvers.is_empty() || !self.allow.is_empty())
     }
 
     /// Whether the rules and the mode let every action of a tool run.

@@ -32,14 +32,16 @@ reason in a sentence or two, addressed to the model that made the call.";
 pub struct Reviewer {
     model: Arc<dyn Model>,
     system: String,
-    is_risky: Box<dyn Fn(&Call) -> bool + Send + Sync>,
+    /// With none, every write is reviewed.
+    choosers: Vec<Box<Chooser>>,
 }
+
+type Chooser = dyn Fn(&Call) -> bool + Send + Sync;
 
 impl Reviewer {
     /// Has `model` review every call that writes.
     pub fn new(model: impl Model) -> Self {
-        let is_risky = Box::new(|call: &Call| call.effects().is_write());
-        Self { model: Arc::new(model), system: INSTRUCTIONS.to_owned(), is_risky }
+        Self { model: Arc::new(model), system: INSTRUCTIONS.to_owned(), choosers: Vec::new() }
     }
 
     /// Adds the application's own rules to the reviewer's instructions.
@@ -49,14 +51,19 @@ impl Reviewer {
         self
     }
 
-    /// Chooses the calls that are reviewed.
+    /// Chooses calls to review, in place of the writes. A second choice adds to the first.
     #[must_use]
-    pub fn when(self, is_risky: impl Fn(&Call) -> bool + Send + Sync + 'static) -> Self {
-        Self { is_risky: Box::new(is_risky), ..self }
+    pub fn when(mut self, is_risky: impl Fn(&Call) -> bool + Send + Sync + 'static) -> Self {
+        self.choosers.push(Box::new(is_risky));
+        self
     }
 
     async fn review(&self, call: Call) -> Result<Verdict, BoxError> {
-        if !(self.is_risky)(&call) {
+        let is_risky = match &self.choosers[..] {
+            [] => call.effects().is_write(),
+            choosers => choosers.iter().any(|is_risky| is_risky(&call)),
+        };
+        if !is_risky {
             return Ok(Verdict::Allow);
         }
         let (task, tool) = (json!(call.context().root_prompt()), json!(call.name()));

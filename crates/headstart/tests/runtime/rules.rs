@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use headstart::{
     Agent, AgentBuilder, Budget, ErrorKind,
     message::CallStatus::{self, Denied, Finished},
-    policy::{Mode, Permissions, Rule, Verdict},
+    policy::{Mode, Permissions, Reviewer, Rule, Verdict},
     tool::{DynTool, Toolset, raw_tool},
 };
 use headstart_sim::{Sim, Turn};
@@ -156,6 +156,19 @@ async fn a_second_set_of_permissions_adds_to_the_first() {
     let agent = || shop().permissions(asks()).permissions(approves());
     assert_eq!(fate(&agent().build().unwrap(), "refund").await, Finished);
     assert_has(refusal(agent().permissions(approves())), "two approvers");
+    let twice = approves().ask(rule("refund")).approver(|_| async { Ok(Verdict::Defer) });
+    assert_has(refusal(shop().permissions(twice)), "two approvers");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_choice_of_calls_to_review_adds_to_the_first() {
+    let reviewer = Reviewer::new(Sim::from_fn(|_| Turn::from("REJECT")))
+        .when(|call| call.name() == "refund")
+        .when(|call| call.name() == "ship");
+    let agent = shop().tools([tool("ship"), tool("pack")]).hooks(reviewer).build().unwrap();
+    for (tool, status) in [("refund", Denied), ("ship", Denied), ("pack", Finished)] {
+        assert_eq!(fate(&agent, tool).await, status, "{tool}");
+    }
 }
 
 #[test]
