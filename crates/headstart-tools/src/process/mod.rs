@@ -40,8 +40,10 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How many bytes are kept until they are cleaned, so that a progress bar pushes out no message.
 const RAW_LIMIT: usize = 512 * 1024;
-/// How much is shown live of each piece of output that is not UTF-8, which is slow to convert.
-const SHOWN_OF_BINARY: usize = 1024;
+/// Bytes that are not UTF-8 are slow to convert. Of a piece of them that is larger than this, only
+/// the last [`SHOWN_OF_FLOOD`] are shown live.
+const FLOOD_BYTES: usize = 4096;
+const SHOWN_OF_FLOOD: usize = 128;
 
 /// Editors end at once with nothing changed, pagers pass text on, and nothing asks for a password.
 const NON_INTERACTIVE: [(&str, &str); 11] = [
@@ -210,10 +212,12 @@ async fn read(pipe: &mut pipe::Receiver, output: &mut HeadTail, show: impl Fn(&s
         match str::from_utf8(&buffer[..whole]) {
             Ok("") => {}
             Ok(text) => show(text),
+            Err(_) if whole <= FLOOD_BYTES => show(&String::from_utf8_lossy(&buffer[..whole])),
             Err(_) => {
-                let end = &buffer[whole.saturating_sub(SHOWN_OF_BINARY)..whole];
-                let gap = if end.len() < whole { "…" } else { "" };
-                show(&format!("{gap}{}", String::from_utf8_lossy(end)));
+                show(&format!(
+                    "…{}",
+                    String::from_utf8_lossy(&buffer[whole - SHOWN_OF_FLOOD..whole])
+                ));
             }
         }
         buffer.copy_within(whole..filled, 0);

@@ -38,7 +38,7 @@ pub(super) fn arguments(workspace: &Workspace, mounts: &[(PathBuf, Mount)]) -> V
 
     let mut chunk = String::new();
     for (path, mount) in mounts {
-        chunk += &line(path, *mount);
+        chunk += &line(workspace, path, *mount);
         if chunk.len() > CHUNK_BYTES {
             arguments.push(std::mem::take(&mut chunk).into());
         }
@@ -50,9 +50,11 @@ pub(super) fn arguments(workspace: &Workspace, mounts: &[(PathBuf, Mount)]) -> V
 }
 
 /// One mount, as a line of `fstab`.
-fn line(path: &Path, mount: Mount) -> String {
+fn line(workspace: &Workspace, path: &Path, mount: Mount) -> String {
+    // `mount` starts in the workspace, and spends half its time resolving each folder of a path.
+    let relative = path.strip_prefix(workspace.path()).map(|rest| Path::new(".").join(rest));
     let mut name = String::new();
-    for &byte in path.as_os_str().as_bytes() {
+    for &byte in relative.as_deref().unwrap_or(path).as_os_str().as_bytes() {
         if byte.is_ascii_alphanumeric() || b"/._-".contains(&byte) {
             name.push(byte.into());
         } else {

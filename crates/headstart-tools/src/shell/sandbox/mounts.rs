@@ -85,12 +85,17 @@ impl Mounts {
     /// Adds a mount. A mount point cannot be renamed, so the writable folders above it become mount
     /// points too. Otherwise a command could move the path aside and make a new one in its place.
     fn add(&mut self, path: &Path, mount: Mount) {
-        let mut covering = Mount::ReadOnly;
-        for folder in path.ancestors().skip(1).collect::<Vec<_>>().into_iter().rev() {
-            match self.all.get(folder) {
-                Some(&own) => covering = own,
-                None if covering == Mount::Writable => _ = self.all.insert(folder.into(), covering),
-                None => {}
+        let mut between = Vec::new();
+        for folder in path.ancestors().skip(1) {
+            let Some(&above) = self.all.get(folder) else {
+                between.push(folder.to_owned());
+                continue;
+            };
+            let writable = between.drain(..).filter(|_| above == Mount::Writable);
+            self.all.extend(writable.map(|folder| (folder, Mount::Writable)));
+            // A mount that was added here has had the folders above it seen to.
+            if !self.first.iter().any(|first| first == folder) {
+                break;
             }
         }
         self.all.insert(path.to_owned(), mount);
