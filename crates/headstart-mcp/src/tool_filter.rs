@@ -1,5 +1,7 @@
 //! Which of a server's tools are offered.
 
+use std::collections::HashSet;
+
 use wildmatch::WildMatch;
 
 use crate::names;
@@ -13,12 +15,37 @@ pub(crate) struct ToolFilter {
 }
 
 impl ToolFilter {
-    /// A list may give the server's own name for a tool, or the name that the model sees.
-    pub(crate) fn admits(&self, server: &str, tool: &str) -> bool {
-        let matches = |pattern: &String| {
+    /// The tools of a server's listing that are offered. A list may give the server's own name for
+    /// a tool, or the name that the model sees.
+    pub(crate) fn offered<'a>(&self, server: &str, listed: &[&'a str]) -> HashSet<&'a str> {
+        let matching = |pattern: &String| -> Vec<&'a str> {
             let pattern = WildMatch::new_case_insensitive(pattern);
-            pattern.matches(tool) || pattern.matches(&names::qualify(server, tool))
+            let matches = |tool: &&str| {
+                pattern.matches(tool) || pattern.matches(&names::qualify(server, tool))
+            };
+            listed.iter().copied().filter(matches).collect()
         };
-        !self.without.iter().any(matches) && self.only.iter().all(|only| only.iter().any(matches))
+        let mut offered: HashSet<_> = listed.iter().copied().collect();
+        for list in &self.only {
+            let named: HashSet<_> = list.iter().flat_map(matching).collect();
+            offered.retain(|tool| named.contains(tool));
+        }
+        for name in &self.without {
+            let mut meant = matching(name);
+            if meant.is_empty() {
+                meant.extend(listed.iter().filter(|tool| is_misspelling(name, tool)));
+                tracing::warn!(server, name, ?meant, "a disabled tool is not one of the server's");
+            }
+            for tool in meant {
+                offered.remove(tool);
+            }
+        }
+        offered
     }
+}
+
+/// A slip in a name must not leave on the tool that was meant.
+fn is_misspelling(name: &str, tool: &str) -> bool {
+    name.len().abs_diff(tool.len()) <= 1
+        && strsim::osa_distance(&name.to_lowercase(), &tool.to_lowercase()) <= 1
 }

@@ -30,13 +30,15 @@ pub(crate) fn external(
     handle: &ServerHandle,
     listed: &[Value],
 ) -> Vec<DynTool> {
+    let names: Vec<_> = listed.iter().filter_map(|entry| entry["name"].as_str()).collect();
+    let offered = settings.filter.offered(server, &names);
     let mut tools = BTreeMap::new();
     for entry in listed {
         let Some(name) = entry["name"].as_str() else {
             tracing::warn!(server, "a tool with no name was left out");
             continue;
         };
-        if !settings.filter.admits(server, name) {
+        if !offered.contains(name) {
             continue;
         }
         let schema = match schema::adapt(&entry["inputSchema"]) {

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use similar::{Algorithm, DiffOp, group_diff_ops, udiff::UnifiedHunkHeader};
+use similar::{Algorithm, ChangeTag, DiffOp, group_diff_ops, udiff::UnifiedHunkHeader};
 
-use super::read::numbered;
+use super::{line_ends::lines, read::numbered};
 use crate::output::{HeadTail, Lines, counted};
 
 /// After this long a diff is finished coarsely.
@@ -34,7 +34,14 @@ pub(super) fn preview(name: &str, old: &str, new: &str) -> String {
         for change in hunk.iter().flat_map(|step| step.iter_changes(&old, &new)) {
             let line = change.value();
             let end = if line.ends_with('\n') { "" } else { "\n\\ No newline at end of file\n" };
-            preview.push(format!("{}{line}{end}", change.tag()).as_bytes());
+            let sign = match change.tag() {
+                ChangeTag::Equal => " ",
+                ChangeTag::Delete => "-",
+                ChangeTag::Insert => "+",
+            };
+            for part in [sign, line, end] {
+                preview.push(part.as_bytes());
+            }
         }
     }
     preview.finish()
@@ -55,8 +62,4 @@ pub(super) fn changed_lines(old: &str, new: &str) -> String {
         }
     }
     shown.finish(|left_out| format!("[{} left out.]", counted(left_out, "line")))
-}
-
-fn lines(text: &str) -> Vec<&str> {
-    text.split_inclusive('\n').collect()
 }

@@ -78,9 +78,22 @@ impl LineEnds {
     }
 }
 
+/// The lines of `text`, each with its end. It is several times faster than `split_inclusive`.
+pub(super) fn lines(text: &str) -> Vec<&str> {
+    let (mut lines, mut start) = (Vec::with_capacity(count_lines(text) + 1), 0);
+    for end in memchr::memchr_iter(b'\n', text.as_bytes()) {
+        lines.push(&text[start..=end]);
+        start = end + 1;
+    }
+    if start < text.len() {
+        lines.push(&text[start..]);
+    }
+    lines
+}
+
 /// The lines of `text` that have an end.
 fn ended_lines(text: &str) -> Vec<&str> {
-    text.split_inclusive('\n').filter(|line| line.ends_with('\n')).collect()
+    lines(&text[..text.rfind('\n').map_or(0, |end| end + 1)])
 }
 
 /// `text` with `\n` for each CRLF and, if `lone_cr` is set, for each other CR.
@@ -88,8 +101,15 @@ pub(super) fn with_lf(text: String, lone_cr: bool) -> String {
     if memchr::memchr(b'\r', text.as_bytes()).is_none() {
         return text;
     }
-    let text = text.replace("\r\n", "\n");
-    if lone_cr { text.replace('\r', "\n") } else { text }
+    let (mut plain, mut start) = (String::with_capacity(text.len()), 0);
+    for at in memchr::memchr_iter(b'\r', text.as_bytes()) {
+        let is_crlf = text[at + 1..].starts_with('\n');
+        if is_crlf || lone_cr {
+            plain.extend([&text[start..at], if is_crlf { "" } else { "\n" }]);
+            start = at + 1;
+        }
+    }
+    plain + &text[start..]
 }
 
 /// How many lines end in `text`.

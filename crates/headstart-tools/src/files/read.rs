@@ -79,12 +79,12 @@ impl Request for Read {
         let (file, size) = target.open()?;
         let mut start = Vec::new();
         (&file).take(media::SIGNATURE).read_to_end(&mut start)?;
-        let whole = cancellation.watch(start.as_slice().chain(&file));
+        let whole = start.as_slice().chain(&file);
         if let Some(kind) = media::Kind::of(&start) {
             return Ok(kind.load(whole)?.into());
         }
         let named = named_encoding(self.encoding.as_deref())?;
-        let mut text = Decoded::new(whole, named)?;
+        let mut text = Decoded::new(whole, named, cancellation)?;
         if text.has_zeros() && (named.is_none() || text.malformed().is_some()) {
             return Err(NotText::ZeroBytes.into());
         }
@@ -101,6 +101,9 @@ impl Request for Read {
                     "\n[The rest of the file's {size} bytes is left out, up to its end below. \
                      Continue with offset {next}.]\n{end}"
                 );
+                if end.contains(char::REPLACEMENT_CHARACTER) {
+                    page += "\n[\u{FFFD} stands for bytes that do not fit the encoding.]";
+                }
             }
             Some(next) => page += &format!("\n[More follows. Continue with offset {next}.]"),
             None => {}
@@ -135,20 +138,38 @@ impl Read {
         let mut text = text.take(3 * SCAN_BYTES);
         let mut lines = Lines::new(HEAD_BYTES, TAIL_BYTES);
         let (mut number, mut after_head) = (first, first);
+        let mut skipped = 0;
         while number < end
             && (to_end || !lines.is_head_full())
             && let Some(line) = next_line(&mut text)?
         {
-            after_head += u64::from(!lines.is_head_full());
+            let is_in_head = !lines.is_head_full();
+            after_head += u64::from(is_in_head);
             lines.push(numbered(number, &line));
             number += 1;
+            // The line just pushed will be left out too, so `finish` marks the gap.
+            if !is_in_head {
+                let count = skip_towards_tail(&mut text)?;
+                (number, skipped) = (number + count, skipped + count);
+            }
         }
         let page = lines.finish(|left_out| {
-            format!("[{} left out. Continue with offset {after_head}.]", counted(left_out, "line"))
+            let count = counted(left_out + skipped, "line");
+            format!("[{count} left out. Continue with offset {after_head}.]")
         });
         let goes_on = !text.into_inner().fill_buf()?.is_empty();
         Ok((page, goes_on.then_some(number)))
     }
+}
+
+/// Passes over the buffered lines that have more than a tail after them, and returns their number.
+fn skip_towards_tail(text: &mut impl BufRead) -> io::Result<u64> {
+    let chunk = text.fill_buf()?;
+    let far = &chunk[..chunk.len().saturating_sub(2 * TAIL_BYTES)];
+    let whole_lines = &far[..memchr::memrchr(b'\n', far).map_or(0, |end| end + 1)];
+    let (bytes, count) = (whole_lines.len(), memchr::memchr_iter(b'\n', whole_lines).count());
+    text.consume(bytes);
+    Ok(count as u64)
 }
 
 /// A line as the model is shown it.
@@ -181,7 +202,7 @@ fn next_line(text: &mut impl BufRead) -> io::Result<Option<String>> {
 }
 
 /// The last lines of a huge file.
-fn end_of(mut file: &File, size: u64, text: &Decoded<impl io::Read>) -> io::Result<String> {
+fn end_of(mut file: &File, size: u64, text: &Decoded<'_, impl io::Read>) -> io::Result<String> {
     // An even offset is between two units of UTF-16.
     file.seek(SeekFrom::Start(size.saturating_sub(TAIL_BYTES as u64) / 2 * 2))?;
     let mut bytes = Vec::new();

@@ -2,7 +2,7 @@
 
 use std::{
     borrow::Cow,
-    io::{self, Read},
+    io,
     marker::PhantomData,
     path::Path,
     sync::{Arc, Weak},
@@ -148,19 +148,5 @@ impl Cancellation {
             return Err(io::Error::other("the call was cancelled"));
         }
         Ok(())
-    }
-
-    /// Wraps a reader, so that each read fails once the call has been dropped.
-    pub(crate) fn watch<R: Read>(&self, source: R) -> impl Read {
-        Watched(self, source)
-    }
-}
-
-struct Watched<'a, R>(&'a Cancellation, R);
-
-impl<R: Read> Read for Watched<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.check()?;
-        self.1.read(buffer)
     }
 }

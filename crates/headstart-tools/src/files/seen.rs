@@ -13,7 +13,7 @@ use std::{
 
 use headstart::{message::Block, session::Session};
 
-use super::{Target, read::split_number};
+use super::{Target, line_ends::lines, read::split_number};
 
 /// How many written files a session remembers. A forgotten one has to be read again.
 const MAX_WRITTEN: usize = 4096;
@@ -51,7 +51,8 @@ pub(super) fn first_unseen_line(target: &Target, text: &str) -> Option<usize> {
         return None;
     }
 
-    let lines: Vec<_> = text.split_terminator('\n').collect();
+    let lines = lines(text);
+    let line_at = |row: usize| lines.get(row).map(|line| line.trim_end_matches('\n'));
     let mut is_seen = vec![false; lines.len()];
     let messages = session.messages();
     let results = messages.iter().flat_map(|message| message.results());
@@ -62,7 +63,7 @@ pub(super) fn first_unseen_line(target: &Target, text: &str) -> Option<usize> {
         }
         // One line that differs means that the result is of another file, or of an older version.
         let numbered = shown.split('\n').filter_map(split_number);
-        if numbered.clone().all(|(number, line)| lines.get(number.get() - 1) == Some(&line)) {
+        if numbered.clone().all(|(number, line)| line_at(number.get() - 1) == Some(line)) {
             for (number, _) in numbered {
                 is_seen[number.get() - 1] = true;
             }

@@ -74,8 +74,20 @@ impl Target {
     /// Whether a search that comes upon it must leave it out, because it holds credentials or a
     /// deny or ask rule covers it.
     pub(crate) fn is_restricted(&self) -> bool {
+        let hidden = self.hidden();
+        self.matches(&hidden.patterns)
+            || hidden.credentials.iter().any(|it| self.real.starts_with(it))
+    }
+
+    /// Whether anything below it can be [restricted](Self::is_restricted).
+    pub(crate) fn may_hide_files(&self) -> bool {
+        let Hidden { patterns, credentials } = self.hidden();
+        !patterns.is_empty() || !credentials.is_empty()
+    }
+
+    fn hidden(&self) -> &Hidden {
         let Origin { real, spelled, hidden } = &*self.origin;
-        let hidden = hidden.get_or_init(|| {
+        hidden.get_or_init(|| {
             let mut patterns = rules::restrictions(&self.cx, &[READ_FILE, "grep"]);
             let fit =
                 |pattern: &str| rules::fit(pattern, &self.workspace, real, spelled, real.is_dir());
@@ -83,9 +95,7 @@ impl Target {
             let mut credentials = protected::credentials(&self.workspace);
             credentials.retain(|path| !real.starts_with(path) && path.exists());
             Hidden { patterns: PathPatterns::restricting(&patterns, &self.workspace), credentials }
-        });
-        self.matches(&hidden.patterns)
-            || hidden.credentials.iter().any(|it| self.real.starts_with(it))
+        })
     }
 
     /// Whether a pattern matches it, where it lands or as it was spelled.

@@ -9,7 +9,10 @@ use std::{
 
 use encoding_rs::{Decoder, Encoding, UTF_8};
 
-use super::line_ends::{count_lines, with_lf};
+use super::{
+    Cancellation,
+    line_ends::{count_lines, with_lf},
+};
 
 /// How much is read at once.
 const CHUNK: usize = 64 * 1024;
@@ -91,8 +94,9 @@ fn starts_with_zeros(text: &str) -> bool {
 
 /// A file of any size, as a stream of UTF-8 with `\n` for each line end. Bytes that do not fit the
 /// encoding become U+FFFD, and [`malformed`](Self::malformed) tells of them.
-pub(crate) struct Decoded<R> {
+pub(crate) struct Decoded<'a, R> {
     source: R,
+    cancellation: &'a Cancellation,
     source_ended: bool,
     decoder: Decoder,
     has_zeros: bool,
@@ -106,11 +110,16 @@ pub(crate) struct Decoded<R> {
     consumed: usize,
 }
 
-impl<R: Read> Decoded<R> {
-    /// Reads the start of a file.
-    pub(crate) fn new(source: R, named: Option<&'static Encoding>) -> io::Result<Self> {
+impl<'a, R: Read> Decoded<'a, R> {
+    /// Reads the start of a file. Reading on fails once the call is cancelled.
+    pub(crate) fn new(
+        source: R,
+        named: Option<&'static Encoding>,
+        cancellation: &'a Cancellation,
+    ) -> io::Result<Self> {
         let mut decoded = Self {
             source,
+            cancellation,
             source_ended: false,
             decoder: named.unwrap_or(UTF_8).new_decoder(),
             has_zeros: false,
@@ -143,6 +152,7 @@ impl<R: Read> Decoded<R> {
     }
 
     fn decode_next_chunk(&mut self) -> io::Result<()> {
+        self.cancellation.check()?;
         let mut bytes = Vec::with_capacity(CHUNK);
         self.source_ended =
             self.source.by_ref().take(CHUNK as u64).read_to_end(&mut bytes)? < CHUNK;
@@ -168,7 +178,7 @@ impl<R: Read> Decoded<R> {
     }
 }
 
-impl<R: Read> BufRead for Decoded<R> {
+impl<R: Read> BufRead for Decoded<'_, R> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         while self.consumed == self.text.len() && !self.source_ended {
             self.decode_next_chunk()?;
@@ -181,7 +191,7 @@ impl<R: Read> BufRead for Decoded<R> {
     }
 }
 
-impl<R: Read> Read for Decoded<R> {
+impl<R: Read> Read for Decoded<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.fill_buf()?.read(buffer)?;
         self.consume(read);

@@ -14,6 +14,7 @@ use headstart::{
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
+use unicode_normalization::UnicodeNormalization;
 
 use super::{
     findings::{Findings, Gap},
@@ -93,7 +94,7 @@ impl Request for Grep {
             .multi_line(true)
             .dfa_size_limit(BUFFER_BYTES)
             .line_terminator(Some(b'\n'))
-            .build(&self.pattern)
+            .build_many(&spellings(&self.pattern))
             .map_err(|error| io::Error::other(format!("the pattern is not valid: {error}")))?;
         let filter = self.glob.as_deref().filter(|glob| !glob.is_empty());
         let filter = filter.map(Filter::new).transpose()?;
@@ -115,6 +116,17 @@ impl Request for Grep {
         let visit = move |entry: &Entry<'_>, found: &mut Findings| search.visit(entry, found);
         Ok(Tree::new(target, None)?.report(cancellation, "[No matches.]", visit)?.into())
     }
+}
+
+/// The pattern as it is, and with its accents composed and decomposed, since files have either. In
+/// a class such as `[äö]` a decomposed letter would mean something else.
+fn spellings(pattern: &str) -> Vec<String> {
+    let mut spellings = vec![pattern.to_owned()];
+    if !pattern.contains('[') {
+        let forms: [String; 2] = [pattern.nfc().collect(), pattern.nfd().collect()];
+        spellings.extend(forms.into_iter().filter(|form| form != pattern));
+    }
+    spellings
 }
 
 /// What one thread searches files with.
@@ -142,8 +154,7 @@ impl Search<'_> {
         if entry.is_restricted() {
             return Err(io::Error::other("a permission rule keeps it out of searches."));
         }
-        let mut text =
-            Decoded::new(self.cancellation.watch(File::open(entry.path)?), self.encoding)?;
+        let mut text = Decoded::new(File::open(entry.path)?, self.encoding, self.cancellation)?;
         if text.has_zeros() && !(is_named && self.encoding.is_some()) {
             found.note(Gap::Binary, entry.name());
             return Ok(());

@@ -159,7 +159,9 @@ impl<'a> Entry<'a> {
 
     /// Whether it lies below the walk's root, and a deny or ask rule for `read_file` catches it.
     pub(super) fn is_restricted(&self) -> bool {
-        self.depth > 0 && self.target.below(self.relative()).is_restricted()
+        self.depth > 0
+            && self.target.may_hide_files()
+            && self.target.below(self.relative()).is_restricted()
     }
 
     /// Its name in results.

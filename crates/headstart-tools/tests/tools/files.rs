@@ -55,6 +55,14 @@ async fn a_long_file_keeps_its_head_and_tail_and_counts_the_rest() {
 }
 
 #[tokio::test]
+async fn the_gap_before_a_long_last_line_is_marked() {
+    let folder = Folder::new().file("a", "x\n".repeat(7_000) + &"y".repeat(5_000));
+    let text = folder.finishes(read("a")).await;
+    let left_out = 7_001 - (text.lines().count() - 1);
+    assert!(text.contains(&format!("[{left_out} lines left out.")) && text.contains("7001\tyyy"));
+}
+
+#[tokio::test]
 async fn a_long_line_is_cut_between_characters() {
     let folder = Folder::new().file("a", format!("{}error: boom\n", "語".repeat(70_000)));
     let text = folder.finishes(read("a")).await;

@@ -118,6 +118,15 @@ async fn the_threads_of_a_search_leave_no_trace_in_its_order() {
 }
 
 #[tokio::test]
+async fn accents_are_found_however_they_are_composed() {
+    let folder = Folder::new().file("a", "Müller").file("b", "Mu\u{308}ller").file("c", "Muller");
+    for (pattern, expected) in [("Müller", "a\nb"), ("Mu\u{308}l+er", "a\nb"), ("M[üö]", "a")] {
+        let input = json!({"pattern": pattern, "files_only": true});
+        assert_eq!(folder.finishes(("grep", input)).await, expected);
+    }
+}
+
+#[tokio::test]
 async fn ignore_files_count_outside_a_repository_too() {
     let folder = Folder::new().file(".gitignore", "b").file("src/a", "").file("src/b", "");
     assert_eq!(folder.finishes(("glob", json!({"pattern": "src/*"}))).await, "src/a");

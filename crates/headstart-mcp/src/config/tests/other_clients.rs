@@ -8,8 +8,9 @@ fn with_keys(keys: &str) -> Result<Config, Error> {
 
 fn offered(config: Config) -> Vec<&'static str> {
     let (name, server) = config.into_servers().next().unwrap();
-    let tools = ["get", "delete_repo", "delete_file"].into_iter();
-    tools.filter(|tool| server.settings.filter.admits(&name, tool)).collect()
+    let tools = ["get", "delete_repo", "delete_file"];
+    let offered = server.settings.filter.offered(&name, &tools);
+    tools.into_iter().filter(|tool| offered.contains(tool)).collect()
 }
 
 #[test]
@@ -55,6 +56,7 @@ fn the_top_level_turns_servers_and_tools_off() {
 fn tools_are_turned_off_however_the_key_is_spelt() {
     for keys in [
         r#""disabledTools": ["delete_repo", "delete_file"]"#,
+        r#""disabledTools": ["deleteRepo", "delete_files", "gone"]"#,
         r#""disabled_tools": ["delete_*"]"#,
         r#""disableTools": "DELETE_*""#,
         r#""excludedTools": ["mcp__s__delete_*"]"#,
