@@ -54,10 +54,10 @@ bench-overhead:
     cargo run --release -p headstart-benches --bin overhead
     cargo run --release -p headstart-benches --bin memory
 
-# Measure what the sandbox adds to a command. Try `just bench-sandbox --help`.
+# Time each feature beside a peer or a plain baseline. Try `just bench-features --help`.
 [positional-arguments]
-bench-sandbox *flags:
-    cargo run --release -p headstart-benches --bin sandbox -- "$@"
+bench-features *flags:
+    cargo run --release -p headstart-benches --bin features -- "$@"
 
 # Hold 5,000 conversations at once in the support service, and watch its memory. Linux only.
 [positional-arguments]

@@ -34,6 +34,11 @@ impl FromIterator<Duration> for Samples {
     }
 }
 
+/// `full`, or `tiny` if the variable `BENCH_TINY` is set, as it is to check that a benchmark runs.
+pub fn size<T>(full: T, tiny: T) -> T {
+    if std::env::var_os("BENCH_TINY").is_some() { tiny } else { full }
+}
+
 pub fn millis(duration: Duration) -> f64 {
     duration.as_secs_f64() * 1e3
 }

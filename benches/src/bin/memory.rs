@@ -3,7 +3,10 @@
 use std::io;
 
 use headstart::{Agent, BoxError};
-use headstart_benches::scaling::{Axis, update};
+use headstart_benches::{
+    scaling::{Axis, update},
+    size,
+};
 use headstart_sim::{Sim, Turn};
 use peak_alloc::PeakAlloc;
 use serde_json::json;
@@ -40,13 +43,14 @@ async fn idle_sessions() -> Result<(), BoxError> {
     });
     let agent = Agent::builder(script.with_log_size(0)).tool(update("update")).build()?;
     let before = HEAP.current_usage();
-    let mut sessions = Vec::with_capacity(SESSIONS);
-    for _ in 0..SESSIONS {
+    let count = size(SESSIONS, 10);
+    let mut sessions = Vec::with_capacity(count);
+    for _ in 0..count {
         let session = agent.session();
         session.send("Go.").await?;
         sessions.push(session);
     }
-    let each = HEAP.current_usage().saturating_sub(before) as f64 / SESSIONS as f64 / 1e3;
+    let each = HEAP.current_usage().saturating_sub(before) as f64 / count as f64 / 1e3;
     println!("an idle session, with its history of four short messages: {each:.1} KB");
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use headstart::{Agent, BoxError, tool::raw_tool};
-use headstart_benches::{Samples, scaling::instant};
+use headstart_benches::{Samples, scaling::instant, size};
 use headstart_sim::Turn;
 use serde_json::json;
 use tokio::sync::OnceCell;
@@ -44,7 +44,7 @@ async fn run(prepared: bool) -> Result<Duration, BoxError> {
 
 pub async fn measure() -> Result<(), BoxError> {
     let mut times = [Vec::new(), Vec::new()];
-    for _ in 0..REPEAT {
+    for _ in 0..size(REPEAT, 1) {
         times[0].push(run(false).await?);
         times[1].push(run(true).await?);
     }

@@ -8,7 +8,7 @@ use headstart::{
     model::{Model, Reply, Request},
     tool,
 };
-use headstart_benches::Samples;
+use headstart_benches::{Samples, size};
 use headstart_sim::{Sim, Turn};
 use serde_json::json;
 use tokio::task::JoinSet;
@@ -68,12 +68,13 @@ where
     F: Future<Output = Result<(), BoxError>> + Send + 'static,
 {
     let mut tasks = JoinSet::new();
-    for _ in 0..SESSIONS {
+    let sessions = size(SESSIONS, 10);
+    for _ in 0..sessions {
         let (work, start) = (work(), Instant::now());
         tasks.spawn(async move { work.await.map(|()| start.elapsed()) });
     }
     let times: Samples = tasks.join_all().await.into_iter().collect::<Result<_, _>>()?;
     let [p50, p99] = [0.5, 0.99].map(|q| times.quantile(q).div_duration_f64(bound));
-    println!("{SESSIONS} {what}: bound {bound:.2?}; median {p50:.3} and p99 {p99:.3} times that");
+    println!("{sessions} {what}: bound {bound:.2?}; median {p50:.3} and p99 {p99:.3} times that");
     Ok(())
 }

@@ -6,6 +6,7 @@ use headstart::{Agent, BoxError, store::FileStore};
 use headstart_benches::{
     Samples,
     scaling::{instant, update},
+    size,
 };
 use headstart_sim::Turn;
 use serde_json::json;
@@ -17,7 +18,7 @@ pub async fn measure() -> Result<(), BoxError> {
     let folder = tempfile::tempdir()?;
     let call = Turn::new().call("update", json!({"key": "a", "note": "x".repeat(INPUT_BYTES)}));
     let mut runs: [Vec<[Duration; 2]>; 2] = Default::default();
-    for _ in 0..REPEAT {
+    for _ in 0..size(REPEAT, 1) {
         for (stored, runs) in [false, true].into_iter().zip(&mut runs) {
             let agent = Agent::builder(instant([call.clone(), Turn::new().text("Done.")]))
                 .tool(update("update"));

@@ -11,7 +11,7 @@ use headstart::{
     model::{CallStart, Model, ModelEvent, ModelInfo, ReplyStream, Request, StopReason},
     tool::tool_fn,
 };
-use headstart_benches::Samples;
+use headstart_benches::{Samples, size};
 use jsonschema::Validator;
 use tokio::sync::Notify;
 
@@ -133,7 +133,7 @@ pub async fn measure() -> Result<(), BoxError> {
         let agent = Agent::builder(Writer { stopwatch: ours.clone(), gap }).tool(lookup).build()?;
         let (floor, schema) = (Arc::new(Stopwatch::default()), schemars::schema_for!(Lookup));
         let schema = Arc::new(jsonschema::validator_for(schema.as_value())?);
-        for _ in 0..RUNS {
+        for _ in 0..size(RUNS, 2) {
             agent.query("Go.").await?;
             pause(gap).await;
             let in_task = bare.clone();

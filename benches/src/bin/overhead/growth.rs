@@ -10,19 +10,21 @@ use headstart::{Agent, BoxError, message::Tokens, model::Anthropic, policy::Hook
 use headstart_benches::{
     Samples,
     scaling::{Axis, instant, update},
+    size,
 };
 use headstart_sim::{Server, Turn};
 use serde_json::json;
 use tokio::runtime::Builder;
 
 const REPEAT: usize = 31;
-const ROUNDS: usize = 1010;
+/// The round that is compared with round 10.
+const LATE_ROUND: usize = 1000;
 
 pub async fn scaling() -> Result<(), BoxError> {
     for axis in Axis::ALL {
         let (what, small) = axis.describe();
         let mut times = [Vec::new(), Vec::new()];
-        for _ in 0..REPEAT {
+        for _ in 0..size(REPEAT, 1) {
             for (size, times) in [small, small * 10].into_iter().zip(&mut times) {
                 let (work, start) = (axis.prepare(size), Instant::now());
                 work.await?;
@@ -39,10 +41,12 @@ pub async fn scaling() -> Result<(), BoxError> {
 /// The agent runs on a thread of its own, whose processor time is read before each request. So the
 /// scripted server's work is left out.
 pub async fn long_session() -> Result<(), BoxError> {
+    let round = size(LATE_ROUND, 20);
     for over_http in [false, true] {
         let call =
             Turn::new().call("update", json!({"key": "a", "note": "b"})).usage(Tokens::new(1, 1));
-        let script = instant(std::iter::repeat_n(call, ROUNDS).chain([Turn::new().text("Done.")]));
+        let script =
+            instant(std::iter::repeat_n(call, round + 10).chain([Turn::new().text("Done.")]));
         let server = Server::start(script.clone()).await?;
         let remote =
             Anthropic::builder("scripted").api_key("dummy").base_url(server.anthropic_url());
@@ -70,11 +74,11 @@ pub async fn long_session() -> Result<(), BoxError> {
                 .collect::<Samples>()
                 .median()
         };
-        let (early, late) = (around(10), around(1000));
+        let (early, late) = (around(10), around(round));
         let (case, ratio) =
             (if over_http { "over HTTP" } else { "in process" }, late.div_duration_f64(early));
         println!(
-            "processor time of round 10 and round 1,000, {case}: {early:.2?} and {late:.2?}; ratio {ratio:.2}"
+            "processor time of round 10 and round {round}, {case}: {early:.2?} and {late:.2?}; ratio {ratio:.2}"
         );
     }
     Ok(())

@@ -13,12 +13,13 @@ use headstart::{
     policy::Hooks,
     tool::{ToolError, tool_fn},
 };
-use headstart_benches::Samples;
+use headstart_benches::{Samples, size};
 use headstart_sim::{Server, Sim, Turn};
 use serde_json::{Value, json};
 use tokio::runtime::Builder;
 
-const ROUNDS: usize = 1010;
+/// The round that is compared with round 10.
+const LATE_ROUND: usize = 1000;
 const RESULT_BYTES: usize = 2000;
 
 #[derive(Clone, Copy, Debug)]
@@ -46,21 +47,22 @@ impl Mode {
 }
 
 pub async fn measure() -> Result<(), BoxError> {
+    let round = size(LATE_ROUND, 20);
     for mode in Mode::ALL {
         let sizes = Arc::new(Mutex::new(Vec::new()));
-        let server = Server::start(script(sizes.clone())).await?;
+        let server = Server::start(script(round + 10, sizes.clone())).await?;
         let marks = run(mode.model(&server)?).await?;
         let sizes = sizes.lock().expect("not poisoned");
         let time_around = |round: usize| -> Duration {
             let rounds = marks[round - 6..=round + 5].windows(2);
             rounds.map(|pair| pair[1] - pair[0]).collect::<Samples>().median()
         };
-        let (early, late) = (time_around(10), time_around(1000));
+        let (early, late) = (time_around(10), time_around(round));
         println!(
-            "{mode:?}, round 10 and round 1,000: {} and {} bytes; {early:.2?} and {late:.2?} of \
+            "{mode:?}, round 10 and round {round}: {} and {} bytes; {early:.2?} and {late:.2?} of \
              processor time, ratio {:.2}",
             sizes[9],
-            sizes[999],
+            sizes[round - 1],
             late.div_duration_f64(early)
         );
     }
@@ -68,12 +70,14 @@ pub async fn measure() -> Result<(), BoxError> {
 }
 
 /// A model that makes one call in each round, and notes the size of each request.
-fn script(sizes: Arc<Mutex<Vec<usize>>>) -> Sim {
+fn script(rounds: usize, sizes: Arc<Mutex<Vec<usize>>>) -> Sim {
     let sim = Sim::from_fn(move |conversation| {
         let mut sizes = sizes.lock().expect("not poisoned");
         sizes.push(conversation.body().map_or(0, str::len));
         let turn = match sizes.len() {
-            round @ ..=ROUNDS => Turn::new().call("read", json!({})).id(format!("call_{round:08}")),
+            round if round <= rounds => {
+                Turn::new().call("read", json!({})).id(format!("call_{round:08}"))
+            }
             _ => Turn::new().text("Done."),
         };
         turn.usage(Tokens::new(1, 1))
