@@ -25,7 +25,7 @@ pub async fn measure() -> Result<(), BoxError> {
             let agent =
                 if stored { agent.store(FileStore::new(folder.path())) } else { agent }.build()?;
             let start = Instant::now();
-            let outcome = agent.query("Go.").await?;
+            let outcome = agent.session().send("Go.").await?;
             let took = start.elapsed();
             let call = outcome.timeline.calls.first().ok_or("no call was made")?;
             runs.push([call.started.ok_or("the call did not start")? - call.complete, took]);
