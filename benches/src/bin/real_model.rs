@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::Parser;
 use headstart::{
     Agent, BoxError, Dispatch,
-    event::Outcome,
+    event::{Outcome, Stop},
     model::{Hermes, OpenAi},
     tool::tool_fn,
 };
@@ -86,7 +86,11 @@ async fn run(args: &Args, mode: Dispatch) -> Result<Outcome, BoxError> {
     let chat = OpenAi::builder(&args.model).base_url(&args.base_url).api_key("").max_tokens(200);
     let model = Hermes::new(chat.body_field("temperature", serde_json::json!(0)).build()?);
     let agent = Agent::builder(model).tool(weather.pure()).dispatch(mode).max_rounds(4).build()?;
-    let outcome = agent.query(TASK).await?;
+    let outcome = match agent.query(TASK).await {
+        // Only the first reply is measured.
+        Err(short) if short.outcome().stop != Stop::Failed => short.outcome().clone(),
+        ended => ended?,
+    };
     match outcome
         .timeline
         .calls

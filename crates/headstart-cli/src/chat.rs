@@ -29,11 +29,7 @@ Alt-Enter     add a line to the message";
 
 /// Converses until the user leaves or the session is closed.
 pub(crate) async fn chat(app: &App, console: &mut Console) -> Result<Status, Failure> {
-    let mut events = if console.needs_live_events() {
-        app.session.subscribe_live()
-    } else {
-        app.session.subscribe()
-    };
+    let mut events = app.session.subscribe();
     let mut interrupts = signal(SignalKind::interrupt()).map_err(Failure::new)?;
     let mut chat = Chat { app, console, sent: None, status: Status::Done, warned: false };
     chat.greet();

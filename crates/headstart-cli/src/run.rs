@@ -56,7 +56,7 @@ pub(crate) async fn run(
         None if app.has_news() && is_unfinished() => session.send("Go on."),
         None => session.resume(),
     };
-    let mut run = if console.needs_live_events() { run.live() } else { run }.into_query();
+    let mut run = run.into_query();
     loop {
         tokio::select! {
             biased;

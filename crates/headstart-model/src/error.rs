@@ -58,6 +58,9 @@ pub enum ErrorKind {
     Protocol,
     /// Something is larger, deeper or more numerous than a limit allows.
     Limit,
+    /// The model or a filter refused to answer, or the provider stopped the reply for a reason of its
+    /// own.
+    Refused,
     /// Text is not the JSON that was expected.
     Json,
     /// A hook failed or refused.

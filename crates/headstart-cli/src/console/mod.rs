@@ -82,11 +82,6 @@ impl Console {
         })
     }
 
-    /// Whether [`show`](Self::show) must be given the live events too.
-    pub(crate) fn needs_live_events(&self) -> bool {
-        self.view.waits_for_kept_reply()
-    }
-
     /// Shows an event. Fails if standard output does.
     pub(crate) fn show(&mut self, event: &Event) -> io::Result<()> {
         self.view.show(event, &mut self.screen)

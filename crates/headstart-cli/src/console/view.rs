@@ -43,7 +43,7 @@ impl View {
     }
 
     /// Whether a reply's text is printed only once the history has kept it.
-    pub(super) fn waits_for_kept_reply(&self) -> bool {
+    fn waits_for_kept_reply(&self) -> bool {
         !self.json && !self.streams
     }
 

@@ -117,6 +117,10 @@ pub struct ModelUsage {
     pub tokens: Tokens,
     /// Their cost in US dollars, if the model's price is known.
     pub cost: Option<f64>,
+    /// Whether some of the tokens are an estimate, because the server reported none or a reply ended
+    /// before it had.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_estimate: bool,
 }
 
 impl Usage {
@@ -132,22 +136,30 @@ impl Usage {
         self.0.values().try_fold(0.0, |sum, spent| Some(sum + spent.cost?))
     }
 
+    /// Whether any model's part [is an estimate](ModelUsage::is_estimate).
+    pub fn is_estimate(&self) -> bool {
+        self.0.values().any(|spent| spent.is_estimate)
+    }
+
     /// Each model's name and what it used, in the order of the names.
     pub fn models(&self) -> impl Iterator<Item = (&str, &ModelUsage)> {
         self.0.iter().map(|(model, spent)| (model.as_str(), spent))
     }
 
     #[doc(hidden)]
-    pub fn add(&mut self, model: &str, tokens: Tokens, cost: Option<f64>) {
-        let nothing = ModelUsage { tokens: Tokens::default(), cost: Some(0.0) };
+    pub fn add(&mut self, model: &str, tokens: Tokens, cost: Option<f64>, is_estimate: bool) {
+        let nothing = ModelUsage { tokens: Tokens::default(), cost: Some(0.0), is_estimate: false };
         let spent = self.0.entry(model.to_owned()).or_insert(nothing);
         spent.tokens += tokens;
+        spent.is_estimate |= is_estimate;
         spent.cost = spent.cost.zip(cost).map(|(before, more)| before + more);
     }
 }
 
 impl AddAssign<&Usage> for Usage {
     fn add_assign(&mut self, other: &Usage) {
-        other.models().for_each(|(model, spent)| self.add(model, spent.tokens, spent.cost));
+        for (model, spent) in other.models() {
+            self.add(model, spent.tokens, spent.cost, spent.is_estimate);
+        }
     }
 }

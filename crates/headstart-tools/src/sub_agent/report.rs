@@ -22,6 +22,9 @@ pub(super) fn result(
         Ok(outcome) => {
             (outcome, format!("The sub-agent did not finish: {}", describe(&outcome.stop)))
         }
+        Err(error) if error.outcome().stop != Stop::Failed => {
+            (error.outcome(), format!("The sub-agent did not finish: {error}."))
+        }
         Err(error) => (error.outcome(), format!("The sub-agent failed: {error}.")),
     };
     let writers: BTreeSet<&str> = outcome
@@ -46,13 +49,8 @@ pub(super) fn result(
 
 fn describe(stop: &Stop) -> String {
     match stop {
-        Stop::MaxTokens => "its answer was cut at the token limit.".into(),
-        Stop::Refusal => "its model refused.".into(),
-        Stop::MaxRounds => "it used all its rounds.".into(),
-        Stop::Budget => "the budget is spent.".into(),
         Stop::Interrupted => "it was interrupted.".into(),
         Stop::Denied(reason) => format!("a call was denied with an order to stop ({reason})."),
-        Stop::Other(reason) => format!("its model stopped with {reason:?}."),
         other => format!("it stopped with {other:?}."),
     }
 }

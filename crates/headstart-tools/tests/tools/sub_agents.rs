@@ -195,7 +195,7 @@ async fn a_child_that_does_not_finish_says_why_and_whether_it_wrote() {
         (Turn::status(401), "failed"),
         (Turn::new().text("No.").fail(Fault::Refusal), "refused"),
         (Turn::new().text("Half").fail(Fault::MaxTokens), "cut at the token limit"),
-        (Turn::new().call("get", get("a", 0).1), "used all its rounds"),
+        (Turn::new().call("get", get("a", 0).1), "used all of `max_rounds`"),
     ];
     for (end, why) in ends {
         for ((tool, input), status, changed) in [

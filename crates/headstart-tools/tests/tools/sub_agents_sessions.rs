@@ -25,7 +25,7 @@ async fn runs_that_task_results_wake_share_the_limit_on_rounds() {
     let agent = Agent::builder(model.clone()).tool(tool).max_nested_runs(3).max_rounds(5);
     let session = agent.build().unwrap().session();
     for requests in [5, 10] {
-        session.send("Go.").await.unwrap();
+        _ = session.send("Go.").await;
         sleep(secs(60)).await;
         assert_eq!(model.request_count(), requests);
     }

@@ -66,7 +66,16 @@ async fn two_children_in_every_reply_meet_the_limits_on_depth_and_count() {
     for (max_depth, max_runs, expected) in [(2, 100, (20, 2)), (100, 10, (10, 3)), (0, 9, (0, 0))] {
         let model = breeder();
         let agent = Agent::builder(model.clone()).tool(myself()).max_rounds(2);
-        let outcome = perform(agent.max_depth(max_depth).max_nested_runs(max_runs), []).await;
+        let outcome = agent
+            .max_depth(max_depth)
+            .max_nested_runs(max_runs)
+            .build()
+            .unwrap()
+            .query("Go.")
+            .await
+            .unwrap_err()
+            .outcome()
+            .clone();
 
         assert_eq!((&outcome.stop, size(&outcome.timeline)), (&Stop::MaxRounds, expected));
         assert_eq!(model.request_count(), 2 * (expected.0 + 1));
@@ -86,7 +95,8 @@ async fn two_children_in_every_reply_meet_the_budget() {
     for (budget, most) in budgets {
         let model = breeder();
         let agent = Agent::builder(model.clone()).tool(myself()).max_depth(100).build().unwrap();
-        let outcome = agent.query("Go.").budget(budget.clone()).await.unwrap();
+        let outcome =
+            agent.query("Go.").budget(budget.clone()).await.unwrap_err().outcome().clone();
         sleep(secs(60)).await;
 
         assert_eq!(outcome.stop, Stop::Budget);

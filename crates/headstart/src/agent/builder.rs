@@ -14,7 +14,7 @@ use crate::{
     policy::{Hooks, Permissions, Policy, Roster},
     read_ahead::ReadAhead,
     refusal::LoopGuard,
-    request::{KeepWarm, ModelCall, Recovery, RequestService, RequestStack},
+    request::{KeepWarm, ModelCall, Recovery, RequestService, RequestStack, require_prices},
     schedule::{Dispatch, SharedResources},
     scope::{Budget, Cancel, Limits, TypeMap},
     session::Directory,
@@ -370,6 +370,16 @@ impl AgentBuilder {
         for agent in &self.hand_offs {
             roster.tools.extend_from_slice(&agent.policy.roster.tools);
             roster.toolsets.extend_from_slice(&agent.policy.roster.toolsets);
+        }
+        if self.budgets.iter().any(Budget::caps_cost) {
+            let own = (&self.model, self.compaction.as_ref());
+            let others = self.hand_offs.iter().map(|agent| (&agent.model, agent.features.get()));
+            for (model, compaction) in others.chain([own]) {
+                require_prices(&**model)?;
+                if let Some(Compaction { model: Some(summariser), .. }) = compaction {
+                    require_prices(&**summariser)?;
+                }
+            }
         }
         let mut features = TypeMap::default();
         features.insert_some(self.compaction);

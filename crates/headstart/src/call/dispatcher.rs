@@ -7,6 +7,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::{
+    hand_off,
     request::{CompleteCall, Done, OpenCall, Origin},
     span,
 };
@@ -65,6 +66,7 @@ impl Dispatcher {
         let Some((open, _)) = self.open.remove(&index) else { return };
         let state = &open.cx.call;
         state.emit(|_| EventKind::CallQueued { index, call: call.clone() });
+        hand_off::expect(state, index);
         let span = span::of_call(state, &call.input);
         let complete_at = state.now();
         let call = CompleteCall { open, input: call.input, origin, complete_at };

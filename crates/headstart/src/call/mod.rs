@@ -10,6 +10,7 @@ mod execute;
 mod execution;
 mod external;
 mod guess;
+mod hand_off;
 mod handover;
 mod request;
 mod result;
@@ -34,6 +35,7 @@ pub(crate) use self::{
     dispatcher::Dispatcher,
     execution::Execution,
     guess::spawn_guess,
+    hand_off::HandOffs,
     request::{Answer, Origin},
     shared::SharedVersions,
     stage::Stack,

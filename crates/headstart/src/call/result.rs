@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
 use super::{
+    hand_off,
     request::{Answer, CompleteCall, Done, OpenCall, Origin, Rejected},
     safe_batch,
     stage::Next,
@@ -46,9 +47,10 @@ pub(super) async fn report(
         outcome = caught(next.run((as_written.clone(), origin))) => outcome,
     };
     drop(preparation);
-    let outcome = outcome.unwrap_or_else(|panic| {
+    let mut outcome = outcome.unwrap_or_else(|panic| {
         Err(Rejected::failed(format!("The call could not be checked, because of a panic: {panic}")))
     });
+    hand_off::settle(&call, index, outcome.as_mut().ok()).await;
     let answer = match outcome {
         Ok(result) => Answer::Result(result),
         Err(Rejected::WithResult(status, text)) => {
@@ -66,15 +68,12 @@ pub(super) async fn report(
         call.ticket.defer();
         return Ok(Done { index, answer, timing, _reservation: Some(reservation) });
     };
-    if let Some(started) = timing.started {
-        call.run().emitter.emit_live(|| EventKind::CallEnded {
-            id: timing.id.clone(),
-            name: timing.name.clone(),
-            duration: timing.ended.saturating_sub(started),
-        });
-    }
     // The event comes first, so that readers see it before the start of any call that waited.
-    call.emit(|_| EventKind::CallFinished { result: result.clone() });
+    call.emit(|_| EventKind::CallFinished {
+        result: result.clone(),
+        name: timing.name.clone(),
+        duration: timing.started.map(|started| timing.ended.saturating_sub(started)),
+    });
     if result.is_error() {
         safe_batch::note_failure(&call, result);
     }

@@ -74,7 +74,8 @@ impl ToolContext {
     /// session's first agent, or one that was [added](crate::AgentBuilder::hand_off_to) to it.
     ///
     /// The other calls of the reply still finish. The same run then goes on with the new agent,
-    /// which also answers the later prompts. The hand-off is stored with the call's result.
+    /// which also answers the later prompts. The hand-off is stored with the call's result. If
+    /// calls of one reply name different agents, the first succeeds and the others fail.
     ///
     /// # Errors
     ///

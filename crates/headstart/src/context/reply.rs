@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::run::RunContext;
 use crate::{
+    call::HandOffs,
     effects::Effects,
     history::{Entry, History},
     message::Block,
@@ -24,6 +25,7 @@ pub(crate) struct ReplyState {
     /// The reason, if a call was denied with an order to stop the run.
     stop_reason: OnceLock<String>,
     pub(crate) failed_writes: Mutex<Vec<FailedWrite>>,
+    pub(crate) hand_offs: HandOffs,
     /// The whole blocks that are not on record. They are stored only if a write starts early.
     drafts: Mutex<Vec<Entry>>,
 }
@@ -54,6 +56,7 @@ impl ReplyState {
             cancel,
             stop_reason: OnceLock::new(),
             failed_writes: Mutex::default(),
+            hand_offs: HandOffs::default(),
             drafts: Mutex::default(),
         }
     }

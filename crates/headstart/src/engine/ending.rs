@@ -10,11 +10,12 @@ use super::{
 use crate::{
     call::Task,
     context::{Profile, RunContext},
-    error::Error,
+    error::{Error, ErrorKind},
     event::{Outcome, RunError, Stop},
     history::{History, InboxItem, InboxKind},
     message::{Block, Usage},
     read_ahead,
+    refusal::is_blocked,
     util::{lock, within},
 };
 
@@ -76,6 +77,9 @@ pub(super) async fn wind_up(
     if (interrupted || out_of_time) && progress.has_asked {
         notes::queue(run, InboxItem::system_note("The work above was interrupted.")).await;
     }
+    if matches!(ended, Ok(Stop::Refusal)) || ended.as_ref().is_err_and(is_blocked) {
+        run.session().journal.note(History::refusing).await;
+    }
     let mut cancelled = Vec::new();
     if run.options.self_contained {
         compaction::abandon_summary(run).await;
@@ -119,6 +123,7 @@ pub(super) fn outcome(
     let (messages, pending) = run.session().journal.read(|it| (it.messages.clone(), it.pending()));
     let outcome = Outcome {
         text: progress.text,
+        full_text: progress.full_text,
         stop: ended.clone().unwrap_or(Stop::Failed),
         usage,
         messages,
@@ -129,8 +134,14 @@ pub(super) fn outcome(
         session: cx.session_id().to_owned(),
         rounds: (progress.has_asked || progress.has_run_calls).then_some(progress.rounds),
     };
-    match ended {
-        Ok(_) => Ok(outcome),
-        Err(error) => Err(RunError::new(error, outcome)),
-    }
+    let (kind, cause) = match ended {
+        Err(error) => return Err(RunError::new(error, outcome)),
+        Ok(Stop::MaxTokens) => (ErrorKind::Limit, "the answer was cut at the token limit".into()),
+        Ok(Stop::MaxRounds) => (ErrorKind::Limit, "the run has used all of `max_rounds`".into()),
+        Ok(Stop::Budget) => (ErrorKind::Limit, "the budget is spent".into()),
+        Ok(Stop::Refusal) => (ErrorKind::Refused, "the model or a filter refused".into()),
+        Ok(Stop::Other(why)) => (ErrorKind::Refused, format!("the model stopped with {why:?}")),
+        Ok(_) => return Ok(outcome),
+    };
+    Err(RunError::new(Error::new(kind, cause), outcome))
 }

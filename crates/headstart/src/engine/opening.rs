@@ -70,7 +70,7 @@ pub(super) async fn open(
         run.emitter.emit(|| EventKind::AsideStarted { notice });
     }
     deliver(run).await?;
-    run.emitter.emit_live(|| baseline(run));
+    show_baseline(run);
     if !journal.read(History::awaits_reply) {
         return Ok(Report::empty(Action::Stop(Stop::Done)));
     }
@@ -111,7 +111,13 @@ pub(super) fn announce(run: &RunState) {
     run.emitter.emit(|| EventKind::RunStarted { session: run.session().id.to_string() });
 }
 
-pub(super) fn baseline(run: &RunState) -> EventKind {
+pub(super) fn show_baseline(run: &RunState) {
+    if run.emitter.is_live {
+        run.emitter.emit(|| baseline(run));
+    }
+}
+
+fn baseline(run: &RunState) -> EventKind {
     run.session().journal.read(|history| EventKind::Baseline {
         messages: history.with_open_round(),
         summarised: history.summarised_count(),

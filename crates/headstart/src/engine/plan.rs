@@ -62,6 +62,8 @@ pub(super) struct Progress {
     pub(super) has_run_calls: bool,
     /// The answer so far.
     pub(super) text: String,
+    /// The text of all the replies that were kept.
+    pub(super) full_text: String,
     /// Retries and continuations since the last clean reply.
     pub(super) retries: Retries,
 }
@@ -73,6 +75,10 @@ impl Progress {
         // again.
         self.rounds += u32::from(report.text.is_some() && (report.is_clean || report.has_calls));
         self.text = report.text.clone().unwrap_or_default();
+        if !self.text.is_empty() {
+            let gap = if self.full_text.is_empty() { "" } else { "\n\n" };
+            self.full_text.extend([gap, &self.text]);
+        }
         if report.is_clean {
             self.retries.reset();
         }

@@ -55,9 +55,8 @@ async fn keep_reply(run: &RunState, reply: &Assembler, keep: &Keep) -> String {
     let blocks = reply.blocks(*keep == Keep::BlocksAndOpenText).map(|(_, block)| block);
     let blocks = drop_rejected_blocks(blocks.collect(), *keep == Keep::Turn);
     let text = blocks.iter().filter_map(Block::as_text).collect();
-    run.emitter.emit_live(|| EventKind::ReplyKept {
-        reply: Message::new(Role::Assistant, blocks.clone()),
-    });
+    run.emitter
+        .emit(|| EventKind::ReplyKept { reply: Message::new(Role::Assistant, blocks.clone()) });
     let paused = *keep == Keep::Turn && !reply.has_calls();
     let got_nowhere = blocks.is_empty() && *keep != Keep::Blocks;
     // The provider reads the context again after each call that it runs, and reports the sum.
@@ -179,6 +178,10 @@ fn answer_not_run(run: &RunState, call: &mut CallTiming) -> ToolResult {
         not_run(&call.id)
     };
     call.status = Some(result.status);
-    run.emitter.emit(|| EventKind::CallFinished { result: result.clone() });
+    run.emitter.emit(|| EventKind::CallFinished {
+        result: result.clone(),
+        name: call.name.clone(),
+        duration: None,
+    });
     result
 }

@@ -104,7 +104,7 @@ fn pass_on(run: &RunState, step: Step, calls: &mut Dispatcher, reply: &mut Assem
         }
         Step::Block(index, block) => complete_block(&calls.reply, index, *block),
         Step::Opened(index, call) => {
-            run.emitter.emit_live(|| EventKind::CallOpened {
+            run.emitter.emit(|| EventKind::CallOpened {
                 index,
                 id: call.id.clone(),
                 name: call.name.clone(),
@@ -114,7 +114,7 @@ fn pass_on(run: &RunState, step: Step, calls: &mut Dispatcher, reply: &mut Assem
             }
         }
         Step::Input(index, text) => {
-            run.emitter.emit_live(|| EventKind::InputDelta { index, text });
+            run.emitter.emit(|| EventKind::InputDelta { index, text });
         }
         Step::Field(index, name, value) => calls.field(index, name, value),
         Step::Complete(index, call, invalid) => {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{
-    opening::{announce, baseline},
+    opening::{announce, show_baseline},
     plan::{Action, Report},
     record::answer_calls,
 };
@@ -51,13 +51,17 @@ pub(super) async fn resolve(
     entries.extend(denial.clone().map(Entry::Finished));
     run.session().journal.record(|_| Ok(entries)).await?;
     announce(run);
-    run.emitter.emit_live(|| baseline(run));
+    show_baseline(run);
 
     let round = run.open_round();
     run.emitter.next_attempt();
     let calls = Dispatcher::new(cx, tools, &round);
     if let Some(result) = denial {
-        run.emitter.emit(|| EventKind::CallFinished { result });
+        run.emitter.emit(|| EventKind::CallFinished {
+            result,
+            name: decided.tool.clone(),
+            duration: None,
+        });
     }
     match stop {
         Some(reason) => calls.reply.stop(&reason),
@@ -86,12 +90,13 @@ pub(super) async fn supply(
     let round = run.open_round();
     run.emitter.next_attempt();
     let calls = Dispatcher::new(cx, tools, &round);
+    let name = waiting.tool.clone();
     let result = calls.result_of_external(waiting, response).await;
     let supplied = Entry::Supplied(result.clone());
     run.session().journal.record(|_| Ok(vec![supplied])).await?;
     announce(run);
-    run.emitter.emit_live(|| baseline(run));
-    run.emitter.emit(|| EventKind::CallFinished { result });
+    show_baseline(run);
+    run.emitter.emit(|| EventKind::CallFinished { result, name, duration: None });
     calls.reply.batch.commit();
     Ok(dispatch_unanswered(calls, &round, None).await)
 }

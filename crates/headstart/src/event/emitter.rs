@@ -11,10 +11,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{
-    Event, EventKind, EventQueue, RunId, Timeline,
-    subscribers::{Audience, Subscribers},
-};
+use super::{Event, EventKind, EventQueue, RunId, Timeline, subscribers::Subscribers};
 
 /// A hook that sees every event.
 pub(crate) type Observer = Arc<dyn Fn(&Event) + Send + Sync>;
@@ -30,7 +27,7 @@ pub(crate) struct Emitter {
     pub(crate) epoch: Instant,
     /// The reader of the run itself.
     pub(crate) watcher: Weak<EventQueue>,
-    /// Whether that reader gets the live events, and the run is logged for readers that join later.
+    /// Whether the run is logged for readers that join later.
     pub(crate) is_live: bool,
     pub(crate) subscribers: Arc<Subscribers>,
     pub(crate) observers: Vec<Observer>,
@@ -57,12 +54,10 @@ impl Emitter {
 
     /// Emits an event of the given attempt.
     pub(crate) fn emit_in(&self, attempt: u32, kind: impl FnOnce() -> EventKind) {
-        self.emit_to(Audience::Everyone, attempt, kind);
-    }
-
-    /// Emits an event that only live readers get.
-    pub(crate) fn emit_live(&self, kind: impl FnOnce() -> EventKind) {
-        self.emit_to(Audience::LiveReaders, self.attempt(), kind);
+        // An event is not even built if nobody listens.
+        if self.has_readers() {
+            self.deliver(Event { kind: kind(), run: self.run, attempt, at: self.now() });
+        }
     }
 
     /// Makes room in the log of a long live run, so that a reader that joins late still gets all of
@@ -74,38 +69,26 @@ impl Emitter {
         }
     }
 
-    /// An event is not even built if nobody listens.
-    fn emit_to(&self, audience: Audience, attempt: u32, kind: impl FnOnce() -> EventKind) {
-        if self.has_readers(audience) {
-            self.deliver(audience, Event { kind: kind(), run: self.run, attempt, at: self.now() });
-        }
-    }
-
-    fn has_readers(&self, audience: Audience) -> bool {
-        let has_plain_readers = self.watcher.strong_count() > 0 || !self.observers.is_empty();
+    fn has_readers(&self) -> bool {
         self.is_live
-            || (audience == Audience::Everyone && has_plain_readers)
-            || self.subscribers.any_reads(self.run, audience)
-            || self.parent.as_ref().is_some_and(|(parent, ..)| parent.has_readers(audience))
+            || self.watcher.strong_count() > 0
+            || !self.observers.is_empty()
+            || self.subscribers.any_reads(self.run)
+            || self.parent.as_ref().is_some_and(|(parent, ..)| parent.has_readers())
     }
 
-    fn deliver(&self, audience: Audience, event: Event) {
-        let is_for_everyone = audience == Audience::Everyone;
-        if is_for_everyone {
-            for observer in &self.observers {
-                if catch_unwind(AssertUnwindSafe(|| observer(&event))).is_err() {
-                    tracing::error!("an event hook panicked");
-                }
+    fn deliver(&self, event: Event) {
+        for observer in &self.observers {
+            if catch_unwind(AssertUnwindSafe(|| observer(&event))).is_err() {
+                tracing::error!("an event hook panicked");
             }
         }
-        self.subscribers.publish(&event, audience, self.is_live);
+        self.subscribers.publish(&event, self.is_live);
         if let Some((parent, attempt, id)) = &self.parent {
             let nested = || EventKind::Nested { id: id.clone(), event: Box::new(event.clone()) };
-            parent.emit_to(audience, *attempt, nested);
+            parent.emit_in(*attempt, nested);
         }
-        if (is_for_everyone || self.is_live)
-            && let Some(watcher) = self.watcher.upgrade()
-        {
+        if let Some(watcher) = self.watcher.upgrade() {
             watcher.push(event);
         }
     }

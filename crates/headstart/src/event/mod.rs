@@ -79,9 +79,6 @@ pub struct Event {
 }
 
 /// The kinds of [`Event`]. An `index` is a block's position in its reply.
-///
-/// The kinds that are marked as live reach only the readers that ask for them, through
-/// [`Run::live`](crate::session::Run::live) and its neighbours.
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
@@ -180,6 +177,11 @@ pub enum EventKind {
     CallFinished {
         /// The result.
         result: ToolResult,
+        /// The tool's name.
+        name: String,
+        /// The time from its start to its result, if it started.
+        #[serde(rename = "duration_ms", serialize_with = "optional_millis")]
+        duration: Option<Duration>,
     },
     /// Background work has ended.
     #[non_exhaustive]
@@ -246,7 +248,8 @@ pub enum EventKind {
         /// The name of that agent.
         agent: String,
     },
-    /// Live: the history that the run's other events add to. It comes before the first reply.
+    /// The history that the other events of a [live](crate::session::Run::live) run add to. It comes
+    /// before the first reply.
     #[non_exhaustive]
     Baseline {
         /// The messages, up to the run's prompt or the suspended reply that the run goes on with.
@@ -257,7 +260,7 @@ pub enum EventKind {
         #[serde(skip_serializing_if = "Option::is_none")]
         summarised: Option<usize>,
     },
-    /// Live: the model has begun to write a call. It is queued only if it becomes complete.
+    /// The model has begun to write a call. It is queued only if it becomes complete.
     #[non_exhaustive]
     CallOpened {
         /// Its position.
@@ -267,7 +270,7 @@ pub enum EventKind {
         /// The tool's name.
         name: String,
     },
-    /// Live: more of an open call's input.
+    /// More of an open call's input.
     #[non_exhaustive]
     InputDelta {
         /// The call's position.
@@ -275,25 +278,14 @@ pub enum EventKind {
         /// The new piece of JSON text.
         text: String,
     },
-    /// Live: a call that had started is over. Its `CallFinished` follows.
-    #[non_exhaustive]
-    CallEnded {
-        /// The call's id.
-        id: String,
-        /// The tool's name.
-        name: String,
-        /// The time from its start to its result.
-        #[serde(rename = "duration_ms", serialize_with = "millis")]
-        duration: Duration,
-    },
-    /// Live: a request has ended and is charged to the run. It may be one that was void, or one made
+    /// A request has ended and is charged to the run. It may be one that was void, or one made
     /// on the side, as for a summary.
     #[non_exhaustive]
     RequestCharged {
         /// Its tokens and cost.
         usage: Usage,
     },
-    /// Live: what the history keeps of this attempt. It is less than was streamed if the reply broke
+    /// What the history keeps of this attempt. It is less than was streamed if the reply broke
     /// after a write had started. An attempt has either this event or an `AttemptVoid`.
     #[non_exhaustive]
     ReplyKept {
@@ -322,7 +314,7 @@ pub enum EventKind {
         stop: Stop,
         /// The answer.
         text: String,
-        /// The failure, when `stop` is [`Stop::Failed`].
+        /// The error, if the run ends in one.
         error: Option<String>,
         /// What the run used.
         usage: Usage,
@@ -337,6 +329,13 @@ fn stop_and_reason<S: Serializer>(stop: &Stop, serializer: S) -> Result<S::Ok, S
 
 fn millis<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_f64(duration.as_micros() as f64 / 1e3)
+}
+
+fn optional_millis<S: Serializer>(time: &Option<Duration>, out: S) -> Result<S::Ok, S::Error> {
+    match time {
+        Some(time) => millis(time, out),
+        None => out.serialize_none(),
+    }
 }
 
 #[cfg(test)]

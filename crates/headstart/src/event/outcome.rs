@@ -15,9 +15,12 @@ use crate::{
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Outcome {
-    /// The text of the run's last reply.
+    /// The answer: the text of the run's last reply, or the result of a tool that ends the run.
     pub text: String,
-    /// Why the run ended. Only [`Stop::Done`] means that the model finished its answer.
+    /// All that the model said in the run, what it wrote beside its calls included. A blank line parts
+    /// one reply from the next.
+    pub full_text: String,
+    /// Why the run ended.
     pub stop: Stop,
     /// What the run used, with its void attempts, compaction and nested runs.
     pub usage: Usage,
@@ -37,7 +40,13 @@ pub struct Outcome {
     pub(crate) rounds: Option<u32>,
 }
 
-/// Why a run ended. It displays and serializes as its name alone, such as `max_rounds`.
+/// Why a run ended.
+///
+/// A run is `Ok` if it is [`Done`](Self::Done), or if the application stopped it: it is
+/// [`Interrupted`](Self::Interrupted), [`Denied`](Self::Denied) or [`Suspended`](Self::Suspended). Any
+/// other end is a [`RunError`].
+///
+/// It displays and serializes as its name alone, such as `max_rounds`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Stop {
@@ -57,7 +66,7 @@ pub enum Stop {
     Denied(String),
     /// A call waits until someone resolves it, or supplies its result.
     Suspended,
-    /// The run failed. Its outcome is in a [`RunError`].
+    /// The run failed.
     Failed,
     /// The provider gave this stop reason, which the runtime does not know.
     Other(String),
@@ -112,7 +121,8 @@ pub struct PendingCall {
     pub is_external: bool,
 }
 
-/// A run that failed, with the history and usage that it had reached.
+/// A run that failed, or whose answer was cut, refused, or out of rounds or budget. It has the text,
+/// history and usage that the run had reached.
 #[derive(Clone)]
 pub struct RunError(Box<(Error, Outcome)>);
 

@@ -8,13 +8,6 @@ use super::{
 };
 use crate::util::lock;
 
-/// Who an event is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Audience {
-    Everyone,
-    LiveReaders,
-}
-
 /// The subscribers of a session.
 ///
 /// An event is logged and its recipients are chosen under one lock, and a reader joins under the
@@ -38,17 +31,14 @@ struct Log {
 
 #[derive(Clone, Copy, Debug)]
 enum Interest {
-    Plain,
-    Live,
-    /// The live events of one run.
+    AllRuns,
     Run(RunId),
 }
 
 impl Interest {
-    fn covers(self, run: RunId, audience: Audience) -> bool {
+    fn covers(self, run: RunId) -> bool {
         match self {
-            Self::Plain => audience == Audience::Everyone,
-            Self::Live => true,
+            Self::AllRuns => true,
             Self::Run(watched) => watched == run,
         }
     }
@@ -65,14 +55,14 @@ impl State {
 
 impl Subscribers {
     pub(crate) fn join(&self) -> Arc<EventQueue> {
-        lock(&self.0).add(Interest::Plain, Backlog::default())
+        lock(&self.0).add(Interest::AllRuns, Backlog::default())
     }
 
-    /// Joins as a live reader, from the start of the live run that is under way, if there is one.
+    /// Joins from the start of the live run that is under way, if there is one.
     pub(crate) fn join_live(&self) -> Arc<EventQueue> {
         let mut state = lock(&self.0);
         let backlog = state.log.as_deref().map(|log| log.events.clone());
-        state.add(Interest::Live, backlog.unwrap_or_default())
+        state.add(Interest::AllRuns, backlog.unwrap_or_default())
     }
 
     /// Joins the live run that is under way, from its start to its end.
@@ -90,10 +80,10 @@ impl Subscribers {
         }
     }
 
-    pub(super) fn any_reads(&self, run: RunId, audience: Audience) -> bool {
+    pub(super) fn any_reads(&self, run: RunId) -> bool {
         let state = lock(&self.0);
         let mut present = state.readers.iter().filter(|(queue, _)| queue.strong_count() > 0);
-        present.any(|(_, interest)| interest.covers(run, audience))
+        present.any(|(_, interest)| interest.covers(run))
     }
 
     pub(super) fn log_is_half_full(&self) -> bool {
@@ -111,7 +101,7 @@ impl Subscribers {
     }
 
     /// Gives an event to the readers that want it, and logs it if its run is live.
-    pub(super) fn publish(&self, event: &Event, audience: Audience, run_is_live: bool) {
+    pub(super) fn publish(&self, event: &Event, run_is_live: bool) {
         let is_last = matches!(event.kind, EventKind::RunFinished { .. });
         let mut state = lock(&self.0);
         if run_is_live && matches!(event.kind, EventKind::RunStarted { .. }) {
@@ -129,7 +119,7 @@ impl Subscribers {
         let recipients: Vec<(Arc<EventQueue>, Interest)> = state
             .readers
             .iter()
-            .filter(|(_, interest)| interest.covers(event.run, audience))
+            .filter(|(_, interest)| interest.covers(event.run))
             .filter_map(|(queue, interest)| Some((queue.upgrade()?, *interest)))
             .collect();
         drop(state);

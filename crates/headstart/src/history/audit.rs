@@ -26,6 +26,7 @@ impl History {
                 });
                 !is_repeated && self.is_reply(std::slice::from_ref(block))
             }
+            Entry::Refused { note } => is_plain(std::slice::from_ref(note)),
             Entry::Replied { blocks, .. } => self.is_reply(blocks),
             Entry::Compacted { dropped, summary, .. } => {
                 let first_kept = self.messages.get(*dropped);

@@ -6,7 +6,7 @@ use super::thinking::is_thinking;
 use crate::message::{Block, VendorRole};
 
 /// A block's size in tokens, erring on the large side.
-pub(super) fn estimate(block: &Block) -> u64 {
+pub(crate) fn estimate(block: &Block) -> u64 {
     match block {
         Block::Result(result) => result.content.iter().map(estimate).sum(),
         Block::Image(_) | Block::Document(_) => 2000,

@@ -77,6 +77,9 @@ pub(crate) enum Entry {
     },
     /// The note replaces each image and document in these messages, which the provider rejected.
     Withheld { from: usize, to: usize, note: String },
+    /// The latest request was refused for what it said. If something new is asked before the next
+    /// reply, the note replaces what has come since the last one.
+    Refused { note: Block },
     /// The messages lose their reasoning, which the provider rejected.
     ThinkingDropped {},
     /// Only the first `kept` messages stay. The open round goes too, and so do the inbox items that

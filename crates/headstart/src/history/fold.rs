@@ -24,7 +24,7 @@ pub(crate) struct History {
     pub(crate) messages: Arc<Vec<Message>>,
     pub(crate) inbox: BTreeMap<u64, InboxItem>,
     /// The reply in progress.
-    pub(crate) round: Option<Round>,
+    pub(crate) round: Option<OpenRound>,
     /// The tools of the background calls that have not ended, by call id.
     pub(crate) tasks: BTreeMap<String, String>,
     /// The deferred tools that searches have found, in that order.
@@ -55,13 +55,15 @@ pub(crate) struct History {
     /// The agent that the session was last handed to. A hand-off is part of a call's result, so a
     /// rewind takes it back with the message.
     hand_off: Option<String>,
+    /// The note of an [`Entry::Refused`] that is yet to be applied.
+    pub(super) refused: Option<Block>,
     pub(super) archive: Archive,
     /// Whether a write whose call was given up is still running.
     pub(super) lingering: bool,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Round {
+pub(crate) struct OpenRound {
     pub(super) draft: BTreeMap<usize, Block>,
     /// The index in the draft of each call's id.
     pub(super) drafted_calls: HashMap<String, usize>,
@@ -81,7 +83,7 @@ pub(crate) struct Round {
     paused: bool,
 }
 
-impl Round {
+impl OpenRound {
     /// The calls of the reply, or of its draft.
     pub(super) fn calls(&self) -> impl Iterator<Item = &ToolCall> {
         self.reply.iter().flatten().chain(self.draft.values()).filter_map(Block::as_call)
@@ -128,6 +130,7 @@ impl History {
             Entry::Delivered {} => {
                 let items = self.inbox.extract_if(.., |_, item| item.kind != InboxKind::Held);
                 let items: Vec<InboxItem> = items.map(|(_, item)| item).collect();
+                self.withhold_refused(&items);
                 let asks = self.unanswered || items.iter().any(|it| it.kind != InboxKind::Answered);
                 self.push(Message::new(
                     Role::User,
@@ -180,6 +183,7 @@ impl History {
                 let messages = Arc::make_mut(&mut self.messages).get_mut(from..to);
                 withhold(messages.ok_or("names messages that are not there")?, &note);
             }
+            Entry::Refused { note } => self.refused = Some(note),
             Entry::ThinkingDropped {} => {
                 drop_thinking(Arc::make_mut(&mut self.messages).as_mut_slice())
             }
@@ -224,7 +228,7 @@ impl History {
     }
 
     pub(crate) fn has_items_to_answer(&self) -> bool {
-        self.inbox.values().any(|item| matches!(item.kind, InboxKind::Prompt | InboxKind::Waking))
+        self.inbox.values().any(InboxItem::needs_answer)
     }
 
     /// Whether a fork is answering a notice.
@@ -249,12 +253,12 @@ impl History {
         self.inbox.values().filter(is_notice).count()
     }
 
-    fn round(&mut self) -> &mut Round {
+    fn round(&mut self) -> &mut OpenRound {
         self.round.get_or_insert_default()
     }
 
     fn close_round(&mut self) -> Result<(), &'static str> {
-        let Some(Round { reply: Some(reply), mut results, started, paused, .. }) =
+        let Some(OpenRound { reply: Some(reply), mut results, started, paused, .. }) =
             self.round.take()
         else {
             return Err("settles a reply that is not there");
@@ -264,6 +268,7 @@ impl History {
         let results: Vec<Block> =
             results.collect::<Option<_>>().ok_or("leaves a call unanswered")?;
         self.writes.extend(started);
+        self.refused = None;
         let reported = self.tokens;
         self.paused = paused;
         self.push(Message::new(Role::Assistant, reply));

@@ -45,6 +45,10 @@ impl InboxItem {
         Self { kind: InboxKind::Quiet, source: None, blocks: vec![note(text)] }
     }
 
+    pub(super) fn needs_answer(&self) -> bool {
+        matches!(self.kind, InboxKind::Prompt | InboxKind::Waking)
+    }
+
     pub(crate) fn is_task_result(&self) -> bool {
         self.source.as_deref() == Some(TASK_SOURCE)
     }

@@ -13,6 +13,7 @@ mod journal;
 mod lease;
 mod legacy;
 mod recovery;
+mod refused;
 mod results;
 mod rewind;
 mod summary;
@@ -23,7 +24,7 @@ mod writes;
 
 pub use self::{archive::Transcript, compaction::Compaction};
 pub(crate) use self::{
-    blocks::drop_rejected_blocks,
+    blocks::{drop_rejected_blocks, estimate},
     entry::{Deferred, Entry, Needs, StoredOptions},
     fold::History,
     import::import,

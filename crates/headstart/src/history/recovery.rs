@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Entry, History, InboxItem, InboxKind, drop_rejected_blocks, fold::Round};
+use super::{Entry, History, InboxItem, InboxKind, drop_rejected_blocks, fold::OpenRound};
 use crate::message::{Block, CallStatus, ToolResult};
 
 const STARTED: &str = "The process ended while this call was running. It may have taken effect: \
@@ -29,7 +29,7 @@ impl History {
         entries
     }
 
-    fn close(&self, round: &Round) -> Vec<Entry> {
+    fn close(&self, round: &OpenRound) -> Vec<Entry> {
         if round.reply.is_none() && round.started.is_empty() {
             return vec![Entry::Voided {}];
         }

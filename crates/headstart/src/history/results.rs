@@ -15,6 +15,12 @@ impl History {
         round.calls().take_while(|call| call.id != id).filter(has_failed).cloned().collect()
     }
 
+    /// The agent that a call of the open round has handed the session to.
+    pub(crate) fn hand_off_in_round(&self) -> Option<String> {
+        let succeeded = self.round.as_ref()?.results.values().filter(|result| !result.is_error());
+        succeeded.filter_map(|result| result.hand_off.clone()).next()
+    }
+
     /// If the messages end in results: the first that is a success of a tool that `is_wanted`.
     pub(crate) fn last_success_of(&self, is_wanted: impl Fn(&str) -> bool) -> Option<&ToolResult> {
         let [.., reply, results] = &self.messages[..] else { return None };

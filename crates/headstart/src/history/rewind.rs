@@ -70,6 +70,7 @@ impl History {
             self.abandoned_call_ids.extend(round.calls().map(|call| call.id.clone()));
         }
         self.task = task.into();
+        self.refused = None;
         // Prompts and the runtime's notes belong to what was removed. Notices are still due.
         self.inbox.retain(|_, item| item.source.is_some());
         Ok(())

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::{Deferred, Entry, History, entry::StoredOptions, fold::Round};
+use super::{Deferred, Entry, History, entry::StoredOptions, fold::OpenRound};
 use crate::{
     event::PendingCall,
     message::{Block, Message, Role},
@@ -90,7 +90,7 @@ impl History {
     }
 }
 
-impl Round {
+impl OpenRound {
     /// Sets the calls that wait.
     pub(super) fn suspend(&mut self, calls: Vec<Deferred>, options: StoredOptions) {
         self.options = options;

@@ -29,6 +29,7 @@ pub(crate) use self::{
     attempt::is_about_the_reply,
     build::{build, check_options, tools},
     keep_warm::KeepWarm,
+    meter::require_prices,
     recovery::{Recovery, context_window},
     retry::Retries,
 };

@@ -8,7 +8,6 @@ use std::{
 use tokio::time::Instant;
 
 use crate::{
-    error::{Error, ErrorKind},
     message::Usage,
     util::{deadline, lock},
 };
@@ -17,13 +16,14 @@ use crate::{
 /// runs. It counts void attempts, compaction, forks and sub-agents.
 ///
 /// Tokens and cost are checked before each request, so the replies in flight can overshoot. When
-/// the time is up, the run is interrupted. Either way it ends as
+/// the time is up, the run is interrupted. Either way it ends in an error whose outcome has
 /// [`Stop::Budget`](crate::event::Stop::Budget).
+///
+/// Tokens that a server does not report are [estimated](Usage::is_estimate).
 ///
 /// ```
 /// # use std::time::Duration;
 /// let budget = headstart::Budget::new().tokens(500_000).cost(2.0).time(Duration::from_secs(90));
-/// assert!(!budget.is_spent());
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Budget {
@@ -51,7 +51,8 @@ impl Budget {
         Self { tokens: Some(tokens), ..self }
     }
 
-    /// Caps the cost, in US dollars. A run fails if it would use a model whose price is unknown.
+    /// Caps the cost, in US dollars. Every model that may answer then needs a price, or else
+    /// [`build`](crate::AgentBuilder::build) or the run fails.
     #[must_use]
     pub fn cost(self, dollars: f64) -> Self {
         Self { cost: Some(dollars), ..self }
@@ -77,8 +78,12 @@ impl Budget {
         Self { time: self.time.map(|time| time.saturating_add(extra)), ..self.clone() }
     }
 
+    pub(crate) fn caps_cost(&self) -> bool {
+        self.cost.is_some()
+    }
+
     /// Whether any cap has been reached.
-    pub fn is_spent(&self) -> bool {
+    fn is_spent(&self) -> bool {
         let Account { usage, opened } = &*lock(&self.account);
         self.tokens.is_some_and(|cap| usage.tokens().total() >= cap)
             || self.cost.is_some_and(|cap| !usage.cost().is_some_and(|cost| cost < cap))
@@ -129,12 +134,7 @@ impl Meter {
         self.budgets.iter().filter_map(end).min()
     }
 
-    /// Fails if a cap on cost applies, which a model with no price would escape.
-    pub(crate) fn allow_unpriced(&self, model: &str) -> Result<(), Error> {
-        if self.budgets.iter().all(|budget| budget.cost.is_none()) {
-            return Ok(());
-        }
-        let message = format!("the budget caps cost, but `{model}` has no price: give it one");
-        Err(Error::new(ErrorKind::Config, message))
+    pub(crate) fn caps_cost(&self) -> bool {
+        self.budgets.iter().any(Budget::caps_cost)
     }
 }

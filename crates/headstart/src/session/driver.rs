@@ -254,6 +254,7 @@ pub(super) fn failure(session: &Session, run: RunId, error: Error) -> RunError {
 fn empty_outcome(session: &Session, run: RunId, stop: Stop) -> Outcome {
     Outcome {
         text: String::new(),
+        full_text: String::new(),
         stop,
         usage: Usage::default(),
         messages: session.messages(),

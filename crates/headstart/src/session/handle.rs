@@ -272,7 +272,7 @@ impl Session {
         Events::new(self, self.0.subscribers.join())
     }
 
-    /// Like [`subscribe`](Self::subscribe), with the live events of every run. If a
+    /// Like [`subscribe`](Self::subscribe), but if a
     /// [live](Run::live) run is under way, it begins at that run's start, with no gap or repeat.
     pub fn subscribe_live(&self) -> Events {
         Events::new(self, self.0.subscribers.join_live())

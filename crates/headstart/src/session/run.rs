@@ -23,7 +23,7 @@ use crate::{
     context::{ParentHold, Session},
     engine::{Opening, Options},
     error::{Error, ErrorKind},
-    event::{Event, EventQueue, Outcome, RunError, RunId, Stop},
+    event::{Event, EventQueue, Outcome, RunError, RunId},
     message::{Block, Media},
     model::{Model, ToolChoice},
     scope::Budget,
@@ -167,9 +167,8 @@ impl Run {
             return Ok(self);
         }
         let outcome = self.await?;
-        let kind = if outcome.stop == Stop::Budget { ErrorKind::Limit } else { ErrorKind::Closed };
         let message = format!("the run stopped before it began: {}", outcome.stop);
-        Err(RunError::new(Error::new(kind, message), outcome))
+        Err(RunError::new(Error::new(ErrorKind::Closed, message), outcome))
     }
 
     /// The run's id, known before it starts.

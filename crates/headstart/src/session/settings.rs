@@ -25,7 +25,7 @@ pub(super) struct RunSettings {
     pub(super) budgets: Vec<Budget>,
     /// The reader of the run's own events.
     pub(super) watcher: Weak<EventQueue>,
-    /// Whether that reader gets the live events, and others can watch the run.
+    /// Whether others can watch the run.
     pub(super) is_live: bool,
     /// The call that the run is nested in.
     pub(super) parent: Option<ToolContext>,

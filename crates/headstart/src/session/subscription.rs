@@ -19,10 +19,8 @@ use crate::{
 impl Run {
     /// Makes this a live run, for a screen that shows it as it happens.
     ///
-    /// Its reader also gets the kinds of [event](crate::event::EventKind) that are marked as live,
-    /// such as a call's input while the model writes it. Its events are kept until it ends, so that
-    /// others can [watch](Session::watch) it from its start. Plain subscriptions and event hooks see
-    /// no difference.
+    /// Its events begin with a [`Baseline`](crate::event::EventKind::Baseline) of the history, and are
+    /// kept until it ends, so that others can [watch](Session::watch) it from its start.
     pub fn live(self) -> Self {
         self.set(|queued| queued.settings.is_live = true)
     }

@@ -72,7 +72,6 @@ impl Run {
             Stop::Done => decode(&outcome.text),
             Stop::Suspended => unanswered(ErrorKind::Suspended),
             Stop::Interrupted => unanswered(ErrorKind::Closed),
-            Stop::MaxTokens | Stop::MaxRounds | Stop::Budget => unanswered(ErrorKind::Limit),
             _ => unanswered(ErrorKind::Json),
         };
         match answer {

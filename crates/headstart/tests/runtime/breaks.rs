@@ -105,7 +105,7 @@ async fn a_refusal_ends_the_run_with_the_write_that_ran_on_record() {
     let turn = Turn::new().write("a", 100).write("a", 0).wait(ms(10)).fail(Fault::Refusal);
     let (world, sim) = (World::default(), Sim::new([turn]));
     let (events, outcome) = watch(world.agent(&sim).build().unwrap().query("Go.")).await;
-    let outcome = outcome.unwrap();
+    let outcome = outcome_of(outcome);
     assert_eq!((statuses(&outcome), outcome.stop), (vec![Finished, NotRun], Stop::Refusal));
     assert_eq!(world.log(), ["write a"]);
     assert_eq!(kinds(&events).iter().filter(|kind| *kind == "call_finished").count(), 2);
@@ -117,7 +117,7 @@ async fn a_refusal_with_no_write_leaves_no_answer() {
         Turn::new().text("Let me look.").read("a", 0),
         Turn::new().text("Here is how to").fail(Fault::Refusal),
     ]);
-    let outcome = ask(World::default().agent(&sim)).await;
+    let outcome = ask_in_vain(World::default().agent(&sim)).await;
     assert_eq!((&*outcome.text, outcome.messages.len(), outcome.stop), ("", 3, Stop::Refusal));
 }
 
@@ -157,7 +157,7 @@ async fn metadata_does_not_hide_trailing_thinking() {
         [text.clone(), Block::Thinking(headstart::message::Thinking::new("So")), metadata.clone()];
     let events = (0..).zip(blocks).map(|(at, block)| ModelEvent::Block(at, block));
     let model = Raw::new(events.chain([End(StopReason::MaxTokens)]), &Sim::new(["Unused."]));
-    let outcome = ask(World::default().agent(&model)).await;
+    let outcome = ask_in_vain(World::default().agent(&model)).await;
     assert_eq!(
         (outcome.messages[1].blocks(), outcome.stop),
         (&[text, metadata][..], Stop::MaxTokens)

@@ -190,7 +190,7 @@ async fn a_summary_in_the_background_reads_the_cache_and_does_not_mark_its_quest
     let budget = headstart::Budget::new();
     let agent = Agent::builder(model).compaction(Compaction::new().in_background(true));
     let session = agent.budget(budget.clone()).build().unwrap().session();
-    let mut events = session.subscribe_live();
+    let mut events = session.subscribe();
     for _ in 0..7 {
         session.send("More.").await.unwrap();
     }

@@ -281,7 +281,7 @@ async fn a_tool_outside_the_subset_is_neither_offered_nor_run() {
 #[tokio::test(start_paused = true)]
 async fn a_model_that_never_stops_calling_runs_out_of_rounds() {
     let (world, sim) = (World::default(), Sim::from_fn(|_| Turn::new().write("a", 0)));
-    let outcome = ask(world.agent(&sim).max_rounds(3)).await;
+    let outcome = ask_in_vain(world.agent(&sim).max_rounds(3)).await;
     assert_eq!((texts(&outcome).len(), world.get("a"), outcome.stop), (3, 3, Stop::MaxRounds));
 }
 

@@ -55,7 +55,7 @@ async fn a_write_whose_classifier_fails_is_held_as_if_it_were_irreversible() {
     let world = World::default();
     let call = Turn::new().op("unsure", "a", 0).wait(ms(100));
     let agent = |turn| Agent::builder(one_turn(turn)).tool(Unsure(world.clone()));
-    assert_eq!(ask(agent(call.clone().fail(Fault::Refusal))).await.stop, Stop::Refusal);
+    assert_eq!(ask_in_vain(agent(call.clone().fail(Fault::Refusal))).await.stop, Stop::Refusal);
     assert_eq!(world.log(), [""; 0]);
     assert_eq!(starts(&ask(agent(call)).await), [Some(100)]);
 }

@@ -58,7 +58,8 @@ fn progress(events: &[Event]) -> String {
 
 #[tokio::test(start_paused = true)]
 async fn the_order_and_the_json_of_events_are_pinned() {
-    let call = Turn::new().op("chatty", "hi", 1).id("c1").lasting(ms(10)).wait(ms(5));
+    let call =
+        Turn::new().op("chatty", "hi", 1).id("c1").delta_size(100).lasting(ms(10)).wait(ms(5));
     let sim = Sim::new([
         Turn::status(429).retry_after(ms(100)),
         call.usage(Tokens::new(10, 5)),
@@ -76,27 +77,32 @@ async fn the_order_and_the_json_of_events_are_pinned() {
     assert!(reason.is_string());
     let call = json!({"id": "c1", "name": "chatty", "input": {"key": "hi", "ms": 1}});
     let result = json!({"id": "c1", "status": "finished", "content": [{"text": {"text": "said"}}]});
-    let tokens = json!({"input": 30, "output": 10, "cache_read": 0, "cache_write": 0, "cache_write_long": 0});
-    let usage = json!({"m": {"tokens": tokens, "cost": 50.0}});
+    let usage = |input, output, cost: f64| json!({"m": {"tokens": Tokens::new(input, output), "cost": cost}});
     let expected = [
         (0, 0, "run_started", json!({"session": outcome.session})),
         (1, 0, "attempt_started", json!({"model": "m"})),
         (1, 0, "attempt_void", json!({"reason": reason})),
         (1, 0, "retrying", json!({"reason": reason, "delay_ms": 100.0})),
         (2, 100, "attempt_started", json!({"model": "m"})),
+        (2, 100, "call_opened", json!({"index": 0, "id": "c1", "name": "chatty"})),
+        (2, 110, "input_delta", json!({"index": 0, "text": call["input"].to_string()})),
         (2, 110, "call_queued", json!({"index": 0, "call": call})),
         (2, 110, "approval_requested", json!({"id": "c1"})),
         (2, 110, "call_started", json!({"id": "c1"})),
         (2, 110, "call_progress", json!({"id": "c1", "text": "hi"})),
-        (2, 110, "call_finished", json!({"result": result})),
+        (2, 110, "call_finished", json!({"result": result, "name": "chatty", "duration_ms": 0.0})),
+        (2, 115, "request_charged", json!({"usage": usage(10, 5, 20.0)})),
+        (2, 115, "reply_kept", json!({"reply": outcome.messages[1]})),
         (3, 115, "attempt_started", json!({"model": "m"})),
         (3, 115, "text_delta", json!({"index": 0, "text": "Done."})),
         (3, 115, "block_complete", json!({"index": 0, "block": {"text": {"text": "Done."}}})),
+        (3, 115, "request_charged", json!({"usage": usage(20, 5, 30.0)})),
+        (3, 115, "reply_kept", json!({"reply": outcome.messages[3]})),
         (
             3,
             115,
             "run_finished",
-            json!({"stop": "done", "text": "Done.", "error": null, "usage": usage}),
+            json!({"stop": "done", "text": "Done.", "error": null, "usage": usage(30, 10, 50.0)}),
         ),
     ];
     let expected = expected.map(|(attempt, at, kind, mut event)| {
@@ -128,8 +134,8 @@ async fn deltas_merge_for_a_slow_reader_but_not_for_a_hook() {
 async fn too_much_text_is_dropped_and_the_loss_is_counted() {
     let sim = one_turn(Turn::new().op("chatty", &"y".repeat(1 << 16), 100));
     let events = read_late(Agent::builder(sim).tool(chatty())).await;
-    // The answer's one delta is lost too. Its block is not.
-    assert_eq!((progress(&events).len(), lost(&events)), (4 << 20, 36 + 1));
+    // The call's input takes the room of two pieces.
+    assert_eq!((progress(&events).len(), lost(&events)), (62 << 16, 38));
     assert_has(json!(events.last()).to_string(), "Done.");
 }
 
@@ -148,11 +154,11 @@ async fn a_flood_of_deltas_that_cannot_merge_pushes_out_nothing_else() {
 #[tokio::test(start_paused = true)]
 async fn a_full_queue_loses_its_oldest_events_and_keeps_the_end() {
     let turn = (0..3000).fold(Turn::new(), |turn, _| turn.op("chatty", "", 0));
-    let events = read_late(Agent::builder(one_turn(turn)).tool(chatty())).await;
+    let events = read_late(Agent::builder(one_turn(turn.delta_size(100))).tool(chatty())).await;
     let kinds = kinds(&events);
     assert_eq!((kinds.len(), &*kinds[0], &*kinds[8191]), (8192, "lost", "run_finished"));
     let received = kinds.iter().filter(|kind| *kind != "lost").count();
-    assert_eq!(received + lost(&events), 3 * 3000 + 6);
+    assert_eq!(received + lost(&events), 5 * 3000 + 10);
 }
 
 /// These hold if the file compiles.

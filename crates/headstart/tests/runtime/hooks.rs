@@ -162,7 +162,7 @@ async fn a_stop_hook_sends_the_model_back_to_work_within_the_limit_on_rounds() {
     assert_eq!((&*outcome.text, sim.requests()[1].last_user_text()), ("Tested.", "Test it."));
 
     let sim = Sim::from_fn(|_| "Done.".into());
-    let outcome = ask(World::default().agent(&sim).hooks(hooks).max_rounds(3)).await;
+    let outcome = ask_in_vain(World::default().agent(&sim).hooks(hooks).max_rounds(3)).await;
     assert_eq!((outcome.stop, sim.request_count()), (Stop::MaxRounds, 3));
 }
 

@@ -7,15 +7,11 @@ use headstart::{
     event::{Event, EventKind},
     message::{Price, Usage},
     policy::Hooks,
-    tool::tool_fn,
 };
 use headstart_sim::{Fault, Gate, Sim, Turn};
 use serde_json::json;
 
-use crate::support::{Calls, Op, World, kinds, ms, one_turn, watch};
-
-const LIVE: [&str; 6] =
-    ["baseline", "call_opened", "input_delta", "call_ended", "request_charged", "reply_kept"];
+use crate::support::{Calls, World, kinds, ms, one_turn, watch};
 
 fn text(events: &[Event]) -> String {
     let piece = |event: &Event| match &event.kind {
@@ -43,10 +39,9 @@ async fn a_live_reader_sees_a_call_being_written_its_duration_and_each_requests_
         ["run_started", "baseline", "attempt_started", "call_opened", "input_delta", "call_queued"]
     );
     assert_eq!(text(&events), format!("{}Done.", json!({"key": "a", "ms": 40})));
-    let ended = kinds(&events).iter().position(|kind| kind == "call_ended").unwrap();
+    let ended = kinds(&events).iter().position(|kind| kind == "call_finished").unwrap();
     let shown = json!(events[ended]);
     assert_eq!((&shown["name"], &shown["duration_ms"]), (&json!("read"), &json!(40.0)));
-    assert_eq!(kinds(&events)[ended + 1], "call_finished");
 
     let mut sum = Usage::default();
     for event in &events {
@@ -59,28 +54,22 @@ async fn a_live_reader_sees_a_call_being_written_its_duration_and_each_requests_
 }
 
 #[tokio::test(start_paused = true)]
-async fn other_readers_see_the_same_events_whether_or_not_a_run_is_live() {
-    let seen = async |is_live: bool| {
+async fn every_reader_sees_the_same_events_and_only_a_live_run_has_a_baseline() {
+    for is_live in [false, true] {
         let hooked = Arc::new(Mutex::new(Vec::new()));
         let log = hooked.clone();
         let hooks = Hooks::new().on_event(move |event| log.lock().unwrap().push(event.clone()));
         let sim = one_turn(Turn::new().text("Reading.").read("a", 5));
         let session = World::default().agent(&sim).hooks(hooks).build().unwrap().session();
-        let (plain, live) = (session.subscribe(), session.subscribe_live());
+        let subscription = session.subscribe();
         let run = session.send("Go.");
-        let (own, _) = watch(if is_live { run.live() } else { run }).await;
+        let own = outline(&watch(if is_live { run.live() } else { run }).await.0);
         session.close().await;
 
-        let live = kinds(&live.collect::<Vec<_>>().await);
-        assert!(LIVE.iter().all(|kind| live.contains(&kind.to_string())), "{live:?}");
-        assert_eq!(kinds(&own).iter().any(|kind| LIVE.contains(&&**kind)), is_live);
-        let plain = kinds(&plain.collect::<Vec<_>>().await);
-        let hooked = kinds(&hooked.lock().unwrap());
-        (plain, hooked)
-    };
-    let (plain, hooked) = seen(false).await;
-    assert!(!plain.iter().chain(&hooked).any(|kind| LIVE.contains(&&**kind)));
-    assert_eq!(seen(true).await, (plain, hooked));
+        assert_eq!(outline(&subscription.collect::<Vec<_>>().await), own);
+        assert_eq!(outline(&hooked.lock().unwrap()), own);
+        assert_eq!(own.contains(&"baseline".to_owned()), is_live);
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -153,23 +142,4 @@ async fn the_kept_reply_leaves_out_a_call_that_was_cut_after_a_write() {
     });
     assert_eq!(kept.unwrap().calls().count(), 1);
     assert_eq!(kept, outcome.unwrap().messages.get(1));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_nested_runs_live_events_reach_only_the_live_readers_above() {
-    let inner = World::default().agent(&one_turn(Turn::new().read("a", 0))).build().unwrap();
-    let delegate = tool_fn("delegate", "Asks another agent.", move |_: Op, cx| {
-        let run = inner.query("Go.").within(&cx);
-        async move { Ok(run.await?.text) }
-    });
-    let sim = one_turn(Turn::new().op("delegate", "a", 0));
-    let session = World::default().agent(&sim).tool(delegate).build().unwrap().session();
-    let plain = session.subscribe();
-    let (own, _) = watch(session.send("Go.").live()).await;
-    session.close().await;
-
-    let has_nested_opening =
-        |events: &[Event]| events.iter().any(|it| json!(it)["event"]["type"] == "call_opened");
-    assert!(has_nested_opening(&own));
-    assert!(!has_nested_opening(&plain.collect::<Vec<_>>().await));
 }

@@ -12,6 +12,7 @@ mod conversing;
 mod default_order;
 mod edited_journals;
 mod editing;
+mod endings;
 mod events;
 mod format;
 mod hooks;

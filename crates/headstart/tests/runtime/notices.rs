@@ -195,7 +195,7 @@ async fn what_a_prompt_hook_removes_reaches_neither_triage_nor_events() {
     session.post(Notice::user("My PIN is 1234.")).await.unwrap();
 
     assert_has(small.requests()[0].last_user_text(), "****");
-    events.next().await;
+    while kinds(&[events.next().await.unwrap()]) != ["run_started"] {}
     let EventKind::AsideStarted { notice, .. } = events.next().await.unwrap().kind else {
         panic!()
     };

@@ -77,7 +77,7 @@ async fn it_is_dropped_when_its_call_is_cut() {
     for fault in [Fault::Disconnect, Fault::MaxTokens, Fault::Refusal] {
         let world = World::default();
         let sim = one_turn(slowly(r#"{"key":"a"}"#).fail_after(2 + 5, fault));
-        ask(Agent::builder(sim).tool(prepared(&world))).await;
+        _ = Agent::builder(sim).tool(prepared(&world)).build().unwrap().query("Go.").await;
         sleep(ms(1)).await;
         assert_eq!(world.log(), ["named at 100", "dropped at 105"], "{fault:?}");
     }

@@ -116,7 +116,7 @@ async fn check(path: &Path) -> usize {
             gate.open();
         }
     }
-    let outcome = run.await.unwrap_or_else(|failure| panic!("{name}: {failure}"));
+    let outcome = crate::support::outcome_of(run.await);
 
     assert_eq!(world.log(), expected, "{name}");
     let finished = statuses(&outcome).into_iter().filter(|status| *status == Finished);

@@ -14,7 +14,8 @@ use headstart_sim::{Fault, Sim, Turn};
 use serde_json::json;
 
 use crate::support::{
-    Calls, Op, World, assert_has, assert_valid, kinds, ms, one_turn, statuses, texts, watch,
+    Calls, Op, World, ask, assert_has, assert_valid, kinds, ms, one_turn, outcome_of, statuses,
+    texts, watch,
 };
 
 #[tokio::test(start_paused = true)]
@@ -80,6 +81,25 @@ fn desk_model() -> Sim {
 fn desk(model: &Sim, billing: AgentBuilder) -> AgentBuilder {
     let billing = billing.name("billing").system("Bill.").tool(transfer()).build().unwrap();
     Agent::builder(model.clone()).name("desk").tool(transfer()).hand_off_to(&billing)
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_two_hand_offs_in_one_reply_the_first_succeeds_whichever_ends_first() {
+    for (first_takes, second_takes) in [(0, 0), (50, 0), (0, 50)] {
+        let transfer = tool_fn("transfer", "Hands over.", |op: Op, cx| async move {
+            tokio::time::sleep(ms(op.ms)).await;
+            cx.hand_off(&op.key)
+        });
+        let both = Turn::new().op("transfer", "sales", first_takes);
+        let mut desk = Agent::builder(Sim::new([both.op("transfer", "billing", second_takes)]));
+        for name in ["sales", "billing"] {
+            desk = desk.hand_off_to(&Agent::builder(says(name)).name(name).build().unwrap());
+        }
+        let outcome = ask(desk.tool(transfer.pure())).await;
+        assert_eq!(statuses(&outcome), [CallStatus::Finished, CallStatus::Failed]);
+        assert_eq!(outcome.text, "sales");
+        assert_has(&texts(&outcome)[1], "has handed it to \"sales\"");
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -192,7 +212,7 @@ fn a_teams_effects_cover_the_writes_of_each_agent() {
 async fn the_second_agents_time_budget_cuts_its_reply_short() {
     let slow = Sim::new([Turn::new().first_token(ms(60_000)).text("Late.")]);
     let billing = Agent::builder(slow).budget(Budget::new().time(ms(100)));
-    let outcome = desk(&desk_model(), billing).build().unwrap().query("Billing.").await.unwrap();
+    let outcome = outcome_of(desk(&desk_model(), billing).build().unwrap().query("Billing.").await);
     assert_eq!((outcome.stop, outcome.timeline.ended), (Stop::Budget, ms(100)));
 }
 

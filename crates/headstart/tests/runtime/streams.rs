@@ -163,7 +163,8 @@ async fn an_answer_that_stops_short_is_kept_and_says_why() {
     for (reason, stop) in
         [(StopReason::MaxTokens, Stop::MaxTokens), (StopReason::Other(odd()), Stop::Other(odd()))]
     {
-        let outcome = ask(Agent::builder(Sim::new([Turn::from("Half an").stop(reason)]))).await;
+        let outcome =
+            ask_in_vain(Agent::builder(Sim::new([Turn::from("Half an").stop(reason)]))).await;
         assert_eq!((&*outcome.text, outcome.stop), ("Half an", stop));
     }
 }

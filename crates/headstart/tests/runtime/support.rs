@@ -9,7 +9,7 @@ use std::{
 use futures_util::{StreamExt, stream};
 use headstart::{
     Agent, AgentBuilder, Dispatch, Effects, Resource,
-    event::{Event, Outcome, RunError},
+    event::{Event, Outcome, RunError, Stop},
     message::{CallStatus, Message, ToolResult},
     model::{Anthropic, Model, ModelEvent, ModelInfo, ReplyStream, Request},
     session::Run,
@@ -169,6 +169,20 @@ pub(crate) fn anthropic(server: &Server) -> Anthropic {
 /// Answers one prompt.
 pub(crate) async fn ask(agent: AgentBuilder) -> Outcome {
     agent.build().unwrap().query("Go.").await.unwrap()
+}
+
+/// The outcome of a run that may have stopped short, but has not failed.
+#[track_caller]
+pub(crate) fn outcome_of(ended: Result<Outcome, RunError>) -> Outcome {
+    match ended {
+        Err(short) if short.outcome().stop != Stop::Failed => short.outcome().clone(),
+        ended => ended.unwrap(),
+    }
+}
+
+/// Asks one prompt, which must get no whole answer.
+pub(crate) async fn ask_in_vain(agent: AgentBuilder) -> Outcome {
+    agent.build().unwrap().query("Go.").await.unwrap_err().outcome().clone()
 }
 
 /// Reads a run to its end.

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap, fmt, time::Duration};
 use super::{
     breakdown::Breakdown,
     record::{CallTiming, GuessFate, Timeline, length, printable},
-    round::Round,
+    round::TimedRound,
 };
 use crate::{Dispatch, effects::Effects};
 
@@ -45,7 +45,7 @@ impl Timeline {
     /// Works out where the time went, the critical path, the time saved, and the tool most worth
     /// annotating.
     pub fn analysis(&self) -> Analysis<'_> {
-        let rounds = Round::all(self);
+        let rounds = TimedRound::all(self);
         let started_early = matches!(self.dispatch, Dispatch::Eager | Dispatch::EagerReads);
         let (slow, fast) = if started_early {
             (Dispatch::AfterMessage, self.dispatch)
@@ -58,7 +58,7 @@ impl Timeline {
         });
         Analysis {
             breakdown: Breakdown::of(self),
-            critical_path: rounds.iter().flat_map(Round::critical_path).collect(),
+            critical_path: rounds.iter().flat_map(TimedRound::critical_path).collect(),
             saved: saved.sum(),
             costliest_undeclared: costliest_undeclared(&rounds, self.dispatch),
             started_early,
@@ -67,7 +67,10 @@ impl Timeline {
     }
 }
 
-fn costliest_undeclared<'a>(rounds: &[Round<'a>], mode: Dispatch) -> Option<(&'a str, Duration)> {
+fn costliest_undeclared<'a>(
+    rounds: &[TimedRound<'a>],
+    mode: Dispatch,
+) -> Option<(&'a str, Duration)> {
     let everything = Effects::everything();
     let is_undeclared = |call: &CallTiming| {
         call.checks.no_classifier && call.effects.as_ref().is_some_and(|it| it.covers(&everything))
@@ -80,7 +83,7 @@ fn costliest_undeclared<'a>(rounds: &[Round<'a>], mode: Dispatch) -> Option<(&'a
     tools.sort_by_key(|&(_, run_time)| Reverse(run_time));
     tools.truncate(MAX_TOOLS_TRIED);
 
-    let cost = |tool: &str, round: &Round<'_>| {
+    let cost = |tool: &str, round: &TimedRound<'_>| {
         let declared = round.estimated_end(mode, |call| call.name == tool && is_undeclared(call));
         round.estimated_end(mode, |_| false).saturating_sub(declared)
     };

@@ -9,12 +9,12 @@ use crate::{
 };
 
 /// A reply that entered the history, and its calls.
-pub(super) struct Round<'a> {
+pub(super) struct TimedRound<'a> {
     pub(super) request: &'a RequestTiming,
     pub(super) calls: &'a [CallTiming],
 }
 
-impl<'a> Round<'a> {
+impl<'a> TimedRound<'a> {
     /// The rounds of a run, in order.
     pub(super) fn all(timeline: &'a Timeline) -> Vec<Self> {
         let calls_by_attempt: HashMap<u32, &[CallTiming]> = timeline

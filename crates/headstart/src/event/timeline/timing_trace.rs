@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{
     breakdown::working_time,
     record::{CallTiming, Timeline, length},
-    round::Round,
+    round::TimedRound,
 };
 use crate::{
     effects::Resource,
@@ -89,7 +89,7 @@ impl TimingTrace {
         // compaction and hooks is kept as part of its wait for the first token.
         let mut began = self.add_resumed_calls(timeline, content);
         let mut prompt = timeline.prompted;
-        for round in Round::all(timeline) {
+        for round in TimedRound::all(timeline) {
             let since_began = |at: Duration| millis(at).saturating_sub(millis(began));
             let end = round.request.ended;
             let mut calls = Vec::new();

@@ -33,7 +33,7 @@ async fn another_servers_history_is_adapted_and_stays_as_it_is() {
         let agent = Server::default().agent(&ROUNDS, |_| None).max_rounds(1);
         let agent = agent.store(MemoryStore::new()).build().unwrap();
         let session = agent.session();
-        let before = session.send("Go.").await.unwrap().messages;
+        let before = crate::support::outcome_of(session.send("Go.").await).messages;
 
         let strict = Server::default();
         let model = strict.model(&[], when(test, refuse(status, words))).build().unwrap();

@@ -87,7 +87,7 @@ async fn errors_that_only_sound_like_a_full_context_cause_no_summary() {
 async fn a_reply_that_meets_its_own_low_limit_is_no_full_context() {
     let cut = stream(&[chunk(json!({"content": "Half"}), "length"), usage(9_000, 5)]);
     let model = Server::default().model(&[], when(|_| true, cut)).max_tokens(5);
-    assert_eq!(go(agent_on(model)).await.unwrap().stop, Stop::MaxTokens);
+    assert_eq!(go(agent_on(model)).await.unwrap_err().outcome().stop, Stop::MaxTokens);
 }
 
 #[tokio::test(start_paused = true)]
@@ -115,7 +115,7 @@ async fn a_prompt_count_that_falls_short_is_one_warning() {
 async fn a_long_reply_that_was_not_counted_is_no_full_context() {
     let cut = stream(&[chunk(json!({"content": "word ".repeat(500)}), "length"), usage(9_000, 0)]);
     let agent = Server::default().agent(&[], when(|_| true, cut));
-    assert_eq!(go(agent).await.unwrap().stop, Stop::MaxTokens);
+    assert_eq!(go(agent).await.unwrap_err().outcome().stop, Stop::MaxTokens);
 }
 
 #[tokio::test(start_paused = true)]

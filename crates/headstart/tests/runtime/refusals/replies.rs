@@ -110,7 +110,7 @@ async fn polling_and_changing_results_are_no_loop_and_the_guard_is_opt_in() {
         World::default().agent(&counting).loop_guard(LoopGuard::new()),
         World::default().agent(&cycling(&["a"])),
     ] {
-        assert_eq!(ask(agent.max_rounds(30)).await.stop, Stop::MaxRounds);
+        assert_eq!(crate::support::ask_in_vain(agent.max_rounds(30)).await.stop, Stop::MaxRounds);
     }
 }
 

@@ -121,7 +121,8 @@ impl Stage {
         cx: ToolContext,
     ) -> Result<String, ToolError> {
         if let Some(child) = child {
-            let outcome = self.agent(&child, position).query("Go.").within(&cx).await?;
+            let ended = self.agent(&child, position).query("Go.").within(&cx).await;
+            let outcome = crate::support::outcome_of(ended);
             self.unfinished.fetch_add((outcome.stop != Stop::Done).into(), Ordering::Relaxed);
             return Ok(outcome.text);
         }
@@ -154,7 +155,7 @@ async fn check(seed: u64, detaches: Detaches) -> Result<(), String> {
         std::future::pending().await
     };
     let outcome = tokio::select! {
-        ended = timeout(FOR_EVER, run.into_future()) => ended.or(Err("it deadlocks"))?.unwrap(),
+        ended = timeout(FOR_EVER, run.into_future()) => crate::support::outcome_of(ended.or(Err("it deadlocks"))?),
         never = interrupter => never,
     };
     let work = || (stage.requests(), stage.ran.lock().unwrap().len());

@@ -154,7 +154,7 @@ async fn check(plan: Plan) -> Result<usize, String> {
         .silence_timeout(ms(90));
     let agent = Case::draw(plan.seed).configure(agent);
     let (events, outcome) = watch(agent.build().unwrap().query("Go.")).await;
-    let outcome = outcome.map_err(|error| error.to_string())?;
+    let outcome = crate::support::outcome_of(outcome);
     sleep(ms(1000)).await;
     sim.rejections().into_iter().try_for_each(Err)?;
 

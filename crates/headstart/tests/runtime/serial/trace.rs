@@ -75,7 +75,7 @@ pub(super) async fn play(case: &Case, declare: fn(&Op) -> Effects) -> Trace {
         watched = watch(run) => watched,
         never = interrupter => never,
     };
-    let outcome = ended.unwrap();
+    let outcome = crate::support::outcome_of(ended);
     // Interrupted writes go on to their end.
     sleep(ms(1000)).await;
 
