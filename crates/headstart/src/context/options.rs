@@ -28,12 +28,12 @@ pub(crate) struct Options {
     pub(crate) same_caller: bool,
     /// The rounds of the runs that this one goes on from, which count towards its limit.
     pub(crate) earlier_rounds: u32,
-    /// What a run that takes this one's suspended round up must have too.
+    /// What a run that goes on with this one's work must have too.
     pub(crate) needs: Needs,
 }
 
 impl Options {
-    /// What the journal keeps of the options when the run is suspended.
+    /// What the journal keeps of the options.
     pub(crate) fn stored(&self) -> StoredOptions {
         StoredOptions {
             tools: self.tools.clone(),

@@ -9,7 +9,7 @@ use crate::{
     context::{Profile, RunContext, RunState},
     error::{Error, ErrorKind},
     event::{EventKind, Stop},
-    history::{Entry, History, InboxItem, InboxKind},
+    history::{Entry, History, InboxItem, InboxKind, StoredOptions},
     message::{Block, Notice},
     policy::Verdict,
     read_ahead, request,
@@ -64,7 +64,8 @@ pub(super) async fn open(
             (Some(blocks), None)
         }
     };
-    journal.record(|history| queue(history, prompt)).await?;
+    let options = run.options.stored();
+    journal.record(|history| queue(history, prompt, options)).await?;
     announce(run);
     if let Some(notice) = notice {
         run.emitter.emit(|| EventKind::AsideStarted { notice });
@@ -124,12 +125,17 @@ fn baseline(run: &RunState) -> EventKind {
     })
 }
 
-fn queue(history: &History, prompt: Option<Vec<Block>>) -> Result<Vec<Entry>, Error> {
+fn queue(
+    history: &History,
+    prompt: Option<Vec<Block>>,
+    options: StoredOptions,
+) -> Result<Vec<Entry>, Error> {
     if let Some(call) = history.pending().first() {
         let awaited = if call.is_external { "result" } else { "approval" };
         let message = format!("the session is waiting for the {awaited} of call {}", call.id);
         return Err(Error::new(ErrorKind::Suspended, message));
     }
     let item = prompt.map(|blocks| InboxItem { kind: InboxKind::Prompt, source: None, blocks });
-    Ok(item.map(Entry::Queued).into_iter().collect())
+    let changed = (options != history.options).then_some(Entry::Options(options));
+    Ok(changed.into_iter().chain(item.map(Entry::Queued)).collect())
 }

@@ -26,6 +26,8 @@ pub(crate) enum Entry {
         #[serde(default, skip_serializing_if = "Archive::is_empty")]
         archive: Archive,
     },
+    /// The run that begins has other options than the one before it.
+    Options(StoredOptions),
     /// An item enters the inbox. It is known by this entry's sequence number.
     Queued(InboxItem),
     /// A held inbox item is replaced.
@@ -136,7 +138,7 @@ pub(crate) enum External {
     Write,
 }
 
-/// The options of a suspended run that are plain data.
+/// What is stored of a run's options, for the run that goes on with its work.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct StoredOptions {
@@ -150,7 +152,7 @@ pub(crate) struct StoredOptions {
     pub(crate) needs: Needs,
 }
 
-/// What a suspended run had that cannot be stored, and that its round must not go on without.
+/// What a run had that cannot be stored, and that its work must not go on without.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Needs {

@@ -57,6 +57,8 @@ pub(crate) struct History {
     hand_off: Option<String>,
     /// The note of an [`Entry::Refused`] that is yet to be applied.
     pub(super) refused: Option<Block>,
+    /// The options of the latest run.
+    pub(crate) options: StoredOptions,
     pub(super) archive: Archive,
     /// Whether a write whose call was given up is still running.
     pub(super) lingering: bool,
@@ -78,8 +80,6 @@ pub(crate) struct OpenRound {
     /// Whether any of the results is an error.
     pub(super) has_failures: bool,
     pub(crate) deferred: Vec<Deferred>,
-    /// The options of the run that was last suspended in this round.
-    pub(super) options: StoredOptions,
     paused: bool,
 }
 
@@ -163,7 +163,11 @@ impl History {
                 let started = self.round.take().unwrap_or_default().started;
                 self.tasks.retain(|id, _| !started.contains(id));
             }
-            Entry::Suspended { calls, options } => self.round().suspend(calls, options),
+            Entry::Options(options) => self.options = options,
+            Entry::Suspended { calls, options } => {
+                self.options = options;
+                self.round().suspend(calls);
+            }
             Entry::AlsoSuspended { calls } => self.round().also_suspend(calls),
             Entry::Resolved { id } => self.round().resume(&id),
             Entry::Supplied(result) => {
@@ -239,6 +243,12 @@ impl History {
     /// Whether a request made now would ask the model anything.
     pub(crate) fn awaits_reply(&self) -> bool {
         self.is_mid_turn() || self.unanswered
+    }
+
+    /// Whether the latest run has left work for another.
+    pub(crate) fn is_unfinished(&self) -> bool {
+        let has_prompt = self.inbox.values().any(|item| item.kind == InboxKind::Prompt);
+        has_prompt || self.round.is_some() || self.awaits_reply()
     }
 
     pub(crate) fn begins_with_summary(&self) -> bool {

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 
 use super::{
-    Entry, History, InboxItem,
+    Entry, History, InboxItem, StoredOptions,
     archive::Archive,
     writes::{Writes, has_run, writes_of},
 };
@@ -71,6 +71,7 @@ impl History {
         }
         self.task = task.into();
         self.refused = None;
+        self.options = StoredOptions::default();
         // Prompts and the runtime's notes belong to what was removed. Notices are still due.
         self.inbox.retain(|_, item| item.source.is_some());
         Ok(())

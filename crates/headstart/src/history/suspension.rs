@@ -47,11 +47,6 @@ impl History {
         if results.blocks().is_empty() { vec![reply] } else { vec![reply, results] }
     }
 
-    /// The options of the suspended run that are in the journal.
-    pub(crate) fn suspended_options(&self) -> StoredOptions {
-        self.round.as_ref().map(|round| round.options.clone()).unwrap_or_default()
-    }
-
     /// Whether the open round's reply is on record whole.
     pub(crate) fn has_reply(&self) -> bool {
         self.round.as_ref().is_some_and(|round| round.reply.is_some())
@@ -80,7 +75,7 @@ impl History {
                 repeated += 1;
             }
         }
-        let only_adds = repeated == on_record.len() && options == self.suspended_options();
+        let only_adds = repeated == on_record.len() && options == self.options;
         if repeated <= MAX_REPEATED || !only_adds {
             return Some(Entry::Suspended { calls, options });
         }
@@ -92,8 +87,7 @@ impl History {
 
 impl OpenRound {
     /// Sets the calls that wait.
-    pub(super) fn suspend(&mut self, calls: Vec<Deferred>, options: StoredOptions) {
-        self.options = options;
+    pub(super) fn suspend(&mut self, calls: Vec<Deferred>) {
         self.deferred.clear();
         self.also_suspend(calls);
     }

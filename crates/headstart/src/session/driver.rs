@@ -20,7 +20,6 @@ use crate::{
     event::{Emitter, EventKind, Outcome, RunError, RunId, Stop, Timeline},
     history::{Entry, History, InboxKind},
     message::Usage,
-    policy::Verdict,
     scope::Cancel,
     util::{caught, lock},
 };
@@ -129,11 +128,24 @@ fn next_job(session: &Session) -> Option<Job> {
 /// Does one run, and reports its end.
 async fn serve(session: &Session, queued: QueuedRun) {
     let QueuedRun { opening, mut options, mut settings, reply_to, .. } = queued;
-    if matches!(opening, Opening::Resolve(..) | Opening::Supply(..)) {
+    // A run that a notice has woken is nobody's, and has the session's own settings.
+    let goes_on = reply_to.is_some() && suspended::goes_on(&session.0, &opening);
+    if goes_on {
         suspended::restore(&session.0, &mut settings, &mut options);
     }
     let unstored = Unstored::of(&session.0, &settings, &options);
     options.needs = unstored.needs();
+    if goes_on && let Err(error) = suspended::check(&session.0, &options.needs) {
+        let ended = Err(failure(session, settings.id, error));
+        return finish(
+            session,
+            options.last,
+            &settings.emitter(session),
+            settings,
+            reply_to,
+            ended,
+        );
+    }
     let emitter = settings.emitter(session);
     let is_last = options.last;
     let _counted = settings.parent.as_ref().map(|cx| cx.call.run().children.begin_run());
@@ -172,15 +184,6 @@ async fn run(
     settings: &RunSettings,
     emitter: Arc<Emitter>,
 ) -> Ended {
-    match &opening {
-        // It starts no call and asks no model.
-        Opening::Resolve(_, Verdict::DenyAndStop(_)) => {}
-        Opening::Resolve(..) | Opening::Supply(..) => {
-            let checked = suspended::check(&session.0, &options.needs);
-            checked.map_err(|error| failure(session, settings.id, error))?;
-        }
-        _ => {}
-    }
     // The engine stops by itself if the wait was cancelled.
     let taking = settings.cancel.wind_down.run_until_cancelled(session.0.journal.take_over());
     Box::pin(taking).await.transpose().map_err(|error| failure(session, settings.id, error))?;

@@ -46,6 +46,10 @@ impl Session {
 
     /// Goes on without a new prompt, after an interrupt, a failure or a crash. If the model has
     /// nothing to answer, the run ends at once.
+    ///
+    /// It has the `tools`, `single_call` and `max_tokens` of the run that it goes on from. If that run
+    /// had a model, a context or a budget, this one needs them too, or fails with
+    /// [`ErrorKind::Config`].
     pub fn resume(&self) -> Run {
         Run::new(self.clone(), Opening::Resume)
     }

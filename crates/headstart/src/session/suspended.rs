@@ -1,8 +1,8 @@
-//! Hands what protects a suspended run on to the run that takes its round up again.
+//! Hands what protects a run on to the run that goes on with its work.
 //!
-//! The options that are plain data are in the journal. The model, the context and the budgets last only
-//! while the session is in memory, so the journal says that the run had them. Without them, the round is
-//! not taken up.
+//! The options that are plain data are in the journal. The model, the context and the budgets are kept
+//! only for a suspended run, and only in memory, so the journal says that the run had them. Without
+//! them, its work does not go on.
 
 use std::sync::Arc;
 
@@ -11,9 +11,11 @@ use tokio::time::Instant;
 use super::settings::RunSettings;
 use crate::{
     context::{Options, SessionState},
+    engine::Opening,
     error::{Error, ErrorKind},
-    history::{History, Needs},
+    history::Needs,
     model::Model,
+    policy::Verdict,
     scope::{Budget, TypeMap},
     util::lock,
 };
@@ -73,10 +75,21 @@ pub(super) fn drop_if_unused(session: &SessionState) {
     }
 }
 
-/// Gives a run the options of the suspended one. Its own can narrow the tools, add budgets, and add
+/// Whether a run that the application has asked for goes on with the work of the one before it.
+pub(super) fn goes_on(session: &SessionState, opening: &Opening) -> bool {
+    session.journal.read(|history| match opening {
+        // It starts no call and asks no model.
+        Opening::Resolve(_, Verdict::DenyAndStop(_)) => false,
+        Opening::Resolve(..) | Opening::Supply(..) => !history.waiting().is_empty(),
+        Opening::Resume => history.waiting().is_empty() && history.is_unfinished(),
+        _ => false,
+    })
+}
+
+/// Gives a run the options of the one before it. Its own can narrow the tools, add budgets, and add
 /// context of other types.
 pub(super) fn restore(session: &SessionState, settings: &mut RunSettings, options: &mut Options) {
-    let stored = session.journal.read(History::suspended_options);
+    let stored = session.journal.read(|history| history.options.clone());
     match (&mut options.tools, stored.tools) {
         (Some(own), Some(offered)) => own.retain(|tool| offered.contains(tool)),
         (Some(_), None) => {}
@@ -96,9 +109,9 @@ pub(super) fn restore(session: &SessionState, settings: &mut RunSettings, option
     settings.budgets.extend(unstored.budgets.iter().map(|budget| budget.extended(waited)));
 }
 
-/// Fails if the suspended run had anything that a run with `has` lacks.
+/// Fails if the run before had anything that a run with `has` lacks.
 pub(super) fn check(session: &SessionState, has: &Needs) -> Result<(), Error> {
-    let needs = session.journal.read(History::suspended_options).needs;
+    let needs = session.journal.read(|history| history.options.needs.clone());
     let mut lacking = needs.context;
     for name in &has.context {
         if let Some(position) = lacking.iter().position(|needed| needed == name) {
@@ -113,8 +126,7 @@ pub(super) fn check(session: &SessionState, has: &Needs) -> Result<(), Error> {
         return Ok(());
     }
     let message = format!(
-        "the suspended run had {}, which cannot be stored: set the same on this run, or end the wait \
-         with `Verdict::DenyAndStop`",
+        "the run that this one goes on from had {}, which cannot be stored: set the same on this run",
         lacking.join(" and ")
     );
     Err(Error::new(ErrorKind::Config, message))

@@ -89,7 +89,7 @@ async fn time_interrupts_whatever_is_going_on() {
         let outcome = outcome_of(session.send("Go.").budget(Budget::new().time(ms(300))).await);
         assert_eq!((&outcome.stop, start.elapsed()), (&Stop::Budget, ms(300)));
         assert!(statuses(&outcome).iter().all(|status| *status == MayHaveTakenEffect));
-        assert_eq!(session.resume().await.unwrap().text, "Done.");
+        assert_eq!(session.resume().budget(Budget::new()).await.unwrap().text, "Done.");
         assert_has(sim.requests()[1].last_user_text(), "interrupted");
     }
 }

@@ -120,7 +120,7 @@ async fn a_model_that_always_says_too_long_is_asked_a_few_times() {
     let failure = session.send("Last.").model(full.clone()).await.unwrap_err();
     assert_eq!(failure.kind(), ErrorKind::ContextTooLong);
     assert_eq!((full.request_count(), small.request_count()), (4, 3));
-    assert_eq!(session.resume().await.unwrap().text, "re: Last.");
+    assert_eq!(session.resume().model(echo()).await.unwrap().text, "re: Last.");
 }
 
 #[tokio::test(start_paused = true)]

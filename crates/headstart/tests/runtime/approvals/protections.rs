@@ -1,4 +1,4 @@
-//! What protects a run goes with its deferred calls, or they do not go on.
+//! What protects a run goes with its deferred calls and its unfinished work, or they do not go on.
 
 use headstart::{
     Agent, Budget, ErrorKind,
@@ -80,4 +80,28 @@ async fn in_memory_a_call_keeps_its_context_model_and_budget_whatever_is_set_lat
     assert_eq!(texts(&outcome), ["ada None", "ada Some(7)"]);
     assert!(first.usage() != before && second.usage() == outcome.usage);
     assert_eq!(session.send("Hi.").await.unwrap().text, "re: Hi.");
+}
+
+#[tokio::test(start_paused = true)]
+async fn work_that_was_cut_short_is_resumed_only_as_it_was_protected() {
+    let (sim, store) = (echo(), MemoryStore::new());
+    let open = async || {
+        let agent = World::default().agent(&sim).store(store.clone());
+        agent.build().unwrap().open("s").await.unwrap()
+    };
+    let session = open().await;
+    let run = session.send("Go.").context(Tenant("ada")).tools(["read"]).start();
+    tokio::time::sleep(ms(5)).await;
+    session.interrupt();
+    _ = run.await;
+
+    for session in [session, open().await] {
+        assert_has(session.resume().await.unwrap_err().to_string(), "`Tenant`");
+    }
+    open().await.resume().context(Tenant("ada")).await.unwrap();
+    assert_eq!(sim.requests()[1].tool_names(), ["read"]);
+    // With nothing left to do, there is nothing to protect.
+    assert_eq!(open().await.resume().await.unwrap().stop, Stop::Done);
+    open().await.send("Hi.").await.unwrap();
+    assert_eq!(sim.requests()[2].tool_names().len(), 3);
 }
