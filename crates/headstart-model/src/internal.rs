@@ -25,7 +25,7 @@ pub mod refusal {
 
 /// The structure of a JSON Schema.
 pub mod schema {
-    pub use crate::json::schema::{Keywords, UNIONS, resolve, rewrite};
+    pub use crate::json::schema::{Keywords, UNIONS, resolve, rewrite, visit_mut};
 }
 
 /// Tells a wait on our side from the model's silence.

@@ -39,42 +39,97 @@ fn rewrite_at(
     depth: usize,
     change: &mut impl FnMut(&Json, usize) -> Result<Option<Keywords>, String>,
 ) -> Result<Json, String> {
-    if depth > MAX_DEPTH {
-        return Err(format!("it nests deeper than {MAX_DEPTH} levels"));
-    }
+    check_depth(depth)?;
     let Some(mut keywords) = change(schema, depth)? else { return Ok(schema.clone()) };
     let mut inner = |schema: &Json| rewrite_at(schema, depth + 1, change);
     for (keyword, value) in &mut keywords {
-        *value = match (keyword.as_str(), value.as_str().as_bytes().first()) {
-            (
-                "properties" | "patternProperties" | "dependentSchemas" | "$defs" | "definitions",
-                Some(b'{'),
-            ) => {
+        *value = match subschemas(keyword, value.as_str().chars().next()) {
+            Some(Subschemas::Named) => {
                 let mut named: Keywords = value.decode().map_err(|error| error.to_string())?;
                 for schema in named.values_mut() {
                     *schema = inner(schema)?;
                 }
                 encode(&named)?
             }
-            ("items" | "prefixItems" | "allOf" | "anyOf" | "oneOf", Some(b'[')) => {
+            Some(Subschemas::List) => {
                 let list: Vec<Json> = value.decode().map_err(|error| error.to_string())?;
                 encode(&list.iter().map(&mut inner).collect::<Result<Vec<_>, _>>()?)?
             }
-            // With `true` or `false`, these four are plain switches.
-            (
-                "additionalProperties"
-                | "unevaluatedProperties"
-                | "additionalItems"
-                | "unevaluatedItems",
-                Some(b'{'),
-            )
-            | ("items" | "contains" | "propertyNames" | "not" | "if" | "then" | "else", _) => {
-                inner(value)?
-            }
-            _ => continue,
+            Some(Subschemas::One) => inner(value)?,
+            None => continue,
         };
     }
     encode(&keywords)
+}
+
+/// Like [`rewrite`], but in place, for a schema whose order of keywords does not matter.
+///
+/// # Errors
+///
+/// The first error of `change`, or that the schema nests too deep.
+pub fn visit_mut(
+    schema: &mut Value,
+    mut change: impl FnMut(&mut Value) -> Result<(), String>,
+) -> Result<(), String> {
+    let mut unvisited = vec![(schema, 0)];
+    while let Some((schema, depth)) = unvisited.pop() {
+        check_depth(depth)?;
+        change(schema)?;
+        let below = |schema| (schema, depth + 1);
+        for (keyword, value) in schema.as_object_mut().into_iter().flatten() {
+            let opening = value.is_object().then_some('{').or(value.is_array().then_some('['));
+            match (subschemas(keyword, opening), value) {
+                (Some(Subschemas::Named), Value::Object(named)) => {
+                    unvisited.extend(named.values_mut().map(below));
+                }
+                (Some(Subschemas::List), Value::Array(list)) => {
+                    unvisited.extend(list.iter_mut().map(below));
+                }
+                (Some(Subschemas::One), schema) => unvisited.push(below(schema)),
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}
+
+/// How a keyword's value holds schemas.
+enum Subschemas {
+    Named,
+    List,
+    One,
+}
+
+/// `opening` is the first character of the keyword's value.
+fn subschemas(keyword: &str, opening: Option<char>) -> Option<Subschemas> {
+    match (keyword, opening) {
+        (
+            "properties" | "patternProperties" | "dependentSchemas" | "$defs" | "definitions",
+            Some('{'),
+        ) => Some(Subschemas::Named),
+        ("items" | "prefixItems" | "allOf" | "anyOf" | "oneOf", Some('[')) => {
+            Some(Subschemas::List)
+        }
+        // With `true` or `false`, these four are plain switches.
+        (
+            "additionalProperties"
+            | "unevaluatedProperties"
+            | "additionalItems"
+            | "unevaluatedItems",
+            Some('{'),
+        )
+        | ("items" | "contains" | "propertyNames" | "not" | "if" | "then" | "else", _) => {
+            Some(Subschemas::One)
+        }
+        _ => None,
+    }
+}
+
+fn check_depth(depth: usize) -> Result<(), String> {
+    if depth > MAX_DEPTH {
+        return Err(format!("it nests deeper than {MAX_DEPTH} levels"));
+    }
+    Ok(())
 }
 
 fn encode(value: &impl Serialize) -> Result<Json, String> {

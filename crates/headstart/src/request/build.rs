@@ -61,7 +61,7 @@ pub(crate) async fn build(
     let offered = tools.offer(round.model.info().searches_tools(), &loaded);
     let mut request = Request::default();
     // Providers reject a blank system prompt.
-    request.system = round.system.filter(|text| !text.trim().is_empty());
+    request.system = tools.with_instructions(round.system).filter(|text| !text.trim().is_empty());
     request.messages = round.messages;
     request.tools = offered.clone();
     request.tool_choice = match &options.tool_choice {

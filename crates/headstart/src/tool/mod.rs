@@ -149,7 +149,8 @@ pub trait Toolset: Send + Sync + 'static {
     /// The tools as they are now, in a stable order. It is asked before every round, so it must be
     /// quick, and return the same `Arc` for as long as nothing has changed.
     ///
-    /// A tool with an illegal or taken name, or a bad schema, is left out with a warning.
+    /// A tool with an illegal or taken name, or whose input is not one object, is left out with a
+    /// warning. A schema is compiled at its tool's first call, and if it is not valid, no call runs.
     fn tools(&self) -> Arc<[DynTool]>;
 
     /// How the names of its tools begin, such as one prefix for each server. The default is one
@@ -166,5 +167,12 @@ pub trait Toolset: Send + Sync + 'static {
     /// are once there is any.
     fn has_listed(&self, prefix: &str) -> bool {
         self.tools().iter().any(|tool| tool.spec().name().starts_with(prefix))
+    }
+
+    /// What the model should know about the tools under one of the [`prefixes`](Self::prefixes). It
+    /// follows the system prompt in each round that has such a tool, and is asked for whenever
+    /// [`tools`](Self::tools) returns another list.
+    fn instructions(&self, _prefix: &str) -> Option<String> {
+        None
     }
 }

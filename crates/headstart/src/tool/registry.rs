@@ -6,7 +6,7 @@ use std::{
 };
 
 use headstart_model::internal::schema::UNIONS;
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::{DynTool, Parsed, convert::convert, dynamic::Parts};
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
 /// A tool that has been checked.
 pub(crate) struct Registered {
     pub(crate) parts: Parts,
-    schema: Schema,
+    schema: OnceLock<Result<Schema, String>>,
 }
 
 impl Registered {
@@ -30,17 +30,26 @@ impl Registered {
         if !(1..=64).contains(&name.len()) || !name.bytes().all(legal) {
             return Err(bad("a name has 1 to 64 ASCII letters, digits, `_` and `-`".into()));
         }
-        let schema: Value =
-            tool.spec().schema().decode().map_err(|error| bad(error.to_string()))?;
-        let is_union = UNIONS.iter().any(|key| schema.get(key).is_some());
-        if schema["type"] != "object" || is_union {
+        let root: HashMap<String, &RawValue> = tool.spec().schema().decode().unwrap_or_default();
+        let is_union = UNIONS.iter().any(|&key| root.contains_key(key));
+        if root.get("type").is_none_or(|kind| kind.get() != r#""object""#) || is_union {
             return Err(bad(
                 "its input must be one object, such as a struct with named fields".into()
             ));
         }
-        let schema = Schema::compile(&schema)
-            .map_err(|why| bad(format!("its schema is not valid: {why}")))?;
-        Ok(Self { parts: tool.parts.clone(), schema })
+        Ok(Self { parts: tool.parts.clone(), schema: OnceLock::new() })
+    }
+
+    /// The schema, which is compiled on first use, since most tools of a large set are never called.
+    fn schema(&self) -> Result<&Schema, Error> {
+        let spec = &self.parts.spec;
+        let compiled = self.schema.get_or_init(|| {
+            Schema::compile(&spec.schema().decode().map_err(|error| error.to_string())?)
+        });
+        compiled.as_ref().map_err(|why| {
+            let message = format!("tool {:?}: its schema is not valid: {why}", spec.name());
+            Error::new(ErrorKind::Config, message)
+        })
     }
 
     /// Validates the model's input. If it is not valid, it is first replaced by its converted form.
@@ -59,7 +68,11 @@ impl Registered {
     /// Checks input against the schema and decodes it. An error is for the model to read.
     pub(crate) fn validate(&self, input: &Json) -> Result<Parsed, String> {
         let mismatch = |why: &str| format!("The input is not valid: {}.", clip(why, 2000));
-        self.schema.check(input.as_str()).map_err(|why| mismatch(&why))?;
+        let schema = self.schema().map_err(|error| {
+            tracing::warn!(%error, "a tool cannot be called");
+            format!("No call to this tool can run. {}", clip(&error.to_string(), 2000))
+        })?;
+        schema.check(input.as_str()).map_err(|why| mismatch(&why))?;
         self.parts.tool.parse(input).map_err(|error| mismatch(&error.to_string()))
     }
 }
@@ -70,12 +83,14 @@ pub(crate) struct Registry {
     by_name: HashMap<String, Arc<Registered>>,
     order: Vec<Arc<Registered>>,
     any_reads_ahead: bool,
+    /// What the toolsets say, each with the prefix of the tools that it is about.
+    instructions: Vec<(String, Arc<str>)>,
     catalogue: OnceLock<Arc<[ToolSpec]>>,
     up_front: OnceLock<Arc<[ToolSpec]>>,
 }
 
 impl Registry {
-    /// Checks a tool's name and schema, and adds it.
+    /// Checks a tool's name and the root of its schema, and adds it.
     pub(super) fn add(&mut self, tool: &DynTool) -> Result<(), Error> {
         let tool = Registered::new(tool)?;
         let name = tool.parts.spec.name();
@@ -84,6 +99,28 @@ impl Registry {
         }
         self.insert(Arc::new(tool));
         Ok(())
+    }
+
+    /// Compiles every schema, to find one that is not valid.
+    pub(super) fn check_schemas(&self) -> Result<(), Error> {
+        self.order.iter().try_for_each(|tool| tool.schema().map(drop))
+    }
+
+    /// Adds instructions, if there is a tool whose name begins with `prefix`.
+    pub(super) fn instruct(&mut self, prefix: &str, instructions: Arc<str>) {
+        if self.iter().any(|tool| tool.spec.name().starts_with(prefix)) {
+            self.instructions.push((prefix.to_owned(), instructions));
+        }
+    }
+
+    /// `system`, followed by the instructions for these tools.
+    pub(crate) fn with_instructions(&self, system: Option<Arc<str>>) -> Option<Arc<str>> {
+        if self.instructions.is_empty() {
+            return system;
+        }
+        let instructions = self.instructions.iter().map(|(_, text)| &**text);
+        let parts: Vec<&str> = system.as_deref().into_iter().chain(instructions).collect();
+        Some(parts.join("\n\n").into())
     }
 
     fn insert(&mut self, tool: Arc<Registered>) {
@@ -136,6 +173,9 @@ impl Registry {
         let mut filtered = Self::default();
         for tool in self.order.iter().filter(|tool| keep(tool.parts.spec.name())) {
             filtered.insert(tool.clone());
+        }
+        for (prefix, instructions) in &self.instructions {
+            filtered.instruct(prefix, instructions.clone());
         }
         filtered
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use super::{DynTool, Toolset, registry::Registry};
 use crate::{effects::Effects, error::Error, util::lock};
 
-/// Up to this many tools of toolsets are checked on the spot, which takes milliseconds.
+/// Up to this many tools of toolsets are checked on the spot.
 const MAX_TOOLS_CHECKED_INLINE: usize = 256;
 
 type ToolList = Arc<[DynTool]>;
@@ -25,11 +25,18 @@ struct Built {
 }
 
 impl Built {
-    fn new(fixed: &Registry, lists: Vec<ToolList>) -> Arc<Self> {
+    fn new(fixed: &Registry, sets: &[Arc<dyn Toolset>], lists: Vec<ToolList>) -> Arc<Self> {
         let mut registry = fixed.clone();
         for tool in lists.iter().flat_map(|list| list.iter()) {
             if let Err(error) = registry.add(tool) {
                 tracing::warn!(%error, "a tool was left out");
+            }
+        }
+        for set in sets {
+            for prefix in set.prefixes() {
+                if let Some(instructions) = set.instructions(&prefix) {
+                    registry.instruct(&prefix, instructions.into());
+                }
             }
         }
         Arc::new(Self { registry: Arc::new(registry), lists })
@@ -46,14 +53,15 @@ impl Toolbox {
         for tool in tools {
             fixed.add(tool)?;
         }
+        fixed.check_schemas()?;
         let building = tokio::sync::Mutex::default();
         Ok(Self { fixed: Arc::new(fixed), sets, latest: Mutex::default(), building })
     }
 
     /// The tools for the next round.
     ///
-    /// The schemas of a large toolset take seconds to compile. The session that first sees the
-    /// change has that done on a blocking thread, and meanwhile the others keep the tools they had.
+    /// A very large toolset is checked on a blocking thread, for the session that first sees the
+    /// change. Meanwhile the others keep the tools they had.
     pub(crate) async fn registry(&self) -> Arc<Registry> {
         if self.sets.is_empty() {
             return self.fixed.clone();
@@ -63,7 +71,7 @@ impl Toolbox {
             return registry;
         }
         if lists.iter().map(|list| list.len()).sum::<usize>() <= MAX_TOOLS_CHECKED_INLINE {
-            return self.publish(Built::new(&self.fixed, lists));
+            return self.publish(Built::new(&self.fixed, &self.sets, lists));
         }
         let previous = self.latest().map(|built| built.registry.clone());
         let _building = match (self.building.try_lock(), &previous) {
@@ -74,8 +82,8 @@ impl Toolbox {
         if let Some(registry) = self.built_from(&lists) {
             return registry;
         }
-        let fixed = self.fixed.clone();
-        match tokio::task::spawn_blocking(move || Built::new(&fixed, lists)).await {
+        let (fixed, sets) = (self.fixed.clone(), self.sets.clone());
+        match tokio::task::spawn_blocking(move || Built::new(&fixed, &sets, lists)).await {
             Ok(built) => self.publish(built),
             Err(error) => {
                 tracing::warn!(%error, "the changed toolsets were not loaded");
@@ -89,7 +97,7 @@ impl Toolbox {
         self.latest().map_or_else(|| self.fixed.clone(), |built| built.registry.clone())
     }
 
-    /// The most that all the tools can do together. It compiles no schema.
+    /// The most that all the tools can do together.
     pub(crate) fn max_effects(&self) -> Effects {
         let lists = self.lists();
         let fixed = self.fixed.iter().map(|tool| tool.max_effects());

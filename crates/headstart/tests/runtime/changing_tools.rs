@@ -94,8 +94,22 @@ async fn a_run_goes_on_without_a_chosen_tool_that_is_withdrawn_and_narrows_its_t
     assert_eq!([lists[1].len(), lists[2].len()], [2, 1]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_schema_that_is_not_valid_fails_the_build_or_in_a_toolset_every_call() {
+    let world = World::default();
+    let schema = serde_json::json!({"type": "object", "properties": {"key": {"type": "text"}}});
+    let bad = world.read().into_tool().map_spec(|spec| spec.with_schema(schema));
+    let error = Agent::builder(echo()).tool(bad.clone()).build().unwrap_err();
+    assert!(error.to_string().contains("its schema is not valid"), "{error}");
+
+    let sim = one_turn(Turn::new().read("a", 0));
+    let outcome = ask(Agent::builder(sim).toolset(Changing::new([bad]))).await;
+    assert!(texts(&outcome)[0].contains("its schema is not valid"), "{outcome:?}");
+    assert_eq!(world.log(), [""; 0]);
+}
+
 #[test]
-fn no_other_session_waits_while_a_large_toolset_is_compiled() {
+fn no_other_session_waits_while_a_large_toolset_is_checked() {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_all().max_blocking_threads(1).build().unwrap().block_on(async {
         let read = World::default().read();
@@ -104,7 +118,7 @@ fn no_other_session_waits_while_a_large_toolset_is_compiled() {
         let agent = Agent::builder(sim.clone()).toolset(server.clone()).build().unwrap();
         agent.query("Before.").await.unwrap();
 
-        // Taking the only blocking thread holds the compilation up.
+        // Taking the only blocking thread holds the check up.
         let (release, released) = std::sync::mpsc::channel::<()>();
         tokio::task::spawn_blocking(move || released.recv());
         server.set((0..300).map(numbered));
