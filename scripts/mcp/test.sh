@@ -2,7 +2,7 @@
 # Tests headstart-mcp against real servers, a real browser and the MCP conformance suite.
 #
 # What is missing is installed under target/mcp: the npm packages of package-lock.json, and Node 22
-# through micromamba if the system's is older. Chromium comes from apt, and only when CI is set.
+# through micromamba if the system's is older. Chromium and `ip` come from apt, only when CI is set.
 # Arguments go to `cargo test`, such as the feature flags of an earlier build.
 set -eu
 
@@ -36,5 +36,17 @@ if [ -z "${CHROMIUM:-}" ] && ! has chromium; then
 fi
 
 # `--workspace` picks the features of a build of the whole workspace, whose dependencies are reused.
-"${CARGO:-cargo}" test --workspace --test mcp --example browser "$@" -- \
-    --ignored --skip conformance_client real:: in_a_real_browser
+cargo=${CARGO:-cargo}
+"$cargo" test --workspace --test mcp --example browser "$@" -- --ignored real:: in_a_real_browser
+
+# The suite's servers listen on every interface, so they get a network that has only loopback.
+# macOS has no such thing, and there loopback.cjs alone keeps them in.
+set -- "$cargo" test --offline --workspace --test mcp "$@" -- --ignored --exact conformance::suite
+if [ "$(uname)" = Linux ]; then
+    if ! has ip && [ -n "${CI:-}" ]; then
+        apt-get update -qq
+        DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends iproute2 >/dev/null
+    fi
+    set -- unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' sh "$@"
+fi
+"$@"

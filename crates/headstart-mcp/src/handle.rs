@@ -8,6 +8,8 @@ use headstart::{
 };
 use tokio::sync::watch;
 
+#[cfg(feature = "oauth")]
+use crate::oauth::OAuth;
 use crate::{
     catalogue::{Catalogue, Failure},
     config::Config,
@@ -42,6 +44,12 @@ impl Mcp {
         self.catalogue.failures()
     }
 
+    /// What the servers offer in vain, a line each: a tool that is left out and why, instructions
+    /// that were cut, and a setting for a tool that does not exist. They are logged too.
+    pub fn warnings(&self) -> Vec<String> {
+        self.catalogue.warnings()
+    }
+
     /// Stops every external server, for all clones of this handle, and waits until they have gone.
     /// Calls to them fail from then on.
     ///
@@ -65,6 +73,10 @@ impl Toolset for Mcp {
     fn has_listed(&self, prefix: &str) -> bool {
         !self.failures().iter().any(|failure| names::prefix(failure.server()) == prefix)
     }
+
+    fn instructions(&self, prefix: &str) -> Option<String> {
+        self.catalogue.instructions(prefix)
+    }
 }
 
 impl fmt::Debug for Mcp {
@@ -82,6 +94,8 @@ impl fmt::Debug for Mcp {
 pub struct McpBuilder {
     /// An error stands for an entry of a file that cannot be used.
     servers: BTreeMap<String, Result<Server, Error>>,
+    #[cfg(feature = "oauth")]
+    oauth: Option<OAuth>,
 }
 
 impl McpBuilder {
@@ -101,6 +115,14 @@ impl McpBuilder {
         self
     }
 
+    /// Signs in to each HTTP server that asks for it and has no `Authorization` header.
+    ///
+    /// All calls through the [`Mcp`] are then made as that one user, so start one for each user.
+    #[cfg(feature = "oauth")]
+    pub fn oauth(self, oauth: OAuth) -> Self {
+        Self { oauth: Some(oauth), ..self }
+    }
+
     /// Starts all the servers at once, and waits until each has listed its tools or failed.
     ///
     /// A failure does not hold back the others: look at [`Mcp::failures`].
@@ -112,6 +134,8 @@ impl McpBuilder {
         let mcp = Mcp { catalogue: Arc::default(), stop: watch::Sender::new(false) };
         let mut starting = Vec::new();
         for (name, server) in self.servers {
+            #[cfg(feature = "oauth")]
+            let server = server.map(|server| server.with_oauth(&name, self.oauth.as_ref()));
             match server.and_then(Server::checked) {
                 Err(cause) => mcp.catalogue.mark_down(&name, cause),
                 Ok(Server { source: Source::InProcess(own), settings, .. }) => {

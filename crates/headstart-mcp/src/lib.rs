@@ -33,6 +33,11 @@ mod config;
 mod content;
 mod handle;
 mod names;
+#[cfg(feature = "oauth")]
+mod oauth;
+#[cfg(not(feature = "oauth"))]
+#[path = "oauth/absent.rs"]
+mod oauth;
 mod restarts;
 mod schema;
 mod server;
@@ -43,6 +48,8 @@ mod tool_filter;
 mod tools;
 mod util;
 
+#[cfg(feature = "oauth")]
+pub use crate::oauth::{FileTokenStore, OAuth, OAuthClient, SignIn, TokenKey, TokenStore, Tokens};
 pub use crate::{
     catalogue::Failure,
     config::Config,

@@ -1,13 +1,15 @@
 //! How to reach one server, and what the application says about it.
 
-use std::{collections::BTreeMap, ffi::OsString, fmt, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, ffi::OsString, fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use headstart::{
     Error, ErrorKind,
     tool::{DynTool, IntoTool},
 };
 
-use crate::{template::EffectsTemplate, tool_filter::ToolFilter};
+#[cfg(feature = "oauth")]
+use crate::oauth::{OAuth, OAuthClient};
+use crate::{oauth::Authorizer, template::EffectsTemplate, tool_filter::ToolFilter};
 
 /// One MCP server: a program, a URL, or a group of the application's own tools.
 ///
@@ -54,10 +56,24 @@ pub(crate) struct Program {
     pub(crate) dir: Option<PathBuf>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Endpoint {
     pub(crate) url: String,
     pub(crate) headers: BTreeMap<String, String>,
+    #[cfg(feature = "oauth")]
+    oauth_client: Option<Box<OAuthClient>>,
+    #[cfg(feature = "oauth")]
+    pub(crate) declines_oauth: bool,
+    /// Set when the server starts, so that two users who start the same `Server` share nothing.
+    pub(crate) authorizer: Option<Arc<Authorizer>>,
+}
+
+impl Endpoint {
+    /// Whether the application has said itself who sends the requests.
+    pub(crate) fn has_credentials(&self) -> bool {
+        let has_user = reqwest::Url::parse(&self.url).is_ok_and(|url| !url.username().is_empty());
+        has_user || self.headers.contains_key("authorization")
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -97,7 +113,7 @@ impl Server {
 
     /// A server that speaks streamable HTTP.
     pub fn http(url: impl Into<String>) -> Self {
-        let endpoint = Endpoint { url: url.into(), headers: BTreeMap::new() };
+        let endpoint = Endpoint { url: url.into(), ..Endpoint::default() };
         Self::new(Source::External(Address::Http(endpoint)))
     }
 
@@ -164,6 +180,18 @@ impl Server {
         self
     }
 
+    /// Says who the application is when it [signs in](crate::McpBuilder::oauth) to this server.
+    #[cfg(feature = "oauth")]
+    pub fn oauth_client(mut self, client: OAuthClient) -> Self {
+        match &mut self.source {
+            Source::External(Address::Http(endpoint)) => {
+                endpoint.oauth_client = Some(client.into())
+            }
+            _ => self.mistake = Some("OAuth is for a server with a URL"),
+        }
+        self
+    }
+
     /// Declares what a tool touches, in place of what its annotations say. `tool` is the server's
     /// own name for it, or `*` for all that are not named.
     ///
@@ -212,6 +240,25 @@ impl Server {
     /// Sets how long the server has to answer a call. The default is 5 minutes.
     pub fn call_timeout(mut self, timeout: Duration) -> Self {
         self.settings.call_timeout = timeout;
+        self
+    }
+
+    /// Lets the server, which is named `name`, sign in if it has a URL and no credentials.
+    #[cfg(feature = "oauth")]
+    pub(crate) fn with_oauth(mut self, name: &str, oauth: Option<&OAuth>) -> Self {
+        let Source::External(Address::Http(endpoint)) = &mut self.source else { return self };
+        let client = endpoint.oauth_client.take();
+        if endpoint.has_credentials() || endpoint.declines_oauth {
+            if client.is_some() {
+                self.mistake = Some("it has both an Authorization header and OAuth; keep one");
+            }
+        } else if let Some(oauth) = oauth.cloned().or_else(|| client.as_ref().map(|_| OAuth::new()))
+            // A URL that is not valid is reported when the server starts.
+            && let Ok(url) = crate::client::parse_url(&endpoint.url)
+        {
+            endpoint.authorizer =
+                Some(Authorizer::new(name, url, oauth, *client.unwrap_or_default()));
+        }
         self
     }
 

@@ -1,10 +1,9 @@
 //! The task that owns one external server: it starts it when asked, follows its list of tools,
 //! notices its death and stops it.
 
-use std::{convert::Infallible, iter, sync::Arc, time::Duration};
+use std::{convert::Infallible, future::pending, iter, mem, sync::Arc, time::Duration};
 
 use headstart::{Error, ErrorKind};
-use serde_json::Value;
 use tokio::{
     sync::{mpsc, watch},
     time::{sleep, timeout},
@@ -13,7 +12,8 @@ use tracing::Instrument;
 
 use crate::{
     catalogue::Catalogue,
-    client::{Connection, Session},
+    client::{Connection, Listing, Session},
+    oauth,
     server::{Address, Settings},
     server_handle::{ServerHandle, SessionRequest, shut_down},
     tools,
@@ -21,6 +21,11 @@ use crate::{
 
 /// Keeps a server that announces a change after every listing from spinning the client.
 const RELIST_PAUSE: Duration = Duration::from_millis(50);
+
+/// How long a list of tools is taken to hold at least. Many servers say that theirs holds for 0 ms.
+const MIN_LIFETIME: Duration = Duration::from_secs(1);
+/// One sign-in to be let in, and one for a further scope that the listing needs.
+const MAX_SIGN_INS: usize = 2;
 
 pub(crate) struct Supervisor {
     address: Address,
@@ -39,8 +44,7 @@ impl Supervisor {
     ) -> ServerHandle {
         let span = tracing::info_span!(parent: None, "mcp", server = name);
         let (handle, requests) = ServerHandle::channel();
-        let lister =
-            Lister { name, settings, catalogue, handle: handle.clone(), listed: Vec::new() };
+        let lister = Lister { name, settings, catalogue, handle: handle.clone(), listed: None };
         tokio::spawn(Self { address, requests, lister }.run(stop).instrument(span));
         handle
     }
@@ -91,7 +95,19 @@ impl Supervisor {
         self.report(connection, cause).await
     }
 
+    /// The time that the user takes to sign in does not count towards the startup timeout.
     async fn start(&mut self, connection: &mut Connection) -> Result<Arc<Session>, Error> {
+        let mut started = self.connect(connection).await;
+        for _ in 0..MAX_SIGN_INS {
+            let Some(signing_in) = started.as_ref().err().and_then(oauth::sign_in) else { break };
+            signing_in.await?;
+            mem::take(connection).close(shut_down()).await;
+            started = self.connect(connection).await;
+        }
+        started
+    }
+
+    async fn connect(&mut self, connection: &mut Connection) -> Result<Arc<Session>, Error> {
         let limit = self.lister.settings.startup_timeout;
         let start = async {
             let session = connection.open(&self.address).await?;
@@ -119,25 +135,28 @@ struct Lister {
     settings: Settings,
     catalogue: Arc<Catalogue>,
     handle: ServerHandle,
-    listed: Vec<Value>,
+    listed: Option<Listing>,
 }
 
 impl Lister {
     async fn list(&mut self, session: &Session) -> Result<(), Error> {
         let version = session.list_version();
-        let listed = session.list_tools().await?;
-        if listed != self.listed {
-            let tools = tools::external(&self.name, &self.settings, &self.handle, &listed);
-            self.catalogue.offer(&self.name, tools);
-            self.listed = listed;
+        let listing = session.list_tools().await?;
+        if !self.listed.as_ref().is_some_and(|listed| listed.offers_the_same(&listing)) {
+            let offer = tools::external(&self.name, &self.settings, &self.handle, &listing);
+            self.catalogue.offer(&self.name, offer);
         }
+        self.listed = Some(listing);
         session.mark_listed(version);
         Ok(())
     }
 
     async fn follow(&mut self, session: &Session) -> Infallible {
         loop {
-            let version = session.list_changed().await;
+            let version = tokio::select! {
+                version = session.list_changed() => version,
+                () = self.expired() => session.list_version(),
+            };
             let listing = timeout(self.settings.startup_timeout, self.list(session)).await;
             if !matches!(listing, Ok(Ok(()))) {
                 tracing::warn!(
@@ -148,5 +167,16 @@ impl Lister {
             }
             sleep(RELIST_PAUSE).await;
         }
+    }
+
+    /// Completes once the list's lifetime has passed and an agent has asked for the tools, so that
+    /// an idle client does not poll.
+    async fn expired(&self) {
+        let lifetime = self.listed.as_ref().and_then(|listed| listed.lifetime);
+        let Some(lifetime) = lifetime else { return pending().await };
+        let mut reads = self.catalogue.reads();
+        sleep(lifetime.max(MIN_LIFETIME)).await;
+        // The catalogue holds the sender, so this cannot fail.
+        reads.changed().await.ok();
     }
 }

@@ -1,8 +1,9 @@
 //! Converts rmcp's errors into errors that name the cause.
 
-use std::{error::Error as StdError, iter};
+use std::{error::Error as StdError, io, iter};
 
 use headstart::{Error, ErrorKind};
+use reqwest::Url;
 use rmcp::{
     ErrorData, ServiceError,
     model::ErrorCode,
@@ -13,6 +14,11 @@ use rmcp::{
 use crate::util::one_line;
 
 pub(super) type HttpError = StreamableHttpError<reqwest::Error>;
+
+/// The server does nothing until the user has been to the pages that the error lists.
+const VISIT_REQUIRED: ErrorCode = ErrorCode(-32042);
+const MAX_PAGES_TO_VISIT: usize = 4;
+const MAX_URL_BYTES: usize = 4096;
 
 pub(super) fn connection_closed() -> Error {
     Error::new(ErrorKind::Connection, "it closed the connection")
@@ -54,10 +60,12 @@ pub(super) fn is_refusal(error: &ServiceError) -> bool {
             ErrorCode::HEADER_MISMATCH,
             ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY,
             ErrorCode::UNSUPPORTED_PROTOCOL_VERSION,
+            VISIT_REQUIRED,
         ]
         .contains(&error.code),
         _ => match http_error(error) {
             Some(HttpError::SessionExpired) => true,
+            _ if is_unauthorized(error) => true,
             Some(HttpError::AuthRequired(_) | HttpError::InsufficientScope(_)) => true,
             Some(HttpError::Client(error)) => error.is_connect(),
             // A gateway says 408 or 499 when it has given up waiting.
@@ -71,6 +79,29 @@ pub(super) fn is_unreachable(error: &ServiceError) -> bool {
     matches!(http_error(error), Some(HttpError::Client(error)) if error.is_connect())
 }
 
+pub(super) fn is_session_expired(error: &ServiceError) -> bool {
+    matches!(http_error(error), Some(HttpError::SessionExpired))
+}
+
+pub(super) fn is_unknown_method(error: &ServiceError) -> bool {
+    matches!(error, ServiceError::McpError(error) if error.code == ErrorCode::METHOD_NOT_FOUND)
+}
+
+/// Says that a request was turned away, or not sent, for want of a token. `cause` passes through
+/// rmcp as it is.
+pub(super) fn unauthorized(cause: Error) -> HttpError {
+    HttpError::Io(io::Error::other(cause))
+}
+
+pub(super) fn is_unauthorized(error: &ServiceError) -> bool {
+    http_error(error).and_then(cause_of_unauthorized).is_some()
+}
+
+fn cause_of_unauthorized(error: &HttpError) -> Option<&Error> {
+    let HttpError::Io(error) = error else { return None };
+    error.get_ref()?.downcast_ref()
+}
+
 fn http_error(error: &ServiceError) -> Option<&HttpError> {
     match error {
         ServiceError::TransportSend(error) => error.error.downcast_ref(),
@@ -78,7 +109,7 @@ fn http_error(error: &ServiceError) -> Option<&HttpError> {
     }
 }
 
-fn status(error: &HttpError) -> Option<u16> {
+pub(super) fn status(error: &HttpError) -> Option<u16> {
     match error {
         HttpError::HttpStatus(failure) => Some(failure.status),
         // rmcp has most statuses only in its text.
@@ -90,7 +121,19 @@ fn status(error: &HttpError) -> Option<u16> {
 }
 
 fn from_server(error: &ErrorData) -> Error {
-    one_line_error(ErrorKind::Server, &format!("{} (error {})", error.message, error.code.0))
+    let mut text = one_line(&format!("{} (error {})", error.message, error.code.0));
+    if error.code != VISIT_REQUIRED {
+        return Error::new(ErrorKind::Server, text);
+    }
+    let pages = error.data.as_ref().and_then(|data| data["elicitations"].as_array());
+    for page in pages.into_iter().flatten().take(MAX_PAGES_TO_VISIT) {
+        let Some(url) = page["url"].as_str().and_then(|url| Url::parse(url).ok()) else { continue };
+        if matches!(url.scheme(), "http" | "https") && url.as_str().len() <= MAX_URL_BYTES {
+            let why = one_line(page["message"].as_str().unwrap_or_default());
+            text += format!("\nThe user must first open {url} {why}").trim_end();
+        }
+    }
+    Error::new(ErrorKind::Auth, text)
 }
 
 fn from_transport(error: &DynamicTransportError) -> Error {
@@ -100,6 +143,9 @@ fn from_transport(error: &DynamicTransportError) -> Error {
             &format!("the connection failed: {}", error.error),
         );
     };
+    if let Some(cause) = cause_of_unauthorized(http) {
+        return cause.clone();
+    }
     let refused = || {
         one_line_error(
             ErrorKind::Auth,

@@ -5,9 +5,12 @@
 
 use std::collections::BTreeMap;
 
-use headstart::Json;
-use rmcp::model::{ClientJsonRpcMessage, GetExtensions, JsonRpcMessage};
-use serde_json::value::{RawValue, to_raw_value};
+use headstart::{Error, ErrorKind, Json};
+use rmcp::model::{ClientJsonRpcMessage, GetExtensions, JsonRpcMessage, ServerResult};
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
 
 /// A call's arguments, as the model wrote them. They travel in the request's extensions.
 #[derive(Clone)]
@@ -44,11 +47,20 @@ fn replace(
 ) -> serde_json::Result<String> {
     let Some(object) = member(message, outer)? else { return Ok(message.to_owned()) };
     let Some(old) = member(object.get(), inner)? else { return Ok(message.to_owned()) };
-    // `old` borrows its text from `message`, so its address gives its place.
-    let start = old.get().as_ptr().addr() - message.as_ptr().addr();
-    Ok([&message[..start], change(old)?.get(), &message[start + old.get().len()..]].concat())
+    Ok(splice(message, old, change(old)?.get()))
 }
 
-fn member<'a>(object: &'a str, name: &str) -> serde_json::Result<Option<&'a RawValue>> {
+/// `message` with `new` in place of `old`, which must borrow its text from `message`.
+pub(super) fn splice(message: &str, old: &RawValue, new: &str) -> String {
+    let start = old.get().as_ptr().addr() - message.as_ptr().addr();
+    [&message[..start], new, &message[start + old.get().len()..]].concat()
+}
+
+/// A result as JSON, whichever of its types rmcp has taken it for.
+pub(super) fn json(result: &ServerResult) -> Result<Value, Error> {
+    serde_json::to_value(result).map_err(|error| Error::new(ErrorKind::Json, error.to_string()))
+}
+
+pub(super) fn member<'a>(object: &'a str, name: &str) -> serde_json::Result<Option<&'a RawValue>> {
     Ok(serde_json::from_str::<BTreeMap<String, &RawValue>>(object)?.remove(name))
 }

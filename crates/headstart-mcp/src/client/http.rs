@@ -13,7 +13,7 @@ use rmcp::transport::{
     streamable_http_client::StreamableHttpClientTransportConfig,
 };
 
-use super::{http_client::HttpClient, observe::Signals};
+use super::{credentials::Credentials, http_client::HttpClient, observe::Signals};
 use crate::server::Endpoint;
 
 const MAX_REDIRECTS: usize = 5;
@@ -34,19 +34,7 @@ pub(super) fn transport(
     let headers = endpoint.headers.iter().map(|(name, value)| parse_header(name, value));
     let headers = headers.collect::<Result<HashMap<_, _>, _>>().map_err(misconfigured)?;
 
-    // A pooled connection that turns out to be closed is replaced only if nothing of the request
-    // has been sent on it, so a write is never repeated.
-    let idle = if url.scheme() == "https" { HTTPS_IDLE } else { HTTP_IDLE };
-    let mut client = Client::builder()
-        .redirect(Policy::custom(redirect))
-        .connect_timeout(CONNECT_TIMEOUT)
-        .pool_idle_timeout(idle)
-        .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS);
-    if is_loopback(&url) {
-        client = client.no_proxy();
-    }
-    let client =
-        client.build().map_err(|error| misconfigured(format!("no HTTP client: {error}")))?;
+    let client = client_for(&url)?;
 
     // This resumes a broken stream of events. It does not send the call again.
     let mut resume = ExponentialBackoff::default();
@@ -57,7 +45,30 @@ pub(super) fn transport(
         // rmcp would send a call to the new session unannounced. The supervisor opens one instead.
         .reinit_on_expired_session(false);
     config.retry_config = Arc::new(resume);
-    Ok(StreamableHttpClientTransport::with_client(HttpClient { client, signals }, config))
+    let client = HttpClient { client, signals, credentials: Credentials::of(endpoint) };
+    Ok(StreamableHttpClientTransport::with_client(client, config))
+}
+
+/// The body of a public document.
+#[cfg(feature = "oauth")]
+pub(crate) async fn get(url: Url) -> Result<String, headstart::BoxError> {
+    let response = client_for(&url)?.get(url).send().await?.error_for_status()?;
+    Ok(super::http_call::read_body(response).await?)
+}
+
+fn client_for(url: &Url) -> Result<Client, Error> {
+    // A pooled connection that turns out to be closed is replaced only if nothing of the request
+    // has been sent on it, so a write is never repeated.
+    let idle = if url.scheme() == "https" { HTTPS_IDLE } else { HTTP_IDLE };
+    let mut client = Client::builder()
+        .redirect(Policy::custom(redirect))
+        .connect_timeout(CONNECT_TIMEOUT)
+        .pool_idle_timeout(idle)
+        .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS);
+    if is_loopback(url) {
+        client = client.no_proxy();
+    }
+    client.build().map_err(|error| misconfigured(format!("no HTTP client: {error}")))
 }
 
 pub(crate) fn parse_url(text: &str) -> Result<Url, String> {
@@ -91,7 +102,7 @@ fn redirect(attempt: Attempt<'_>) -> Action {
     }
 }
 
-fn is_loopback(url: &Url) -> bool {
+pub(crate) fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }

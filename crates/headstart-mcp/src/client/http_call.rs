@@ -1,4 +1,5 @@
-//! Posts a tool call. rmcp posts every other message, but would round this one's [numbers](exact).
+//! Posts a tool call, or a request for the list of tools. rmcp posts every other message, but would
+//! round a call's [numbers](exact), and drop parts of a [list](super::listing).
 
 use std::{
     io,
@@ -56,23 +57,27 @@ pub(super) async fn post(
         (StatusCode::FORBIDDEN, Some(challenge)) => {
             return Err(HttpError::InsufficientScope(InsufficientScopeError::new(challenge, None)));
         }
-        (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS, _) => {
-            return Err(failure);
-        }
+        (StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS, _) => return Err(failure),
         _ => {}
     }
 
     let content_type = header(CONTENT_TYPE).unwrap_or_default().to_ascii_lowercase();
     let is_json = content_type.starts_with(JSON_MIME_TYPE);
     if !status.is_success() {
+        let body = read_body(response).await.unwrap_or_default();
+        if session.is_some() && rejects_session(status, &body) {
+            return Err(HttpError::SessionExpired);
+        }
         // A JSON-RPC error says more than the status does.
-        return match read_message(response).await {
-            Ok(error @ JsonRpcMessage::Error(_)) => Ok(Response::Json(error, None)),
+        return match parse(body) {
+            Ok(error @ JsonRpcMessage::Error(_)) if status != StatusCode::UNAUTHORIZED => {
+                Ok(Response::Json(error, None))
+            }
             _ => Err(failure),
         };
     }
     if is_json {
-        Ok(Response::Json(read_message(response).await?, None))
+        Ok(Response::Json(parse(read_body(response).await?)?, None))
     } else if content_type.starts_with(EVENT_STREAM_MIME_TYPE) {
         Ok(Response::Sse(events(response), None))
     } else {
@@ -80,7 +85,16 @@ pub(super) async fn post(
     }
 }
 
-async fn read_message(mut response: reqwest::Response) -> Result<ServerJsonRpcMessage, HttpError> {
+/// Whether a status other than the protocol's 404 says that the session is unknown. An answer with
+/// the request's id may come from the tool, and speak of a session of its own.
+fn rejects_session(status: StatusCode, body: &str) -> bool {
+    let id = exact::member(body, "id").ok().flatten();
+    matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED | StatusCode::GONE)
+        && id.is_none_or(|id| id.get().parse::<u64>().is_err())
+        && body.to_ascii_lowercase().contains("session")
+}
+
+pub(super) async fn read_body(mut response: reqwest::Response) -> Result<String, HttpError> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         body.extend_from_slice(&chunk);
@@ -88,7 +102,11 @@ async fn read_message(mut response: reqwest::Response) -> Result<ServerJsonRpcMe
             return Err(HttpError::ResponseBodyTooLarge { max_size: MAX_MESSAGE_BYTES });
         }
     }
-    match sanitize::message(String::from_utf8_lossy(&body).into_owned()) {
+    Ok(String::from_utf8_lossy(&body).into_owned())
+}
+
+fn parse(body: String) -> Result<ServerJsonRpcMessage, HttpError> {
+    match sanitize::message(body) {
         Some(message) => Ok(serde_json::from_str(&message)?),
         None => Err(HttpError::UnexpectedServerResponse("its answer is not JSON-RPC".into())),
     }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::{
-    model::{ClientJsonRpcMessage, JsonRpcMessage},
+    model::{ClientJsonRpcMessage, ClientRequest, JsonRpcMessage},
     transport::streamable_http_client::{
         SseError, StreamableHttpClient, StreamableHttpPostResponse as Response,
     },
@@ -13,8 +13,9 @@ use rmcp::{
 use sse_stream::Sse;
 
 use super::{
+    credentials::Credentials,
     errors::{self, HttpError},
-    exact, http_call,
+    http_call,
     observe::Signals,
     sanitize,
 };
@@ -22,11 +23,12 @@ use super::{
 type Headers = HashMap<HeaderName, HeaderValue>;
 pub(super) type Events = BoxStream<'static, Result<Sse, SseError>>;
 
-/// The limits on sizes are rmcp's defaults.
+/// The limits on sizes are rmcp's defaults. rmcp has no token to pass: [`Credentials`] adds it.
 #[derive(Clone)]
 pub(super) struct HttpClient {
     pub(super) client: reqwest::Client,
     pub(super) signals: Arc<Signals>,
+    pub(super) credentials: Credentials,
 }
 
 impl StreamableHttpClient for HttpClient {
@@ -37,26 +39,35 @@ impl StreamableHttpClient for HttpClient {
         uri: Arc<str>,
         message: ClientJsonRpcMessage,
         session: Option<Arc<str>>,
-        auth: Option<String>,
+        _: Option<String>,
         headers: Headers,
     ) -> Result<Response, HttpError> {
-        let id = match &message {
-            JsonRpcMessage::Request(sent) => Some(sent.id.clone()),
-            _ => None,
+        let (id, request) = match &message {
+            JsonRpcMessage::Request(sent) => (Some(sent.id.clone()), Some(&sent.request)),
+            _ => (None, None),
         };
+        let is_about_tools = matches!(
+            request,
+            Some(ClientRequest::CallToolRequest(_) | ClientRequest::ListToolsRequest(_))
+        );
         if session.is_some() {
             self.signals.mark_has_session_id();
         }
-        let response = if exact::arguments(&message).is_some() {
+        let post = |token: Option<String>| async {
+            let (uri, session, headers) = (uri.clone(), session.clone(), headers.clone());
+            if !is_about_tools {
+                return self
+                    .client
+                    .post_message(uri, message.clone(), session, token, headers)
+                    .await;
+            }
             let mut request = self.client.post(&*uri).headers(headers.into_iter().collect());
-            if let Some(token) = auth {
+            if let Some(token) = token {
                 request = request.bearer_auth(token);
             }
             http_call::post(request, &message, session.as_deref()).await
-        } else {
-            self.client.post_message(uri, message, session, auth, headers).await
         };
-        match response {
+        match self.credentials.send(post).await {
             // An unknown session draws an error with no id, or a made-up one, which rmcp drops.
             Ok(Response::Json(JsonRpcMessage::Error(mut error), session)) => {
                 error.id = id;
@@ -71,10 +82,13 @@ impl StreamableHttpClient for HttpClient {
         &self,
         uri: Arc<str>,
         session: Arc<str>,
-        auth: Option<String>,
+        _: Option<String>,
         headers: Headers,
     ) -> Result<(), HttpError> {
-        self.client.delete_session(uri, session, auth, headers).await.map_err(without_url)
+        let delete = |token| {
+            self.client.delete_session(uri.clone(), session.clone(), token, headers.clone())
+        };
+        self.credentials.send(delete).await.map_err(without_url)
     }
 
     async fn get_stream(
@@ -82,11 +96,15 @@ impl StreamableHttpClient for HttpClient {
         uri: Arc<str>,
         session: Option<Arc<str>>,
         last_event: Option<String>,
-        auth: Option<String>,
+        _: Option<String>,
         headers: Headers,
     ) -> Result<Events, HttpError> {
         let resumes = last_event.is_some();
-        match self.client.get_stream(uri, session, last_event, auth, headers).await {
+        let get = |token| {
+            let (uri, session, headers) = (uri.clone(), session.clone(), headers.clone());
+            self.client.get_stream(uri, session, last_event.clone(), token, headers)
+        };
+        match self.credentials.send(get).await {
             Err(HttpError::SessionExpired) if resumes => {
                 self.signals.mark_lost(errors::session_expired());
                 Err(HttpError::SessionExpired)

@@ -1,10 +1,12 @@
 //! The protocol and its transports. No other module knows rmcp.
 
+mod credentials;
 mod errors;
 mod exact;
 mod http;
 mod http_call;
 mod http_client;
+mod listing;
 mod observe;
 mod process;
 mod sanitize;
@@ -22,8 +24,12 @@ use rmcp::{
     transport::Transport,
 };
 
+#[cfg(feature = "oauth")]
+pub(crate) use self::http::{get, is_loopback};
 pub(crate) use self::{
+    credentials::Challenge,
     http::{parse_header, parse_url},
+    listing::Listing,
     session::{CallError, Session},
 };
 use self::{
@@ -103,12 +109,12 @@ impl Connection {
             }
         };
         tokio::select! {
-                    cause = self.signals.lost() => cause,
-                    () = exited => {
-         self.signals.mark_lost(errors::connection_closed());
-         errors::connection_closed()
+            cause = self.signals.lost() => cause,
+            () = exited => {
+                self.signals.mark_lost(errors::connection_closed());
+                errors::connection_closed()
+            }
         }
-                }
     }
 
     /// Adds the program's exit status and the end of its standard error to `cause`.

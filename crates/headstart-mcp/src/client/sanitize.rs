@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 use tokio::io::{self, AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio_util::io::StreamReader;
 
-use super::exact;
+use super::{exact, listing};
 
 /// A program's output, with each line [sanitized](message) or left out.
 pub(super) fn lines(output: impl AsyncRead + Send + Unpin) -> impl AsyncRead + Send + Unpin {
@@ -44,8 +44,10 @@ pub(super) fn lines(output: impl AsyncRead + Send + Unpin) -> impl AsyncRead + S
 pub(super) fn message(mut text: String) -> Option<String> {
     replace_lone_surrogates(&mut text);
     let text = text.trim_start_matches('\u{feff}').trim();
-    let Err(error) = serde_json::from_str::<ServerJsonRpcMessage>(text) else {
-        return Some(exact::quote_structured_content(text));
+    let page = listing::quote(text);
+    let Err(error) = serde_json::from_str::<ServerJsonRpcMessage>(page.as_deref().unwrap_or(text))
+    else {
+        return page.or_else(|| Some(exact::quote_structured_content(text)));
     };
     let fields: HashMap<String, &RawValue> = serde_json::from_str(text).unwrap_or_default();
     let id = fields.get("id").and_then(|id| serde_json::from_str::<RequestId>(id.get()).ok());
@@ -64,14 +66,14 @@ fn replace_lone_surrogates(json: &mut String) {
         u16::from_str_radix(json.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok()
     };
     let mut from = 0;
-    while let Some(at) = json.bytes().skip(from).position(|byte| byte == b'\\').map(|n| from + n) {
+    while let Some(at) = json.get(from..).and_then(|rest| rest.find('\\')).map(|n| from + n) {
         from = match (unit_at(json, at), unit_at(json, at + 6)) {
             (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => at + 12,
             (Some(0xd800..0xe000), _) => {
                 json.replace_range(at..at + 6, "\\ufffd");
                 at + 6
             }
-            _ => at + 2,
+            _ => json.ceil_char_boundary(at + 2),
         };
     }
 }

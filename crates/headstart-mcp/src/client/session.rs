@@ -1,13 +1,13 @@
 //! Requests to a server, once the handshake is over.
 
-use std::{collections::HashSet, pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use headstart::{Error, ErrorKind, Json, tool::ToolContext};
 use rmcp::{
     Peer, RoleClient, ServiceError,
     model::{
         CallToolRequest, CallToolRequestParams, CancelledNotificationParam, ClientRequest,
-        ErrorCode, ListToolsRequest, PaginatedRequestParams, PingRequest, RequestId, ServerResult,
+        PingRequest, RequestId,
     },
     service::PeerRequestOptions,
 };
@@ -19,13 +19,12 @@ use tokio::{
 
 use super::{
     errors,
-    exact::Arguments,
+    exact::{Arguments, json},
+    listing::{self, Listing},
     observe::{ProgressListener, Signals},
     subscription::subscribe,
 };
 
-const MAX_PAGES: usize = 1000;
-const MAX_TOOLS: usize = 20_000;
 /// The pauses before going on with a call that the server has not finished.
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -73,33 +72,8 @@ impl Session {
         self.signals.state.borrow().lost.is_some()
     }
 
-    /// Every page of tools, as JSON, so that one malformed entry does not spoil the rest.
-    pub(crate) async fn list_tools(&self) -> Result<Vec<Value>, Error> {
-        let (mut tools, mut cursors, mut cursor) = (Vec::new(), HashSet::new(), None);
-        while cursors.len() < MAX_PAGES && tools.len() <= MAX_TOOLS {
-            let follows_empty_cursor = cursor.as_deref() == Some("");
-            let params = PaginatedRequestParams::default().with_cursor(cursor);
-            let request = ClientRequest::ListToolsRequest(ListToolsRequest::with_param(params));
-            let mut page = match self.peer.send_request(request).await {
-                Ok(page) => json(&page)?,
-                // A server may have only resources or prompts.
-                Err(error) if is_unknown_method(&error) => return Ok(tools),
-                // An empty cursor is a valid one, but some servers mean the end by it.
-                Err(ServiceError::McpError(_)) if follows_empty_cursor => return Ok(tools),
-                Err(error) => return Err(errors::from_request(&error)),
-            };
-            let Some(Value::Array(entries)) = page.get_mut("tools") else {
-                return Err(Error::new(ErrorKind::Protocol, "its list of tools is malformed"));
-            };
-            tools.append(entries);
-            cursor = page["nextCursor"].as_str().map(str::to_owned);
-            let is_new = cursor.clone().is_some_and(|next| cursors.insert(next));
-            if !is_new {
-                return Ok(tools);
-            }
-        }
-        let why = format!("it lists more than {MAX_TOOLS} tools or {MAX_PAGES} pages");
-        Err(Error::new(ErrorKind::Limit, why))
+    pub(crate) async fn list_tools(&self) -> Result<Listing, Error> {
+        listing::fetch(&self.peer).await
     }
 
     /// Makes a call, within `limit`.
@@ -191,6 +165,7 @@ impl Session {
     async fn diagnose(&self, error: ServiceError) -> CallError {
         let mut cause = errors::from_request(&error);
         let is_lost = match &error {
+            _ if errors::is_session_expired(&error) => true,
             // Over HTTP, the loss of one connection says little about the others.
             _ if self.over_http && self.has_session => self.session_has_expired().await,
             _ if self.over_http => errors::is_unreachable(&error),
@@ -213,7 +188,7 @@ impl Session {
         let ping = self.peer.send_request(ClientRequest::PingRequest(PingRequest::default()));
         let Ok(Err(error)) = timeout(HOUSEKEEPING_TIMEOUT, ping).await else { return false };
         let is_busy = matches!(errors::from_request(&error).kind(), ErrorKind::RateLimited);
-        !is_busy && !is_unknown_method(&error)
+        !is_busy && !errors::is_unknown_method(&error) && !errors::is_unauthorized(&error)
     }
 
     /// Lets a change that a call announced reach the catalogue before the next round reads it.
@@ -278,12 +253,4 @@ fn complete(result: Value) -> Result<Value, CallError> {
         _ => "its answer is not a tool's result",
     };
     Err(CallError::Unanswered(Error::new(ErrorKind::Protocol, why)))
-}
-
-fn json(result: &ServerResult) -> Result<Value, Error> {
-    serde_json::to_value(result).map_err(|error| Error::new(ErrorKind::Json, error.to_string()))
-}
-
-fn is_unknown_method(error: &ServiceError) -> bool {
-    matches!(error, ServiceError::McpError(error) if error.code == ErrorCode::METHOD_NOT_FOUND)
 }

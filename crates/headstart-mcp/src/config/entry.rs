@@ -33,7 +33,12 @@ pub(super) fn server(
     }
     let server = match Kind::deserialize(entry)?.transport().map_err(|why| entry.mistake(why))? {
         Transport::Stdio => Program::deserialize(entry)?.into_server(workspace),
-        Transport::Http => Endpoint::deserialize(entry)?.into_server(),
+        Transport::Http => {
+            let server = Endpoint::deserialize(entry)?.into_server();
+            #[cfg(feature = "oauth")]
+            let server = super::oauth::apply(entry, server)?;
+            server
+        }
     };
     let mut server = Settings::deserialize(entry)?.apply(server);
     server.settings.filter = switches::tool_filter(entry.object()?, reading)?;

@@ -104,11 +104,13 @@ pub(super) fn read(
                 Err(Mistake::at(member.start(), "its name is given twice"))
             }
         };
-        let ignored = member.value.as_object().map(|entry| reading.take_warnings(entry));
+        let entry = member.value.as_object();
+        let objects = entry.into_iter().chain(entry.and_then(|entry| entry.get_object("oauth")));
+        let ignored: Vec<_> = objects.flat_map(|object| reading.take_warnings(object)).collect();
         let server = match server {
             Ok(None) => continue,
             Ok(Some(mut server)) => {
-                let ignored = ignored.into_iter().flatten();
+                let ignored = ignored.into_iter();
                 warnings.extend(ignored.map(|why| format!("server {name:?}: {why}")));
                 server.settings.filter.without.extend_from_slice(&switches.without_tools);
                 Ok(server)

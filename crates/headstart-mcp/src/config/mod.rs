@@ -4,6 +4,8 @@ mod effects;
 mod entry;
 mod file;
 mod node;
+#[cfg(feature = "oauth")]
+mod oauth;
 mod switches;
 #[cfg(test)]
 mod tests;

@@ -32,7 +32,7 @@ struct Site {
     live: Option<String>,
     unknown: StatusCode,
     calls: u32,
-    /// The bodies of all calls.
+    /// The bodies of all calls, each with the region in its headers.
     input: String,
     /// The status for every call, in place of its answer.
     refusal: Option<StatusCode>,
@@ -91,6 +91,7 @@ async fn answer(State(site): State<Shared>, headers: HeaderMap, body: String) ->
     if message["method"] == "tools/call" {
         site.calls += 1;
         site.input += &body;
+        site.input.extend(header("mcp-param-region").map(|region| format!(" in {region}")));
         if let Some(status) = site.refusal {
             if status.is_server_error() {
                 let error = json!({"code": -32001, "message": "Request timed out"});
@@ -102,6 +103,11 @@ async fn answer(State(site): State<Shared>, headers: HeaderMap, body: String) ->
             }
             return status.into_response();
         }
+    }
+    if message["params"]["name"] == "browse" {
+        let error = json!({"code": -32000, "message": "The browser's session has crashed"});
+        let answer = json!({"jsonrpc": "2.0", "id": message["id"], "error": error});
+        return (StatusCode::BAD_REQUEST, Json(answer)).into_response();
     }
     if message["params"]["name"] == "exit" {
         return StatusCode::BAD_GATEWAY.into_response();
@@ -164,18 +170,43 @@ async fn a_lost_answer_may_have_taken_effect_and_is_not_asked_for_again() {
     assert_eq!((site.calls, site.sessions), (3, 1));
 }
 
-/// The protocol's status for an unknown session is 404, and many servers send 400, with no id.
+/// The protocol's status for an unknown session is 404, and many servers send another, with no id.
 #[tokio::test]
-async fn a_forgotten_session_is_replaced() {
-    for (status, first_fails) in [(StatusCode::NOT_FOUND, false), (StatusCode::BAD_REQUEST, true)] {
+async fn a_forgotten_session_is_replaced_and_its_write_runs_once() {
+    for status in [StatusCode::NOT_FOUND, StatusCode::BAD_REQUEST, StatusCode::UNAUTHORIZED] {
         let (url, site) = serve(status).await;
+        deploy(&site, false, &["put"]);
         let mcp = start(authorized(format!("{url}/mcp"))).await;
         site.lock().unwrap().live = None;
-        assert_eq!(call(&mcp, "echo").await.is_error(), first_fails);
-        assert!(!call(&mcp, "echo").await.is_error());
+        assert_eq!(call(&mcp, "put").await.text(), "put {}");
         let site = site.lock().unwrap();
-        assert_eq!((site.calls, site.sessions), (2 - u32::from(first_fails), 2));
+        assert_eq!((site.calls, site.sessions), (1, 2));
     }
+}
+
+#[tokio::test]
+async fn a_write_that_fails_over_a_session_of_its_own_is_not_repeated() {
+    let (url, site) = serve(StatusCode::NOT_FOUND).await;
+    deploy(&site, false, &["browse"]);
+    let mcp = start(authorized(format!("{url}/mcp"))).await;
+    assert_eq!(call(&mcp, "browse").await.status, CallStatus::MayHaveTakenEffect);
+    let site = site.lock().unwrap();
+    assert_eq!((site.calls, site.sessions), (1, 1));
+}
+
+#[tokio::test]
+async fn an_argument_is_copied_into_the_header_that_its_schema_names() {
+    let (url, site) = serve(StatusCode::NOT_FOUND).await;
+    let tools = [("bad", "no spaces"), ("good", "Region")].map(|(name, header)| {
+        let fields = json!({"region": {"type": "string", "x-mcp-header": header}});
+        json!({"name": name, "inputSchema": {"type": "object", "properties": fields}})
+    });
+    site.lock().unwrap().protocol = Protocol::new(json!({"modern": true, "pages": [tools]}));
+    let mcp = start(authorized(format!("{url}/mcp"))).await;
+    assert_eq!(names(&mcp), ["mcp__s__good"]);
+    assert!(mcp.warnings()[0].contains("x-mcp-header"));
+    call_with(&mcp, "good", json!({"region": "north"})).await;
+    assert!(site.lock().unwrap().input.ends_with(" in north"));
 }
 
 #[tokio::test]
@@ -265,7 +296,7 @@ async fn a_failure_names_its_cause_and_not_the_url() {
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let closed = format!("http://{}", socket.local_addr().unwrap());
     for (url, kind, text) in [
-        (format!("{url}/mcp"), ErrorKind::Auth, "refused the credentials"),
+        (format!("{url}/mcp"), ErrorKind::Auth, "set the Authorization header"),
         (format!("{url}/locked"), ErrorKind::Auth, "refused the credentials"),
         (format!("{url}/nothing"), ErrorKind::Protocol, "404"),
         (format!("{url}/page"), ErrorKind::Protocol, "text/html"),

@@ -2,7 +2,7 @@
 
 use std::{fs, io::ErrorKind, net::TcpListener, sync::Arc};
 
-use headstart::tool::Toolset;
+use headstart::{message::CallStatus, tool::Toolset};
 use headstart_mcp::Mcp;
 use headstart_sim::{Sim, Turn};
 use serde_json::json;
@@ -70,6 +70,11 @@ async fn an_odd_schema_is_adapted_or_costs_only_its_own_tool() {
     let sim = Sim::new([turn.call("mcp__s__any_of", json!({"id": "one"})), "Done.".into()]);
     agent(&mcp, &sim).query("Go.").await.unwrap();
     assert_eq!(sim.requests()[0].tool_names(), usable);
+    let warnings = mcp.warnings();
+    assert_eq!(warnings.len(), 5, "{warnings:?}");
+    for (warning, (name, _)) in warnings.iter().zip(&schemas[5..]) {
+        assert!(warning.contains(&format!("{name:?} is left out: its")), "{warning}");
+    }
     let errors: Vec<_> = last_results(&sim).iter().map(|result| result.is_error()).collect();
     assert_eq!(errors, [false, false, false, false, false, true]);
     listener.set_nonblocking(true).unwrap();
@@ -140,4 +145,77 @@ async fn a_tool_that_the_file_turns_off_is_not_offered() {
     entry["disabledTools"] = json!(["delete_*"]);
     let config = json!({"mcpServers": {"s": entry}}).to_string().parse().unwrap();
     assert_eq!(names(&Mcp::builder().config(config).start().await), ["mcp__s__get"]);
+}
+
+#[tokio::test]
+async fn a_tuple_of_an_older_draft_is_offered_and_checked() {
+    let pair = json!({"type": "array", "items": [{"type": "string"}, {"type": "boolean"}]});
+    let schema = json!({"type": "object", "properties": {"pair": pair}});
+    let mock = Mock::with_tools([json!({"name": "set", "inputSchema": schema})]);
+    let mcp = start(mock.server()).await;
+    for (second, status) in [(json!(true), CallStatus::Finished), (json!([]), CallStatus::Failed)] {
+        assert_eq!(call_with(&mcp, "set", json!({"pair": ["a", second]})).await.status, status);
+    }
+}
+
+#[tokio::test]
+async fn a_tool_that_runs_only_as_a_task_is_left_out_with_a_warning() {
+    let tools = ["forbidden", "optional", "required"].map(|support| {
+        let mut tool = tool(support);
+        tool["execution"] = json!({"taskSupport": support});
+        tool
+    });
+    let mock = Mock::with_tools(tools);
+    let mcp = start(mock.server().defer_tool("gone", true)).await;
+    assert_eq!(names(&mcp), ["mcp__s__forbidden", "mcp__s__optional"]);
+    let [task, setting] = mcp.warnings().try_into().unwrap();
+    assert!(task.contains(r#""required" is left out: it runs only as an MCP task"#), "{task}");
+    assert!(setting.contains(r#"names the tool "gone""#), "{setting}");
+}
+
+#[tokio::test]
+async fn instructions_reach_the_model_in_the_rounds_that_have_their_tools() {
+    for modern in [false, true] {
+        let advised =
+            Mock::new(json!({"instructions": "Use UTC.\nSearch first.", "modern": modern}));
+        let plain = Mock::new(json!({}));
+        let mcp = Mcp::builder().server("s", advised.server()).server("t", plain.server());
+        let sim = Sim::new(["Done.", "Done."]);
+        let agent = agent(&mcp.start().await, &sim);
+        agent.query("Go.").await.unwrap();
+        agent.query("Go.").tools(["mcp__t__echo"]).await.unwrap();
+        let systems: Vec<_> =
+            sim.requests().iter().map(|it| format!("{:?}", it.system())).collect();
+        assert!(systems[0].contains(r"mcp__s__*"), "{systems:?}");
+        assert!(systems[0].contains(r"\n> Use UTC.\n> Search first."), "{systems:?}");
+        assert!(!systems[1].contains("UTC"), "{systems:?}");
+    }
+}
+
+#[tokio::test]
+async fn long_instructions_are_cut_with_a_warning() {
+    let mock = Mock::new(json!({"instructions": "天".repeat(9000)}));
+    let mcp = start(mock.server()).await;
+    assert!(mcp.instructions("mcp__s__").unwrap().len() < 9000);
+    assert!(mcp.warnings()[0].contains("instructions are cut"));
+}
+
+#[tokio::test]
+async fn a_list_that_has_expired_is_fetched_again() {
+    let mock = Mock::new(json!({"pages": [[tool("grow_unannounced")]], "ttl_ms": 0}));
+    let mcp = start(mock.server()).await;
+    call(&mcp, "grow_unannounced").await;
+    until(|| names(&mcp).len() == 2).await;
+}
+
+#[tokio::test]
+async fn a_call_that_needs_a_visit_to_a_page_is_refused_with_its_address() {
+    let mock = Mock::new(json!({}));
+    let mcp = start(mock.server()).await;
+    let page = |url| json!({"mode": "url", "url": url, "message": "to link your account"});
+    let pages = [page("https://shop.example/link?id=7"), page("javascript:steal()")];
+    let input = json!({"code": -32042, "data": {"elicitations": pages}});
+    let result = call_with(&mcp, "refuse", input).await;
+    assert_eq!(result.status, CallStatus::Failed);
+    assert!(result.text().ends_with("open https://shop.example/link?id=7 to link your account"));
 }

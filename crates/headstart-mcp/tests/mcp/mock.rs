@@ -29,6 +29,7 @@ pub(crate) fn hinted(name: &str, annotations: Value) -> Value {
 ///
 /// - `pages`: the tools, a list for each page; with `cycle`, the last page leads to itself
 /// - `empty_cursor`: the first page's next cursor is `""`, which leads to the page of this number
+/// - `instructions`, `ttl_ms`: what it says of its tools, and for how long their list holds
 /// - `mute`: answers nothing
 /// - `modern`: has `server/discover` in place of `initialize`
 pub(crate) struct Protocol {
@@ -58,12 +59,14 @@ impl Protocol {
             ("initialize", false) => json!({
                 "protocolVersion": "2025-06-18",
                 "capabilities": capabilities,
+                "instructions": self.script["instructions"],
                 "serverInfo": {"name": "mock", "version": "1"},
             }),
             ("server/discover", true) => json!({
                 "resultType": "complete",
                 "supportedVersions": ["2026-07-28"],
                 "capabilities": capabilities,
+                "instructions": self.script["instructions"],
                 "ttlMs": 0,
                 "cacheScope": "private",
             }),
@@ -93,7 +96,8 @@ impl Protocol {
             Some(_) => Some(index + 1),
             None => (self.script["cycle"] == true).then_some(index),
         };
-        json!({"tools": self.script["pages"][index], "nextCursor": next.map(|n| n.to_string())})
+        let (next, ttl) = (next.map(|n| n.to_string()), &self.script["ttl_ms"]);
+        json!({"tools": self.script["pages"][index], "nextCursor": next, "ttlMs": ttl})
     }
 
     fn call(&mut self, id: &Value, params: &Value) -> Vec<Value> {
@@ -119,6 +123,10 @@ impl Protocol {
                 let change = is_heard.then(|| self.announce("tools/list_changed", json!({})));
                 change.into_iter().chain([text(id, "grew")]).collect()
             }
+            "grow_unannounced" => {
+                self.script["pages"][0].as_array_mut().unwrap().push(tool("grown"));
+                vec![text(id, "grew")]
+            }
             "hang" | "hang_read" => vec![progress(1)],
             "huge" => vec![text(id, &"x".repeat(17 << 20))],
             // Answers in reverse, and only once three calls are in flight.
@@ -138,7 +146,9 @@ impl Protocol {
             }
             "refuse" => {
                 let code = params["arguments"]["code"].as_i64().unwrap_or(-32602);
-                vec![error(id, code.try_into().unwrap(), "No such row")]
+                let mut refusal = error(id, code.try_into().unwrap(), "No such row");
+                refusal["error"]["data"] = params["arguments"]["data"].clone();
+                vec![refusal]
             }
             // Asks to be called again until its state has grown to `steps` characters.
             "resume" => {

@@ -1,6 +1,6 @@
-//! Real servers and the conformance suite. `scripts/mcp/test.sh` installs them and runs these.
+//! Real servers. `scripts/mcp/test.sh` installs them and runs these.
 
-use std::{env, fs, net::TcpListener, process::Stdio};
+use std::{fs, net::TcpListener, process::Stdio};
 
 use headstart::{
     Effects,
@@ -15,7 +15,8 @@ use tokio::process::{Child, Command};
 use crate::support::*;
 
 const SLOW: &str = "trigger-long-running-operation";
-const LOOPBACK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/mcp/loopback.cjs");
+pub(crate) const LOOPBACK: &str =
+    concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/mcp/loopback.cjs");
 
 #[tokio::test]
 #[ignore = "needs the real servers"]
@@ -134,37 +135,5 @@ async fn filesystem_gives_the_results_of_serial_order() {
     assert_eq!([results[1].text(), results[3].text()], ["one", "two"]);
     assert!(results[4].is_error() && results[4].text().contains("Access denied"), "{results:?}");
     assert_eq!(fs::read_to_string(path).unwrap(), "two");
-    mcp.shutdown().await;
-}
-
-#[tokio::test]
-#[ignore = "needs the conformance suite"]
-async fn conformance() {
-    let client = env::current_exe().unwrap();
-    let client = format!("{} --ignored --exact real::conformance_client", client.display());
-    for scenario in ["initialize", "tools_call"] {
-        let dir = tempfile::tempdir().unwrap();
-        let suite = Command::new("conformance")
-            .args(["client", "--command", &client, "--scenario", scenario])
-            .env("NODE_OPTIONS", format!("--require {LOOPBACK:?}"))
-            .current_dir(&dir)
-            .output();
-        let output = suite.await.unwrap();
-        let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        assert!(output.status.success() && report.contains("Passed: 1/1"), "{report}");
-    }
-}
-
-/// The suite adds its server's URL to the command line.
-#[tokio::test]
-#[ignore = "the client that the conformance suite runs"]
-async fn conformance_client() {
-    let url = env::args().find(|arg| arg.starts_with("http://"));
-    let url = url.expect("only the conformance suite can start this client");
-    let mcp = start(Server::http(url)).await;
-    if !mcp.tools().is_empty() {
-        let sum = call_with(&mcp, "add_numbers", json!({"a": 2, "b": 3})).await;
-        assert!(sum.text().ends_with('5'), "{sum:?}");
-    }
     mcp.shutdown().await;
 }
