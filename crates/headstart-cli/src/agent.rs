@@ -13,7 +13,7 @@ use headstart_tools::{
     Bash, Sandbox, SubAgent, Workspace, edit_file, glob, grep, read_file, task_tools, write_file,
 };
 
-use crate::{args::Options, prompt, session};
+use crate::{args::Options, prompt, session, sign_in};
 
 /// Running one command a few times over is ordinary work, as when a test may be flaky.
 const LOOP_REPEATS: usize = 8;
@@ -31,6 +31,7 @@ pub(crate) fn workspace(options: &Options) -> Result<Workspace, Error> {
     let traces = [options.record.clone(), options.trace.clone()].into_iter().flatten();
     let ignored = sessions.chain(traces).flat_map(path::absolute);
     let workspace = protected.fold(Workspace::new(options.workspace())?, Workspace::protect);
+    let workspace = sign_in::tokens().into_iter().fold(workspace, Workspace::hide);
     Ok(ignored.fold(workspace, Workspace::ignore))
 }
 

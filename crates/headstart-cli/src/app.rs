@@ -29,6 +29,7 @@ use crate::{
     report::Report,
     rules,
     session::{self, SessionStore},
+    sign_in,
 };
 
 /// How long the MCP servers may take to start before the user is told what the wait is for.
@@ -80,8 +81,9 @@ impl App {
             .hooks(skills.hooks())
             .hooks(mcp_news(owes_mcp_news.clone()));
 
-        let mcp = start_servers(servers).await;
+        let mcp = start_servers(servers.oauth(sign_in::oauth(&approver))).await;
         mcp.failures().iter().for_each(|failure| console::warn(&failure.to_string()));
+        mcp.warnings().iter().for_each(|warning| console::warn(warning));
         let agent = agent.permissions(rules::permissions(options, &mcp.tools(), approver));
         match open(agent, store, &mcp).await {
             Ok((agent, session)) => {

@@ -18,6 +18,7 @@ mod report;
 mod rules;
 mod run;
 mod session;
+mod sign_in;
 mod text;
 
 use std::{process::ExitCode, time::Duration};
@@ -89,10 +90,11 @@ enum Work {
 /// Starts the agent, does the work, and ends every child process however the work ends.
 async fn serve(work: Work, mut options: Options, mode: ConsoleMode) -> Result<Status, Failure> {
     let mut signals = Signals::catch().map_err(Failure::new)?;
-    let (approver, questions) = console::approvals(mode);
+    let (approver, mut questions) = console::approvals(mode);
     let app = tokio::select! {
         app = App::start(&mut options, approver.clone()) => app?,
         status = signals.next() => return Ok(status),
+        never = questions.print_notes() => match never {},
     };
     if matches!(work, Work::Chat) && mode.has_user() {
         signals.ignore_interrupts();

@@ -33,6 +33,7 @@ const MAX_DEPTH: usize = 256;
 pub struct Workspace {
     root: Arc<Path>,
     protected: Arc<[PathBuf]>,
+    hidden: Arc<[PathBuf]>,
     ignored: Arc<[PathBuf]>,
 }
 
@@ -56,7 +57,12 @@ impl Workspace {
     }
 
     fn at(root: PathBuf) -> Self {
-        Self { root: root.into(), protected: Arc::default(), ignored: Arc::default() }
+        Self {
+            root: root.into(),
+            protected: Arc::default(),
+            hidden: Arc::default(),
+            ignored: Arc::default(),
+        }
     }
 
     /// The folder's absolute path, with no links in it.
@@ -71,6 +77,14 @@ impl Workspace {
     pub fn protect(self, path: impl AsRef<Path>) -> Self {
         let protected = self.protected.iter().cloned().chain([self.root.join(path)]).collect();
         Self { protected, ..self }
+    }
+
+    /// Adds a file or a folder to those that hold credentials, such as the application's own tokens.
+    /// The tools treat it as they do `~/.ssh`. A relative path starts at the workspace.
+    #[must_use]
+    pub fn hide(self, path: impl AsRef<Path>) -> Self {
+        let hidden = self.hidden.iter().cloned().chain([self.root.join(path)]).collect();
+        Self { hidden, ..self }
     }
 
     /// Leaves a file or a folder out of [`glob`](crate::glob) and [`grep`](crate::grep), as a
@@ -166,6 +180,10 @@ impl Workspace {
     /// The absolute paths that were given to [`protect`](Self::protect).
     pub(crate) fn protected(&self) -> &[PathBuf] {
         &self.protected
+    }
+
+    pub(crate) fn hidden(&self) -> &[PathBuf] {
+        &self.hidden
     }
 
     /// Where the paths that were given to [`ignore`](Self::ignore) land. It blocks.

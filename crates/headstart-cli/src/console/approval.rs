@@ -1,8 +1,13 @@
 //! Carries approval questions from the calls that need them to the console, and verdicts back.
+//! Notes for the user take the same way.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    convert::Infallible,
+    future::pending,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use headstart::{
@@ -16,7 +21,7 @@ use tokio::{
 
 use super::{
     calls, escape, layout,
-    screen::{FRAME_INTERVAL, Screen, Style},
+    screen::{self, FRAME_INTERVAL, Screen, Style},
     terminal::{self, ConsoleMode},
 };
 
@@ -28,17 +33,29 @@ const NO_TERMINAL: &str = "This call needs approval and there is no terminal to 
 pub(crate) fn approvals(mode: ConsoleMode) -> (Approver, Questions) {
     let (sender, waiting) = mpsc::channel(1);
     let console = mode.has_user().then_some(sender);
-    (Approver { console, has_lacked_a_user: Arc::default() }, Questions { waiting, current: None })
+    let (to_user, notes) = mpsc::channel(1);
+    let approver = Approver { console, to_user, has_lacked_a_user: Arc::default() };
+    (approver, Questions { waiting, notes, current: None })
 }
 
 /// Asks the user, or denies if there is none.
 #[derive(Clone, Debug)]
 pub(crate) struct Approver {
     console: Option<mpsc::Sender<Question>>,
+    to_user: mpsc::Sender<String>,
     has_lacked_a_user: Arc<AtomicBool>,
 }
 
 impl Approver {
+    pub(crate) fn has_user(&self) -> bool {
+        self.console.is_some()
+    }
+
+    /// Shows the user something that they must act on elsewhere.
+    pub(crate) async fn tell(&self, note: String) {
+        _ = self.to_user.send(note).await;
+    }
+
     /// Whether a call was denied because there was nobody to ask.
     pub(crate) fn has_lacked_a_user(&self) -> bool {
         self.has_lacked_a_user.load(Relaxed)
@@ -138,6 +155,7 @@ impl Question {
 #[derive(Debug)]
 pub(crate) struct Questions {
     waiting: mpsc::Receiver<Question>,
+    notes: mpsc::Receiver<String>,
     current: Option<Question>,
 }
 
@@ -146,22 +164,36 @@ impl Questions {
         self.current.as_ref()
     }
 
-    /// Waits until there is a new current question, or its call is cancelled. Safe to cancel.
-    pub(super) async fn changed(&mut self) {
-        if let Some(question) = &mut self.current {
-            question.reply.closed().await;
-            self.current = None;
-            return;
+    /// Prints the notes that come before the console is open.
+    pub(crate) async fn print_notes(&mut self) -> Infallible {
+        while let Some(note) = self.notes.recv().await {
+            screen::to_stderr(&format!("{}\n", escape::prose(&note)));
         }
-        while self.current.is_none() {
-            let Some(question) = self.waiting.recv().await else {
-                return std::future::pending().await;
-            };
-            if question.approval.is_allowed() {
-                _ = question.reply.send(Verdict::Allow);
-            } else if !question.reply.is_closed() {
-                self.current = Some(question);
+        pending().await
+    }
+
+    /// Waits until there is a new current question, or its call is cancelled. If a note comes first,
+    /// it is returned. Safe to cancel.
+    pub(super) async fn changed(&mut self) -> Option<String> {
+        let Self { waiting, notes, current } = self;
+        let change = async {
+            if let Some(question) = current {
+                question.reply.closed().await;
+                *current = None;
+                return;
             }
+            while current.is_none() {
+                let Some(question) = waiting.recv().await else { return pending().await };
+                if question.approval.is_allowed() {
+                    _ = question.reply.send(Verdict::Allow);
+                } else if !question.reply.is_closed() {
+                    *current = Some(question);
+                }
+            }
+        };
+        tokio::select! {
+            Some(note) = notes.recv() => Some(note),
+            () = change => None,
         }
     }
 

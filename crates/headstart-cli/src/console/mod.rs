@@ -115,7 +115,10 @@ impl Console {
         tokio::select! {
             biased;
             event = self.input.next(), if reads => return self.handle_input(event, accept),
-            () = self.questions.changed() => self.show_question(accept),
+            note = self.questions.changed() => match note {
+                Some(note) => self.note(Style::Asking, &note),
+                None => self.show_question(accept),
+            },
             () = sleep_until(self.next_frame), if needs_frame => {}
         }
         None

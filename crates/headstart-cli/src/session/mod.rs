@@ -59,10 +59,15 @@ fn new_file(workspace: &Path) -> io::Result<PathBuf> {
 
 /// The folder of all stored chats.
 pub(crate) fn chats() -> Option<PathBuf> {
+    Some(state()?.join("chats"))
+}
+
+/// The folder of all that the program keeps for its user.
+pub(crate) fn state() -> Option<PathBuf> {
     let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let state =
         absolute("XDG_STATE_HOME").or_else(|| Some(absolute("HOME")?.join(".local/state")))?;
-    Some(state.join("headstart/chats"))
+    Some(state.join("headstart"))
 }
 
 /// The folder of one workspace's chats, which mirrors the workspace's path.

@@ -13,6 +13,7 @@ mod resuming;
 #[cfg(target_os = "linux")]
 mod sandbox;
 mod sessions;
+mod sign_in;
 mod statuses;
 mod support;
 mod terminal;

@@ -26,6 +26,7 @@ pub(crate) fn credentials(workspace: &Workspace) -> Vec<PathBuf> {
     let home = env::home_dir().unwrap_or_default();
     let in_home = KEY_STORES.iter().chain(OTHERS).map(|path| home.join(path));
     let in_workspace = KEY_STORES.iter().map(|name| workspace.path().join(name));
-    let paths = in_home.chain(in_workspace).filter(|path| path.is_absolute());
+    let named = workspace.hidden().iter().cloned();
+    let paths = in_home.chain(in_workspace).chain(named).filter(|path| path.is_absolute());
     paths.filter_map(|path| workspace.resolve(path).ok()).collect()
 }
