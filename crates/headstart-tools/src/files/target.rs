@@ -86,16 +86,22 @@ impl Target {
     }
 
     fn hidden(&self) -> &Hidden {
-        let Origin { real, spelled, hidden } = &*self.origin;
-        hidden.get_or_init(|| {
-            let mut patterns = rules::restrictions(&self.cx, &[READ_FILE, "grep"]);
-            let fit =
-                |pattern: &str| rules::fit(pattern, &self.workspace, real, spelled, real.is_dir());
-            patterns.retain(|pattern| fit(pattern) < Match::Resembles);
+        self.origin.hidden.get_or_init(|| {
             let mut credentials = protected::credentials(&self.workspace);
-            credentials.retain(|path| !real.starts_with(path) && path.exists());
-            Hidden { patterns: PathPatterns::restricting(&patterns, &self.workspace), credentials }
+            credentials.retain(|path| !self.origin.real.starts_with(path) && path.exists());
+            Hidden { patterns: self.left_out_by(&[READ_FILE, "grep"]), credentials }
         })
+    }
+
+    /// The patterns of the deny and ask rules for `tools`, less those that the call has passed
+    /// because they match the very path that it named.
+    pub(crate) fn left_out_by(&self, tools: &[&str]) -> PathPatterns {
+        let Origin { real, spelled, .. } = &*self.origin;
+        let mut patterns = rules::restrictions(&self.cx, tools);
+        patterns.retain(|pattern| {
+            rules::fit(pattern, &self.workspace, real, spelled, real.is_dir()) < Match::Resembles
+        });
+        PathPatterns::restricting(&patterns, &self.workspace)
     }
 
     /// Whether a pattern matches it, where it lands or as it was spelled.

@@ -77,11 +77,17 @@ impl Request for Glob {
         } else {
             "[No files match. To look in subfolders too, use `**/`.]"
         };
+        let left_out = target.left_out_by(&["glob"]);
         let found =
             tree.report(cancellation, nothing, |entry: &Entry<'_>, found: &mut Findings| {
                 // A deep search shows folders through their files; a shallow one would hide them.
                 let is_folder = entry.kind.is_dir();
                 if entry.depth > 0 && !(is_folder && is_deep) && wanted.is_match(entry.relative()) {
+                    if !left_out.is_empty() && left_out.matches(entry.path) {
+                        return Err(io::Error::other(
+                            "a permission rule keeps it out of searches.",
+                        ));
+                    }
                     entry.list_in(found);
                 }
                 Ok(())

@@ -241,7 +241,7 @@ impl Tool for BashTool {
     fn rule_targets(&self) -> RuleTargets {
         let mut targets = RuleTargets::new().patterns(pattern::check);
         if self.0.sandbox.is_some() {
-            targets = targets.exception(UNSANDBOXED, pattern::check);
+            targets = targets.also_as_tool(UNSANDBOXED, pattern::check).exception(UNSANDBOXED);
         }
         rules::also_bound_by(WRITERS, rules::also_bound_by(READERS, targets))
     }

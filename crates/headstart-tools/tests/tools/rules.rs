@@ -211,6 +211,18 @@ async fn a_file_that_may_not_be_read_is_not_printed_unasked() {
 }
 
 #[tokio::test]
+async fn a_rule_for_a_search_tool_binds_a_search_from_above() {
+    for (tool, pattern) in [("glob", "**/*"), ("grep", "one")] {
+        let folder = Folder::new().file("a", "one").file("keys/id", "one");
+        let denies = Permissions::default().deny(rule(&format!("{tool}(keys)")));
+        let agent = folder.agent([(tool, json!({"pattern": pattern}))]).permissions(denies);
+        let text = results(&run(agent).await)[0].text();
+        let lines: Vec<_> = text.lines().collect();
+        assert!(lines.len() == 2 && lines[1].contains("a permission rule keeps it out"), "{text}");
+    }
+}
+
+#[tokio::test]
 async fn credentials_in_the_workspace_need_approval() {
     let folder =
         Folder::new().file(".aws/credentials", "key = hidden").file("src/a", "key = plain");

@@ -79,22 +79,14 @@ impl RuleTargets {
         self
     }
 
-    /// Like [`also_as_tool`](Self::also_as_tool), for actions of an untrusted tool that need
-    /// approval even in bypass mode or under a rule for the whole tool. Only an allow rule with this
-    /// very name, or with a pattern, lets them run unasked.
+    /// Makes a name that was [added](Self::also_as_tool) an exception: an untrusted tool's actions
+    /// of that name need approval even in bypass mode or under a rule for the whole tool. Only an
+    /// allow rule with this very name, or with a pattern, lets them run unasked.
     #[must_use]
-    pub fn exception(
-        mut self,
-        name: impl Into<String>,
-        check: impl Fn(&str) -> Result<(), String> + Send + Sync + 'static,
-    ) -> Self {
-        let patterns = Some(Arc::new(check) as PatternCheck);
-        self.named.push(Target {
-            name: name.into(),
-            is_trusted: true,
-            patterns,
-            is_exception: true,
-        });
+    pub fn exception(mut self, name: &str) -> Self {
+        for target in &mut self.named {
+            target.is_exception |= target.name == name;
+        }
         self
     }
 
