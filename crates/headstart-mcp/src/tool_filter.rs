@@ -46,6 +46,8 @@ impl ToolFilter {
 
 /// A slip in a name must not leave on the tool that was meant.
 fn is_misspelling(name: &str, tool: &str) -> bool {
-    name.len().abs_diff(tool.len()) <= 1
-        && strsim::osa_distance(&name.to_lowercase(), &tool.to_lowercase()) <= 1
+    // An accent that is composed differently changes two characters.
+    let slips = if name.is_ascii() { 1 } else { 2 };
+    name.chars().count().abs_diff(tool.chars().count()) <= slips
+        && strsim::osa_distance(&name.to_lowercase(), &tool.to_lowercase()) <= slips
 }

@@ -70,6 +70,13 @@ fn tools_are_turned_off_however_the_key_is_spelt() {
 }
 
 #[test]
+fn a_tool_is_turned_off_however_its_accent_is_composed() {
+    let config = with_keys("\"disabledTools\": [\"cafe\u{301}\"]").unwrap();
+    let (name, server) = config.into_servers().next().unwrap();
+    assert_eq!(server.settings.filter.offered(&name, &["café", "get"]), ["get"].into());
+}
+
+#[test]
 fn a_list_of_tools_that_is_not_understood_is_refused() {
     for (keys, why) in [
         (r#""toolBlacklist": ["delete_repo"]"#, r#""toolBlacklist" is not known, and may turn"#),
