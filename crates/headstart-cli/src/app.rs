@@ -119,12 +119,13 @@ impl App {
         self.owes_mcp_news.load(Relaxed)
     }
 
-    /// Refuses a prompt that begins with a `/name` that is no skill. A path such as `/a/b` passes.
+    /// Refuses a prompt that begins with a `/name` that is no skill. `/a/b` and `/*` are no names.
     pub(crate) fn check_command(&self, prompt: &str) -> Result<(), String> {
         let word = prompt.split(char::is_whitespace).next().unwrap_or_default();
+        let is_name = |name: &str| name.starts_with(char::is_alphabetic) && !name.contains('/');
         let is_skill = |name| self.skills.get(name).is_some_and(|it| it.is_user_invocable());
         match word.strip_prefix('/') {
-            Some(name) if !name.contains('/') && !is_skill(name) => {
+            Some(name) if is_name(name) && !is_skill(name) => {
                 Err(format!("There is no {word}. To send it as text, begin with a space."))
             }
             _ => Ok(()),

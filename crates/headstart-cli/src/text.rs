@@ -22,10 +22,10 @@ pub(crate) fn checked(bytes: Vec<u8>, limit: u64) -> io::Result<String> {
     if bytes.len() as u64 > limit {
         return Err(io::Error::other(format!("it is longer than {} KiB", limit >> 10)));
     }
-    // UTF-16 without a mark is often valid UTF-8, with a NUL beside each letter.
-    String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).ok_or_else(|| {
-        io::Error::other(
-            "it is neither UTF-8 nor UTF-16 with a byte-order mark; convert it, as with iconv",
-        )
-    })
+    let cause = match String::from_utf8(bytes) {
+        Ok(text) if !text.contains('\0') => return Ok(text),
+        Ok(_) => "it has NUL bytes, as binary data and UTF-16 without a byte-order mark do",
+        Err(_) => "it is neither UTF-8 nor UTF-16 with a byte-order mark",
+    };
+    Err(io::Error::other(format!("{cause}; convert it to UTF-8, as with iconv")))
 }

@@ -123,3 +123,34 @@ impl Store for SessionStore {
         self.file.locate(session, index)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::args::Command;
+
+    const OLD: &str = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../headstart/tests/fixtures/stored/7496c1b/program-session.jsonl"
+    );
+
+    #[tokio::test]
+    async fn a_session_with_no_setup_goes_to_no_provider_by_default() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::copy(OLD, &file).unwrap();
+        let env_names_a_server = std::env::var_os("ANTHROPIC_BASE_URL").is_some();
+        for (flag, opens) in [("--json", env_names_a_server), ("--provider=anthropic", true)] {
+            let Command::Chat(mut options) = Command::parse_from(["headstart", "chat", flag])
+            else {
+                unreachable!()
+            };
+            assert_eq!(
+                SessionStore::open(file.path(), &mut options).await.is_ok(),
+                opens,
+                "{flag}"
+            );
+        }
+    }
+}

@@ -35,7 +35,7 @@ async fn piped_text_is_decoded_or_refused() {
             assert_eq!(rig.requests().last().unwrap().last_user_text(), expected);
         }
         for bytes in AMBIGUOUS {
-            assert!(!rig.feed(args, bytes).await.says("neither UTF-8 nor").status.success());
+            assert!(!rig.feed(args, bytes).await.says("byte-order mark").status.success());
         }
     }
     assert_eq!(rig.requests().len(), 12);
@@ -69,10 +69,11 @@ async fn a_file_is_read_unless_a_shell_loop_is_part_way_through_it() {
 
 #[tokio::test]
 async fn an_unknown_command_is_an_error_and_a_path_is_not() {
-    let rig = Rig::new(["One.", "Two."]).await;
+    let rig = Rig::new(["One.", "Two.", "Three."]).await;
     rig.run(&["run", "/reveiw lib.rs"]).await.expect(2).says("There is no /reveiw");
     let chat = rig.feed(&["chat"], "/reveiw lib.rs\n/etc/hosts is odd\n /tmp is full\n").await;
     assert_eq!(chat.expect(1).says("There is no /reveiw").out, "One.\nTwo.\n");
+    rig.feed(&["run", "-"], "/* Is this comment true? */").await.expect(0);
 }
 
 #[tokio::test]
@@ -109,7 +110,7 @@ async fn instructions_that_are_ambiguous_or_link_to_a_secret_are_refused() {
         fs::remove_file(&file).unwrap();
     }
     fs::write(&file, AMBIGUOUS[0]).unwrap();
-    rig.run(&run).await.expect(2).says("AGENTS.md").says("neither UTF-8 nor");
+    rig.run(&run).await.expect(2).says("AGENTS.md").says("byte-order mark");
     let [request] = rig.requests().try_into().unwrap();
     assert!(request.system().ends_with("Shared."));
 }
