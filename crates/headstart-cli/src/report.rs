@@ -23,8 +23,6 @@ pub(crate) struct Report {
     timeline: bool,
     trace: Option<PathBuf>,
     recorder: Option<Recorder>,
-    /// What to say if the server answers 401.
-    key_advice: Option<&'static str>,
 }
 
 impl Report {
@@ -41,23 +39,13 @@ impl Report {
             let made = tried.and_then(|()| Recorder::new(path, options.record_content));
             recorder = Some(made.map_err(|error| misuse(path, error))?);
         }
-        Ok(Self {
-            timeline: options.timeline,
-            trace: options.trace.clone(),
-            recorder,
-            key_advice: options.model.key_advice(),
-        })
+        Ok(Self { timeline: options.timeline, trace: options.trace.clone(), recorder })
     }
 
     /// Reports on a run, whether or not it failed, and gives the exit status that it calls for.
     pub(crate) fn give(&self, ended: &Result<Outcome, RunError>, console: &mut Console) -> Status {
         let outcome = ended.as_ref().unwrap_or_else(|it| it.outcome());
         let Outcome { timeline, stop, .. } = outcome;
-        if let (Err(failed), Some(advice)) = (ended, self.key_advice)
-            && failed.error().status() == Some(401)
-        {
-            console.note(Style::Plain, advice);
-        }
         if let Some(recorder) = &self.recorder {
             recorder.add(outcome);
         }

@@ -40,11 +40,6 @@ impl ModelOptions {
         self.provider.is_some() || self.model.is_some() || self.server().is_some()
     }
 
-    /// Whether `--base-url` names another server than the environment does.
-    pub(super) fn has_other_server(&self) -> bool {
-        self.base_url.is_some() && self.base_url != self.provider().base_url_from_env()
-    }
-
     /// Takes from `stored` what the flags leave open. Going from Anthropic's API to one of OpenAI's,
     /// or back, leaves the model and the server behind.
     pub(crate) fn resume(&mut self, stored: &Destination) -> Result<(), String> {

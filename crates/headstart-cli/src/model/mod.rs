@@ -148,15 +148,6 @@ impl ModelOptions {
         Ok(Arc::new(fallback))
     }
 
-    /// What to do if the server answers 401, when it has been sent no key.
-    pub(crate) fn key_advice(&self) -> Option<&'static str> {
-        let is_keyless = self.api_key_env.is_none() && self.has_other_server();
-        is_keyless.then_some(
-            "A server that --base-url names gets no key from the environment. If it needs one, name \
-             the variable that holds it with --api-key-env NAME.",
-        )
-    }
-
     fn provider(&self) -> Provider {
         self.provider.unwrap_or(Provider::Anthropic)
     }

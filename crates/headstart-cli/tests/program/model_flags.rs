@@ -160,6 +160,7 @@ async fn another_server_gets_the_key_that_a_flag_names_and_its_401_says_how() {
         let url = other.server.openai_url();
         let run = ["run", "Hi.", "--provider", provider, "--model=m", "--base-url", &url];
         rig.run(&run).await.expect(1).says("--api-key-env");
+        assert_eq!(other.requests()[0].header(header), None);
         let mut command = rig.command(&run);
         command.args(["--api-key-env=MINE", "--allow=bash"]).env("MINE", "heron");
         ended(command.spawn().unwrap()).await.expect(0);
