@@ -5,7 +5,7 @@
 use futures_util::{FutureExt, StreamExt, stream};
 use headstart::{
     message::Block,
-    model::{Hermes, Model, ModelInfo, ModelEvent, ReplyStream, Request, StopReason},
+    model::{Hermes, Model, ModelEvent, ModelInfo, ReplyStream, Request, StopReason},
 };
 use headstart_fuzz::{check_reply, chunk_size, expand, pieces};
 

@@ -8,7 +8,7 @@ use futures_util::{StreamExt, stream};
 use headstart::{
     Agent, ErrorKind,
     message::{Message, Role},
-    model::{Model, ModelInfo, ModelEvent, ReplyStream, Request, StopReason},
+    model::{Model, ModelEvent, ModelInfo, ReplyStream, Request, StopReason},
     store::{FileStore, MemoryStore, Store},
 };
 use headstart_fuzz::{block_on, expand};
@@ -39,7 +39,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     std::fs::write(&file, with_envelopes(&expand(data, &PIECES))).unwrap();
     block_on(async {
         let files = FileStore::single(file.path());
-        let Ok(records) = futures_util::TryStreamExt::try_concat(files.load("s")).await else { return };
+        let Ok(records) = futures_util::TryStreamExt::try_concat(files.load("s")).await else {
+            return;
+        };
         // From here on in memory, since a file is synced for each append.
         let store = MemoryStore::new();
         store.append("s", 0, &records).await.unwrap();
