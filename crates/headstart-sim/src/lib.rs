@@ -25,6 +25,7 @@
 mod cache;
 mod check;
 mod conversation;
+mod dialogue;
 mod direct;
 mod facts;
 mod fault;
