@@ -78,6 +78,31 @@ impl Request {
         self.max_tokens = self.max_tokens.map(|wanted| wanted.min(most));
     }
 
+    /// Whether the requests ask the same of a model, apart from their messages.
+    #[doc(hidden)]
+    pub fn has_same_settings(&self, other: &Self) -> bool {
+        // Every field is named, so that a new one cannot be forgotten.
+        let Self {
+            system,
+            tools,
+            tool_choice,
+            single_call,
+            max_tokens,
+            output_schema,
+            messages: _,
+            kind: _,
+            tool_lists: _,
+            adjustments: _,
+            patience: _,
+            adapted: _,
+        } = self;
+        *system == other.system
+            && (Arc::ptr_eq(tools, &other.tools) || *tools == other.tools)
+            && *tool_choice == other.tool_choice
+            && (*single_call, *max_tokens) == (other.single_call, other.max_tokens)
+            && *output_schema == other.output_schema
+    }
+
     /// Sets how the request relates to the conversation.
     #[must_use]
     pub fn with_kind(mut self, kind: RequestKind) -> Self {
@@ -100,6 +125,9 @@ pub enum RequestKind {
     FollowUp,
     /// A turn's request again, to keep it in the provider's cache. Its reply is not used.
     Refresh,
+    /// A turn that may never come about. Its prompt is worth caching, but it must not use up anything
+    /// that the conversation's real turn needs, such as a thread on the server.
+    Guess,
 }
 
 /// Whether the model may or must call a tool.

@@ -28,7 +28,7 @@
 //! | watch a run | [`session::Run`], [`event`] |
 //! | hold a conversation, steer it and keep it | [`session`], [`store`] |
 //! | decide what may run | [`policy`] |
-//! | start reads before the model asks for them | [`read_ahead`] |
+//! | start reads and requests before they are asked for | [`read_ahead`] |
 //! | use only the scheduler, in a loop of your own | [`schedule`] |
 //!
 //! # Features
@@ -63,6 +63,7 @@ mod request;
 pub mod schedule;
 mod scope;
 pub mod session;
+mod speculator;
 mod stage;
 pub mod store;
 pub mod tool;

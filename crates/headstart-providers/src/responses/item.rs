@@ -7,7 +7,10 @@
 //! | `reasoning` | thinking | the whole item |
 //! | any other | vendor | the whole item |
 
-use headstart_model::{Error, Json, message::Vendor};
+use headstart_model::{
+    Error, Json,
+    message::{Vendor, VendorRole},
+};
 use serde::{Deserialize, Serialize};
 
 /// The name on the vendor data of this wire.
@@ -34,7 +37,8 @@ impl Kept {
     }
 
     pub(super) fn into_vendor(self) -> Result<Vendor, Error> {
-        Ok(Vendor::new(WIRE, Json::encode(&self)?))
+        let vendor = Vendor::new(WIRE, Json::encode(&self)?);
+        Ok(if self.after_reasoning { vendor } else { vendor.with_role(VendorRole::Metadata) })
     }
 }
 

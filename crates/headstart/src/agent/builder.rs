@@ -223,8 +223,7 @@ impl AgentBuilder {
         Self { shared_resources: shared, ..self }
     }
 
-    /// Starts reads before the model asks for them, for the tools that
-    /// [opt in](crate::tool::DynTool::read_ahead).
+    /// Turns on [speculation](crate::read_ahead): reads and requests start before they are asked for.
     pub fn read_ahead(self, read_ahead: ReadAhead) -> Self {
         Self { read_ahead: Some(read_ahead), ..self }
     }
@@ -381,7 +380,13 @@ impl AgentBuilder {
                 }
             }
         }
+        let has_fixed_tools = self.toolsets.is_empty();
+        let tools = Toolbox::new(&self.tools, self.toolsets)?;
+        if let Some(read_ahead) = &self.read_ahead {
+            read_ahead.check(has_fixed_tools.then(|| tools.last_known()).as_deref())?;
+        }
         let mut features = TypeMap::default();
+        features.insert_some(self.read_ahead.map(Arc::new));
         features.insert_some(self.compaction);
         features.insert_some(self.loop_guard);
         features.insert_some(self.cache_refresh.map(KeepWarm));
@@ -390,12 +395,11 @@ impl AgentBuilder {
             name: self.name,
             model: self.model,
             system: (!self.system.trim().is_empty()).then(|| self.system.into()),
-            tools: Toolbox::new(&self.tools, self.toolsets)?,
+            tools,
             policy: Arc::new(Policy::new(self.hooks, self.permissions, roster)?),
             hand_offs: self.hand_offs,
             stacks: self.stacks,
             shared_resources: self.shared_resources,
-            read_ahead: self.read_ahead,
             dispatch: self.dispatch,
             requests: self.requests,
             features,

@@ -17,7 +17,7 @@ use crate::{
     event::{EventKind, Wait},
     message::ToolResult,
     policy::{RulesSay, Verdict},
-    read_ahead::{self, Claim, GuessState},
+    read_ahead::{Claim, GuessState, table},
     schedule::Ticketed,
     util::lock,
 };
@@ -57,7 +57,7 @@ pub(super) async fn admit(
     }
 
     // The slot is taken last, so that no call holds one while it waits for a call that needs it.
-    let claim = read_ahead::claim(&valid.call);
+    let claim = table::claim(&valid.call);
     let _slot = match (&state.guess, &claim) {
         (Some(guess), _) => Some(slot_for_guess(&state, &valid.call, guess)?),
         (None, Some(_)) => None,
@@ -75,7 +75,7 @@ pub(super) async fn slot(call: &CallState) -> Result<SemaphorePermit<'_>, Acquir
     if let Ok(slot) = slots.try_acquire() {
         return Ok(slot);
     }
-    read_ahead::free_slots(call.run());
+    table::free_slots(call.run());
     call.note_wait(Wait::Slot);
     slots.acquire().await
 }

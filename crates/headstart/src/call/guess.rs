@@ -19,16 +19,83 @@ use crate::{
     context::{Call, CallState, ReplyState, RunContext, ToolContext},
     error::BoxError,
     event::EventKind,
-    message::CallStatus,
-    read_ahead::{Claim, GuessState},
+    history::Deferred,
+    message::{CallStatus, ToolResult},
+    read_ahead::{
+        Claim, Guess, GuessState, ReadAhead, inbox,
+        key::Key,
+        table::{self, Added},
+    },
     schedule::{Dispatch, Scheduler},
     tool::{Registry, ToolOutput},
     util::lock,
 };
 
+/// Notes that the model has asked for a call, so that it is not guessed from now on.
+pub(super) fn on_call(call: &Call) {
+    let state = call.state();
+    if ReadAhead::of(state.run()).is_some()
+        && state.guess.is_none()
+        && state.reply.tools.get(call.name()).is_some_and(|it| it.parts.read_ahead.is_some())
+        && let Some(key) = Key::new(call.name(), call.input())
+    {
+        table::note_asked(state.run(), key);
+    }
+}
+
+/// Starts the reads that are declared to follow from a real call's result.
+pub(super) fn on_result(call: &Call, result: &ToolResult) {
+    let state = call.state();
+    let Some(settings) = ReadAhead::of(state.run()).filter(|_| state.guess.is_none()) else {
+        return;
+    };
+    if call.effects().is_write() && state.ticket.has_started() {
+        table::forget_asked(state.run());
+    }
+    if result.status == CallStatus::Finished {
+        start_declared(&state.reply.run, &state.reply.tools, settings.declared_after(call, result));
+    }
+}
+
+/// Starts the reads that the application has declared, and warns of each that could never run.
+pub(crate) fn start_declared(cx: &RunContext, tools: &Arc<Registry>, guesses: Vec<Guess>) {
+    for guess in guesses {
+        // A run may leave out a tool that the agent has.
+        match guess.check(&cx.state().agent().tools.last_known()) {
+            Ok(()) => _ = start_guess(cx, tools, guess),
+            Err(error) => {
+                tracing::warn!("{error}");
+                cx.state().emitter.emit(|| EventKind::Warning { message: error.to_string() });
+            }
+        }
+    }
+}
+
+/// Starts a read as a guess, if its tool has opted in and the limits allow. Returns the guess, which
+/// may be one of the same call that was under way already.
+pub(crate) fn start_guess(
+    cx: &RunContext,
+    tools: &Arc<Registry>,
+    guess: Guess,
+) -> Option<Arc<GuessState>> {
+    let (run, max_age) = (cx.state(), tools.get(&guess.tool)?.parts.read_ahead?);
+    // A call that runs elsewhere may be writing, unseen, for as long as it is pending.
+    if run.session().journal.read(|it| it.waiting().iter().any(Deferred::is_external_write)) {
+        return None;
+    }
+    let give_way = ReadAhead::of(run)?.give_way_signal();
+    Some(match table::add(run, guess, max_age)? {
+        Added::Known(guess) => guess,
+        Added::New(number, guess) => {
+            spawn_guess(&cx.for_guess(), tools.clone(), number, guess.clone(), give_way);
+            guess
+        }
+    })
+}
+
 /// Sends a guess through the same stack as a real call. It has a line of its own, so it waits for
 /// nothing and nothing waits for it.
-pub(crate) fn spawn_guess(
+fn spawn_guess(
     cx: &RunContext,
     tools: Arc<Registry>,
     number: u64,
@@ -53,6 +120,7 @@ pub(crate) fn spawn_guess(
     let input = guess.input().clone();
     let done = run.stack.run(CompleteCall { open, input, origin: Origin::New, complete_at: now });
 
+    let session = run.session.clone();
     let task = async move {
         let _ended = guess.ended.clone().drop_guard();
         let is_unwanted = async {
@@ -65,10 +133,10 @@ pub(crate) fn spawn_guess(
             biased;
             done = done => {
                 if let Answer::Result(result) = done.answer
-                    && guess.is_shown()
                     && result.status == CallStatus::Finished
                 {
-                    guess.set_result_to_show(result);
+                    guess.set_result(result);
+                    inbox::wake(&session.0);
                 }
             }
             () = is_unwanted => {}
@@ -118,7 +186,7 @@ pub(super) async fn ahead_of_guesses<T>(
     is_held_up: impl FnOnce() -> bool,
 ) -> T {
     let mut through_layers = pin!(through_layers);
-    if let Some(settings) = call.agent().read_ahead.as_ref().filter(|_| call.guess.is_none()) {
+    if let Some(settings) = ReadAhead::of(call.run()).filter(|_| call.guess.is_none()) {
         if let Some(response) = through_layers.as_mut().now_or_never() {
             return response;
         }

@@ -34,7 +34,7 @@ use tower::{ServiceBuilder, service_fn};
 pub(crate) use self::{
     dispatcher::Dispatcher,
     execution::Execution,
-    guess::spawn_guess,
+    guess::{start_declared, start_guess},
     hand_off::HandOffs,
     request::{Answer, Origin},
     shared::SharedVersions,

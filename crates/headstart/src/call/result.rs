@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
 use super::{
-    hand_off,
+    guess, hand_off,
     request::{Answer, CompleteCall, Done, OpenCall, Origin, Rejected},
     safe_batch,
     stage::Next,
@@ -19,7 +19,7 @@ use crate::{
     event::{CallTiming, EventKind, Wait},
     history::Entry,
     message::{CallStatus, ToolResult},
-    read_ahead::{self, Claim},
+    read_ahead::{Claim, ReadAhead},
     schedule::Waited,
     tool::ToolOutput,
     util::{caught, lock, record_failure},
@@ -40,7 +40,7 @@ pub(super) async fn report(
         _ => Rejected::Closed,
     };
     let as_written = Call { cx, input };
-    let asked = read_ahead::on_call(&as_written);
+    guess::on_call(&as_written);
     let outcome = tokio::select! {
         biased;
         () = closed_before_start(&call) => Ok(Err(if_closed)),
@@ -78,7 +78,7 @@ pub(super) async fn report(
         safe_batch::note_failure(&call, result);
     }
     drop(reservation);
-    read_ahead::on_result(&as_written, asked, result);
+    guess::on_result(&as_written, result);
     if result.is_error() {
         record_failure(&Span::current(), result.status);
     }
@@ -163,8 +163,10 @@ pub(super) async fn finish(
         None => false,
     };
     let result = wording::of_response(&call, response);
-    // The hooks see a guess's output when a real call takes it, and before that only to show it.
-    if has_output && state.guess.as_ref().is_none_or(|guess| guess.is_shown()) {
+    // The hooks see a guess's output when a real call takes it, and before that only if a model
+    // may get to read it.
+    let asks_ahead = || ReadAhead::of(state.run()).is_some_and(|it| it.asks_ahead());
+    if has_output && state.guess.as_ref().is_none_or(|guess| guess.is_shown() || asks_ahead()) {
         Ok(after_hooks(&call, result, &cancel.abort).await)
     } else {
         Ok(wording::make_valid(result, state.agent().limits.max_result_bytes))

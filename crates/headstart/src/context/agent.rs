@@ -6,7 +6,6 @@ use crate::{
     call::Stacks,
     model::Model,
     policy::Policy,
-    read_ahead::ReadAhead,
     request::RequestStack,
     schedule::{Dispatch, SharedResources},
     scope::{Budget, Cancel, Limits, TypeMap},
@@ -27,7 +26,6 @@ pub(crate) struct AgentState {
     pub(crate) stacks: Stacks,
     pub(crate) dispatch: Dispatch,
     pub(crate) shared_resources: SharedResources,
-    pub(crate) read_ahead: Option<ReadAhead>,
     pub(crate) requests: RequestStack,
     /// The settings of the features that are on, by type.
     pub(crate) features: TypeMap,

@@ -124,12 +124,6 @@ impl ToolContext {
         format!("{}:{}", self.session_id(), self.call.id)
     }
 
-    /// Whether this is a [guess](crate::read_ahead), which the model has not asked for. A guard or a
-    /// layer can turn one away, as a rate limit may want to.
-    pub fn is_guess(&self) -> bool {
-        self.call.guess.is_some()
-    }
-
     /// Completes when the call should stop: on a timeout or an interrupt.
     pub async fn cancelled(&self) {
         self.cancel.of_call(self.call.effects().is_write()).cancelled().await;

@@ -23,12 +23,11 @@
 //! 2. the journal's append lock (async)
 //! 3. [`SessionState::queue`]
 //! 4. the journal's history
-//! 5. [`SessionState::guesses`]
-//! 6. the learner's patterns
-//! 7. any other mutex, such as the scheduler's; nothing is locked under one of those
+//! 5. a session's guesses, or the way to its speculator and then that one's news
+//! 6. any other mutex, such as the scheduler's; nothing is locked under one of those
 //!
 //! The application's code runs under no mutex but those under which the two stacks apply its
-//! layers. Its values are dropped after a lock is released.
+//! layers, and that of a guessed reply, under which its model is polled. Its values are dropped after a lock is released.
 
 mod agent;
 mod call;

@@ -20,6 +20,7 @@ use crate::{
 
 /// A run as one agent does it: with that agent's model, system prompt, tools, policy and budget. It
 /// dereferences to the [`RunState`], which all of the run's profiles share.
+#[derive(Clone)]
 pub(crate) struct Profile {
     pub(crate) run: Arc<RunState>,
     /// The session's first agent, or the one that it has been handed to.
@@ -59,8 +60,8 @@ impl Deref for Profile {
     }
 }
 
-/// Makes a run's context differ from the first agent's, so that neither takes the other's guesses.
-struct OtherAgent;
+/// Among the values of a context in which something is guessed.
+struct IsGuess;
 
 impl AgentState {
     /// This agent, and those that its sessions can be handed to.
@@ -99,6 +100,23 @@ impl ToolContext {
 }
 
 impl RunContext {
+    /// Whether this is the context of a [guess](crate::read_ahead): a read, a request or a prompt that
+    /// may never be asked for. A hook or a layer can turn a guess away, as a rate limit may want to.
+    pub fn is_guess(&self) -> bool {
+        self.get::<IsGuess>().is_some()
+    }
+
+    pub(crate) fn for_guess(&self) -> Self {
+        self.changed(|profile| profile.values.insert(IsGuess))
+    }
+
+    /// The same run, under a changed copy of this profile.
+    pub(crate) fn changed(&self, change: impl FnOnce(&mut Profile)) -> Self {
+        let mut profile = self.state().clone();
+        change(&mut profile);
+        Self(Arc::new(profile))
+    }
+
     /// The run under the profile of the agent that the history was last handed to, unless that is the
     /// `present` one. `self` has the profile of the session's first agent, which also stands in for
     /// an agent that a stored session names but the program does not have.
@@ -115,7 +133,6 @@ impl RunContext {
         let Some(agent) = other else { return Ok(Some(self.clone())) };
         let mut values = agent.values.clone();
         values.extend(&first.values);
-        values.insert(OtherAgent);
         Ok(Some(Self(Arc::new(Profile {
             run: first.run.clone(),
             agent: agent.clone(),

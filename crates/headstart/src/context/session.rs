@@ -10,7 +10,6 @@ use crate::{
     call::Tasks,
     event::Subscribers,
     history::Journal,
-    read_ahead::SessionGuesses,
     schedule::Scheduler,
     scope::{Budget, Cancel, Slots, TypeMap},
     session::RunQueue,
@@ -57,8 +56,6 @@ pub(crate) struct SessionState {
     pub(crate) background: Tasks,
     /// Every tool that is still running, answered or not, those of nested runs included.
     pub(crate) tool_tasks: TaskTracker,
-    /// Made on first use, since most agents do not read ahead.
-    pub(crate) guesses: Mutex<Option<Box<SessionGuesses>>>,
 }
 
 /// What the application has set on a session, for its runs from now on.
@@ -93,7 +90,6 @@ impl SessionState {
             call_slots: Semaphore::new(limits.max_concurrent_calls.min(Semaphore::MAX_PERMITS)),
             background: Tasks::new(limits.max_tasks),
             tool_tasks: TaskTracker::new(),
-            guesses: Mutex::default(),
         }
     }
 

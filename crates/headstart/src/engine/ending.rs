@@ -14,7 +14,6 @@ use crate::{
     event::{Outcome, RunError, Stop},
     history::{History, InboxItem, InboxKind},
     message::{Block, Usage},
-    read_ahead,
     refusal::is_blocked,
     util::{lock, within},
 };
@@ -119,7 +118,6 @@ pub(super) fn outcome(
     let run = cx.state();
     let mut timeline = run.emitter.end_timeline();
     run.children.fill_in(&mut timeline);
-    timeline.guesses = read_ahead::end_run(run, run.options.self_contained);
     let (messages, pending) = run.session().journal.read(|it| (it.messages.clone(), it.pending()));
     let outcome = Outcome {
         text: progress.text,

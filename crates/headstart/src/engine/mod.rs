@@ -24,8 +24,8 @@ use crate::{
     context::RunContext,
     error::Error,
     event::{EventKind, Outcome, RunError, Stop},
-    read_ahead,
     request::{self, Tries},
+    speculator,
 };
 
 /// One run.
@@ -57,6 +57,7 @@ impl Engine {
         let span = span::of_run(&self.cx);
         self.cx.state().emitter.begin_timeline(self.cx.state().agent().dispatch);
         let ended = self.drive(opening).instrument(span.clone()).await;
+        speculator::end_run(self.cx.state());
         let winding_up = ending::wind_up(&self.cx, &ended, &self.progress);
         let cancelled_tasks = winding_up.instrument(span.clone()).await;
         span::record_end(&span, &self.cx, &self.progress.text, &ended);
@@ -161,7 +162,7 @@ impl Engine {
     /// change.
     fn follow_hand_off(&mut self) -> Result<bool, Error> {
         let Some(cx) = self.first.after_hand_off(&self.cx)? else { return Ok(false) };
-        read_ahead::on_hand_off(self.cx.state());
+        speculator::begin_run(&cx);
         self._timer = cx.state().interrupt_at_deadline();
         self.cx = cx;
         Ok(true)

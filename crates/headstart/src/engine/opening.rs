@@ -12,8 +12,9 @@ use crate::{
     history::{Entry, History, InboxItem, InboxKind, StoredOptions},
     message::{Block, Notice},
     policy::Verdict,
-    read_ahead, request,
+    request,
     scope::Cancel,
+    speculator,
     tool::{ToolError, ToolOutput},
 };
 
@@ -38,7 +39,7 @@ pub(super) async fn open(
 ) -> Result<Report, Error> {
     let run = cx.state();
     let journal = &run.session().journal;
-    read_ahead::begin_run(run, run.options.same_caller);
+    speculator::begin_run(cx);
     if run.cancel.wind_down.is_cancelled() {
         return Ok(Report::empty(Action::Stop(
             progress.must_stop(run).unwrap_or(Stop::Interrupted),
@@ -56,7 +57,12 @@ pub(super) async fn open(
         Opening::Aside(notice, blocks) => (Some(blocks), Some(notice)),
         Opening::Prompt(blocks) => {
             run.emitter.timeline().prompted = true;
-            let vetting = run.session().agent.policy.hooks.vet_prompt(blocks, cx);
+            let vetting = run
+                .session()
+                .agent
+                .policy
+                .hooks
+                .vet_prompt(speculator::as_drafted(run, blocks), cx);
             let Some(blocks) = run.unless_cancelled(vetting).await.transpose()? else {
                 return Ok(Report::empty(Action::Ask));
             };
@@ -76,14 +82,14 @@ pub(super) async fn open(
         return Ok(Report::empty(Action::Stop(Stop::Done)));
     }
     if run.is_prompted() && progress.must_stop(run).is_none() {
-        read_ahead::on_prompt(cx, request::tools(cx)).await;
+        speculator::on_prompt(cx).await;
     }
     Ok(Report::empty(Action::Ask))
 }
 
 /// Brings the history up to date for a round's request.
 pub(super) async fn prepare_round(run: &Profile, round: &Cancel) -> Result<(), Error> {
-    let shown = round.wind_down.run_until_cancelled(read_ahead::show(run)).await;
+    let shown = round.wind_down.run_until_cancelled(speculator::show(run)).await;
     for note in shown.unwrap_or_default() {
         notes::queue(run, note).await;
     }

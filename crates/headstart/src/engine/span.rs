@@ -21,12 +21,16 @@ pub(super) fn of_run(cx: &RunContext) -> Span {
         gen_ai.input.messages = Empty,
         gen_ai.output.messages = Empty,
         headstart.run.id = %cx.run_id(),
+        headstart.time_to_first_word = Empty,
     )
 }
 
 pub(super) fn record_end(span: &Span, cx: &RunContext, answer: &str, ended: &Result<Stop, Error>) {
     if let Err(error) = ended {
         record_failure(span, error.kind());
+    }
+    if let Some(wait) = cx.state().emitter.timeline().time_to_first_word() {
+        span.record("headstart.time_to_first_word", wait.as_secs_f64());
     }
     if !cx.state().agent().trace_content {
         return;

@@ -44,7 +44,7 @@ pub(super) async fn read(
     };
     let mut reader = Reader::new(events);
     let mut calls = begin_attempt();
-    let mut has_content = false;
+    let (mut has_content, mut has_words) = (false, false);
     let mut closing = watch_closing(&calls);
     let is_taken = |id: &str| journal.read(|history| history.knows_call(id));
     let ending = loop {
@@ -78,6 +78,10 @@ pub(super) async fn read(
             Ok(step) => {
                 if !std::mem::replace(&mut has_content, true) {
                     run.emitter.first_content();
+                }
+                if !has_words && matches!(&step, Step::Text(_, text) if !text.trim().is_empty()) {
+                    has_words = true;
+                    run.emitter.first_word();
                 }
                 pass_on(run, step, &mut calls, reply);
             }

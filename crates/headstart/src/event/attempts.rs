@@ -33,6 +33,10 @@ impl Emitter {
         self.with_request(|request| request.first_content = Some(self.now()));
     }
 
+    pub(crate) fn first_word(&self) {
+        self.timeline().first_word.get_or_insert(self.now());
+    }
+
     /// Notes that the reply has ended or broken. Returns whether an attempt was open.
     pub(crate) fn end_attempt(&self) -> bool {
         let was_open = self.attempt_is_open.swap(false, Ordering::Relaxed);

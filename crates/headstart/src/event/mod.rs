@@ -21,8 +21,8 @@ pub(crate) use self::{
 pub use self::{
     outcome::{Outcome, PendingCall, RunError, Stop},
     timeline::{
-        Analysis, Breakdown, CallTiming, GuessFate, GuessTiming, RequestTiming, Timeline,
-        TimingTrace, Wait,
+        Analysis, Breakdown, CallTiming, GuessFate, GuessTiming, GuessedRequestTiming,
+        RequestTiming, Timeline, TimingTrace, Wait,
     },
 };
 use crate::{
@@ -210,6 +210,23 @@ pub enum EventKind {
         name: String,
         /// The input that was guessed.
         input: Json,
+    },
+    /// A request is sent as a [guess](crate::read_ahead). Nothing of its reply is an event until it is
+    /// taken.
+    #[non_exhaustive]
+    RequestGuessed {},
+    /// The loop has taken a guessed request's reply, and so sends no request.
+    #[non_exhaustive]
+    GuessedReplyTaken {
+        /// How long the request had been under way.
+        #[serde(rename = "head_start_ms", serialize_with = "millis")]
+        head_start: Duration,
+    },
+    /// A guessed request is given up: it failed, gave way, or was not the loop's request.
+    #[non_exhaustive]
+    GuessedReplyWasted {
+        /// What it used.
+        usage: Usage,
     },
     /// A write has returned after its call was given up, on a timeout or an interrupt. The model
     /// hears of it with the next request.

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::message::{Author, Block, Notice, ToolResult};
+use super::History;
+use crate::message::{Author, Block, Message, Notice, Role, ToolResult};
 
 pub(super) const TASK_SOURCE: &str = "background_task";
 pub(super) const LATE_SOURCE: &str = "late_result";
@@ -82,6 +83,17 @@ impl InboxItem {
             (InboxKind::Quiet, None) => block.with_author(Author::Hook),
             _ => block,
         })
+    }
+}
+
+impl History {
+    /// The messages that the model would be asked about if a prompt came now, if one can.
+    pub(crate) fn with_prompt(&self, prompt: Vec<Block>) -> Option<Vec<Message>> {
+        if self.round.is_some() || self.is_mid_turn() {
+            return None;
+        }
+        let waiting = self.deliverable().cloned().flat_map(InboxItem::into_blocks);
+        Some([&self.messages[..], &[Message::new(Role::User, waiting.chain(prompt))]].concat())
     }
 }
 

@@ -36,8 +36,8 @@ pub(crate) struct GuessState {
     pub(super) allowed: OnceLock<Allowed>,
     /// What the tool returned through the layers, and when. A failure sets nothing.
     pub(super) output: OnceLock<(ToolOutput, Instant)>,
-    /// For a guess that is shown: its result after the after-hooks.
-    pub(super) to_show: OnceLock<ToolResult>,
+    /// Its result as the model would read it, if it has finished.
+    result: OnceLock<ToolResult>,
     /// Whether a real call is waiting for it, which makes it no longer one that gives way.
     is_claimed: AtomicBool,
     /// Whether it is past all the layers.
@@ -45,6 +45,8 @@ pub(crate) struct GuessState {
     pub(crate) cancel: Cancel,
     /// Cancelled when the guess's task has ended.
     pub(crate) ended: CancellationToken,
+    /// Cancelled as soon as it has its output, or has ended without one.
+    pub(super) settled: CancellationToken,
 }
 
 /// A guess as it runs.
@@ -70,6 +72,7 @@ impl GuessState {
             ancestors: ancestors.collect(),
             shared: SharedVersions::now(run),
         };
+        let ended = CancellationToken::new();
         Self {
             guess,
             began: Instant::now(),
@@ -78,11 +81,12 @@ impl GuessState {
             also_reads: Mutex::new(Effects::pure()),
             allowed: OnceLock::new(),
             output: OnceLock::new(),
-            to_show: OnceLock::new(),
+            result: OnceLock::new(),
             is_claimed: AtomicBool::new(false),
             reached_tool: AtomicBool::new(false),
             cancel: run.cancel.child(),
-            ended: CancellationToken::new(),
+            settled: ended.child_token(),
+            ended,
         }
     }
 
@@ -96,6 +100,11 @@ impl GuessState {
 
     pub(crate) fn is_shown(&self) -> bool {
         self.guess.show_within.is_some()
+    }
+
+    /// Until when a request waits for the result, if that is to be shown.
+    pub(crate) fn show_by(&self) -> Instant {
+        deadline(self.began, self.guess.show_within.unwrap_or_default())
     }
 
     pub(crate) fn expires(&self) -> Instant {
@@ -135,20 +144,30 @@ impl GuessState {
 
     pub(crate) fn set_output(&self, output: ToolOutput) {
         self.output.get_or_init(|| (output, Instant::now()));
+        self.settled.cancel();
     }
 
-    pub(crate) fn set_result_to_show(&self, result: ToolResult) {
-        self.to_show.get_or_init(|| result);
+    pub(crate) fn set_result(&self, result: ToolResult) {
+        self.result.get_or_init(|| result);
+    }
+
+    pub(crate) fn result(&self) -> Option<&ToolResult> {
+        self.result.get()
     }
 
     pub(super) fn is_running(&self) -> bool {
         !self.ended.is_cancelled()
     }
 
+    /// Whether it has ended with no output.
+    pub(super) fn has_failed(&self) -> bool {
+        // In this order, because the output is set before the task ends.
+        !self.is_running() && self.output.get().is_none()
+    }
+
     /// Whether a call could still take the guess: it has not failed, and it is current.
     pub(super) fn is_usable(&self, run: &Profile) -> bool {
-        // In this order, because the output is set before the task ends.
-        if !self.is_running() && self.output.get().is_none() {
+        if self.has_failed() {
             return false;
         }
         match self.allowed.get() {

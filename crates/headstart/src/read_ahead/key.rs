@@ -12,10 +12,10 @@ const MAX_INPUT_BYTES: usize = 4096;
 /// A tool's name and its input as canonical JSON: keys sorted, no white space, and strings escaped
 /// one way. Numbers keep their digits, since a float would merge large ids that differ.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Key(String);
+pub(crate) struct Key(String);
 
 impl Key {
-    pub(super) fn new(tool: &str, input: &Json) -> Option<Self> {
+    pub(crate) fn new(tool: &str, input: &Json) -> Option<Self> {
         if input.as_str().len() > MAX_INPUT_BYTES {
             return None;
         }

@@ -84,7 +84,7 @@ pub(crate) async fn build(
     }
 
     let mut call = ModelCall::new(cx.clone(), round.model, request);
-    call.ends_in_prompt = rounds == 0 && run.is_prompted();
+    call.rounds = rounds;
     Ok((call, tools))
 }
 

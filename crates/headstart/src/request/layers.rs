@@ -27,6 +27,12 @@ type Sending = BoxFuture<'static, Result<ReplyStream, Error>>;
 #[derive(Clone)]
 pub struct RequestService(Arc<dyn Fn(ModelCall) -> Sending + Send + Sync>);
 
+impl RequestService {
+    pub(super) fn new(inner: impl Inner) -> Self {
+        Self(Arc::new(move |call| Box::pin(inner.clone().run(call))))
+    }
+}
+
 impl Service<ModelCall> for RequestService {
     type Response = ReplyStream;
     type Error = Error;
@@ -70,8 +76,7 @@ impl<S: Inner> Layer<S> for RequestLayers {
     type Service = RequestService;
 
     fn layer(&self, inner: S) -> RequestService {
-        let inner = RequestService(Arc::new(move |call| Box::pin(inner.clone().run(call))));
-        self.0.iter().rev().fold(inner, |service, layer| layer(service))
+        self.0.iter().rev().fold(RequestService::new(inner), |service, layer| layer(service))
     }
 }
 

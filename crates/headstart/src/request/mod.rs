@@ -5,6 +5,7 @@
 
 mod attempt;
 mod build;
+mod guess;
 mod keep_warm;
 mod layers;
 mod meter;
@@ -51,15 +52,19 @@ pub(crate) struct RequestStack {
 impl RequestStack {
     /// Every stage of a request, from the outside in. `retry::retry` is in `retry.rs`, and so on.
     fn build(&self) -> RequestService {
-        ServiceBuilder::new()
+        let service = ServiceBuilder::new()
+            .layer(stage(guess::make_way)) // cancels guesses if the request is held up
             .layer(&self.layers) // the application's
             .layer(stage(tool_lists::add)) // the tools of the earlier requests
             .layer(stage(keep_warm::keep_warm)) // repeats the request while its calls run
+            .layer(stage(guess::take_or_send)) // the reply to a guess of this very request
             .layer(stage(retry::retry)) // waits, and sends it again
             .layer(stage(recovery::recover)) // changes it if it is refused
             .layer(stage(attempt::begin)) // tells readers, and waits for the reply to begin
+            .layer(stage(guess::heed_limits)) // pauses guessing on a rate limit
             .layer(stage(meter::meter)) // budgets, the charge and the span
-            .service_fn(attempt::send)
+            .service_fn(attempt::send);
+        RequestService::new(service)
     }
 
     /// The stack is built on first use, because a layer such as a buffer needs a tokio runtime.
@@ -86,8 +91,10 @@ pub struct ModelCall {
     pub model: Arc<dyn Model>,
     pub(crate) cx: RunContext,
     pub(crate) tries: Tries,
-    /// Whether the last message is the run's own prompt.
-    pub(crate) ends_in_prompt: bool,
+    /// For a turn, how many rounds the run has had.
+    pub(crate) rounds: u32,
+    /// Cancelled once the call is past the application's layers, if anything waits for that.
+    passed_layers: Option<CancellationToken>,
 }
 
 /// How hard the stack tries to get a reply. Every request is metered, whichever it is.
@@ -108,7 +115,7 @@ pub(crate) enum Tries {
 impl ModelCall {
     /// A call that gets [one attempt](Tries::Once).
     pub(crate) fn new(cx: RunContext, model: Arc<dyn Model>, request: Request) -> Self {
-        Self { request, model, cx, tries: Tries::Once, ends_in_prompt: false }
+        Self { request, model, cx, tries: Tries::Once, rounds: 0, passed_layers: None }
     }
 
     /// The run that asks.

@@ -38,7 +38,7 @@ pub(super) async fn recover(mut call: ModelCall, next: impl Inner) -> Result<Rep
     let learned = learned_about(&call.cx, &*call.model);
     match (&call.tries, call.request.kind) {
         (Tries::Turn { retries, .. }, _) => return search(&call, retries, learned, next).await,
-        (Tries::Once, RequestKind::Turn | RequestKind::Refresh) => {
+        (Tries::Once, RequestKind::Guess | RequestKind::Refresh) => {
             call.request = Search::default().adapt(&draft(&call), &learned);
         }
         _ => learned.adapt(&mut call.request),
@@ -137,7 +137,7 @@ fn draft(call: &ModelCall) -> Draft {
     let run = call.cx.state();
     Draft {
         request: call.request.clone(),
-        ends_in_prompt: call.ends_in_prompt,
+        ends_in_prompt: call.rounds == 0 && run.is_prompted(),
         tokens: run.session().journal.read(|history| history.tokens),
         window: call.model.info().context_window(),
         may_shorten: run.agent().features.get::<Compaction>().is_some(),

@@ -16,7 +16,7 @@ pub(super) async fn add(mut call: ModelCall, next: impl Inner) -> Result<ReplySt
     let (tools, messages) = (&call.request.tools, &call.request.messages[..]);
     call.request.tool_lists = match (&call.tries, call.request.kind, messages) {
         (Tries::Turn { .. }, ..) => lock(&lists).record(tools, messages),
-        (Tries::Once, RequestKind::Turn, _) => lock(&lists).clone().record(tools, messages),
+        (_, RequestKind::Guess, _) => lock(&lists).clone().record(tools, messages),
         (_, RequestKind::FollowUp, [turn @ .., _]) => lock(&lists).clone().record(tools, turn),
         _ => ToolLists::default(),
     };

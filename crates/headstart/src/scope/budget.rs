@@ -110,11 +110,25 @@ impl Meter {
     }
 
     pub(crate) fn charge(&self, usage: &Usage) {
+        self.charge_all_but(usage, &[]);
+    }
+
+    /// Moves what `earlier` has counted so far to this meter, and to the budgets that `earlier` lacks.
+    pub(crate) fn take_over(&self, earlier: &Self) {
+        let usage = std::mem::take(&mut *lock(&earlier.usage));
+        self.charge_all_but(&usage, &earlier.budgets);
+    }
+
+    fn charge_all_but(&self, usage: &Usage, charged: &[Budget]) {
         for meter in std::iter::successors(Some(self), |meter| meter.parent.as_deref()) {
             *lock(&meter.usage) += usage;
         }
         for (at, budget) in self.budgets.iter().enumerate() {
-            if !self.budgets[..at].iter().any(|earlier| earlier.shares_account(budget)) {
+            if !self.budgets[..at]
+                .iter()
+                .chain(charged)
+                .any(|earlier| earlier.shares_account(budget))
+            {
                 lock(&budget.account).usage += usage;
             }
         }

@@ -7,7 +7,7 @@ use futures_util::StreamExt;
 
 use super::{
     Directory, Events, Receipt, Rewound, Run, Task, Timer, Transcript, driver, editing, inbox,
-    lifecycle, settings, timer,
+    lifecycle, speech, timer,
 };
 use crate::{
     context::{RunContext, Session},
@@ -17,6 +17,7 @@ use crate::{
     history::History,
     message::{Block, Message, Notice},
     policy::Verdict,
+    read_ahead::Guess,
     scope::{Budget, Cancel},
     tool::{ToolError, ToolOutput},
     util::lock,
@@ -30,6 +31,49 @@ impl Session {
     /// [`Notice::user`].
     pub fn send(&self, prompt: impl Into<String>) -> Run {
         Run::new(self.clone(), Opening::Prompt(vec![Block::text(prompt)]))
+    }
+
+    /// Says what the person has said or typed so far in this turn. The reads that those words make
+    /// likely start now. It returns at once, and nothing is stored.
+    ///
+    /// # Errors
+    ///
+    /// As for [`draft`](Self::draft).
+    pub fn partial(&self, words: impl Into<String>) -> Result<(), Error> {
+        speech::hear(self, words.into(), false)
+    }
+
+    /// Says that these words may be the whole turn, as when the person has paused. If the agent may
+    /// send [extra requests](crate::read_ahead::ReadAhead::extra_requests), the model is asked now, and goes on through
+    /// its reads. Then [`send`](Self::send) the turn as ever: whatever matches is already under way.
+    ///
+    /// Until then nothing is said, written or stored. Other words replace these, and 30 seconds of
+    /// silence drop them. If a run is under way, guessing begins when it has ended. Guesses have the
+    /// session's [context](Self::set_context), and a run with its own takes them only if it is
+    /// [for the same caller](crate::session::Run::same_caller).
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Config`] if the agent does not [read ahead](crate::AgentBuilder::read_ahead),
+    /// and [`ErrorKind::Closed`] if the session is closed.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn draft(&self, words: impl Into<String>) -> Result<(), Error> {
+        speech::hear(self, words.into(), true)
+    }
+
+    /// Starts reads now that the model is expected to ask for, such as that of the caller's account
+    /// when a chat is opened. It returns without waiting for them. They have the same context as the
+    /// guesses of a [draft](Self::draft).
+    ///
+    /// # Errors
+    ///
+    /// As for a draft. Also [`ErrorKind::Config`] if a guess names no tool that has opted in, or has
+    /// an input that the tool does not take. None of the reads starts then.
+    pub async fn read_ahead(&self, guesses: impl IntoIterator<Item = Guess>) -> Result<(), Error> {
+        speech::read_ahead(self, Vec::from_iter(guesses)).await
     }
 
     /// Sends each prompt of a stream, taking the next when the last has been answered.
@@ -312,11 +356,6 @@ impl Session {
             return Err(Error::new(ErrorKind::Closed, "the session is closed"));
         }
         self.0.journal.check()
-    }
-
-    /// A context with the agent's and the session's settings, for work that is part of no run.
-    pub(crate) fn context_outside_run(&self) -> Result<RunContext, Error> {
-        settings::context_outside_run(self)
     }
 }
 

@@ -10,6 +10,7 @@ mod lifecycle;
 mod queue;
 mod run;
 mod settings;
+mod speech;
 mod stored;
 mod subscription;
 mod suspended;

@@ -145,9 +145,3 @@ impl RunSettings {
         self.parent_hold = None;
     }
 }
-
-pub(super) fn context_outside_run(session: &Session) -> Result<RunContext, Error> {
-    session.check_open()?;
-    let settings = RunSettings { cancel: session.0.cancel.child(), ..RunSettings::default() };
-    settings.begin(session, &Opening::Resume, Options::default(), settings.emitter(session))
-}

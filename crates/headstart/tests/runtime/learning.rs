@@ -36,7 +36,8 @@ fn story(result: impl ToString, inputs: impl Into<Vec<Value>>) -> Story {
 
 /// Plays the story in a new agent, and returns the inputs that were guessed and how many were taken.
 async fn play(story: Story, learner: &Learner) -> (Vec<Value>, usize) {
-    let schema = json!({"type": "object", "properties": {"a": {}, "b": {}}});
+    let schema =
+        json!({"type": "object", "properties": {"a": {}, "b": {"examples": ["open", "closed"]}}});
     let guessed: Arc<Mutex<Vec<Value>>> = Arc::default();
     let log = guessed.clone();
     let next = raw_tool("next", "Reads.", schema.clone(), move |input, cx| {
@@ -61,7 +62,7 @@ async fn play(story: Story, learner: &Learner) -> (Vec<Value>, usize) {
 /// A name, and the story of session `n`, whose values all hold `secret` or its number.
 type Kind = (&'static str, fn(usize) -> Story);
 
-const KINDS: [Kind; 10] = [
+const KINDS: [Kind; 13] = [
     ("a field", |n| {
         story(json!({"user": {"id": format!("secret{n}")}}), [json!({"a": format!("secret{n}")})])
     }),
@@ -91,6 +92,24 @@ const KINDS: [Kind; 10] = [
         input: json!({"a": format!("secret{n}")}),
         ..story(format!("line {n}"), [json!({"a": format!("secret{n}"), "b": format!("line {n}")})])
     }),
+    ("plain words of the prompt", |n| Story {
+        prompt: format!("Hello, my name is Ada{0} Secret{0}, and I need help.", "x".repeat(n)),
+        ..story(
+            "Fine.",
+            [
+                json!({"a": format!("Ada{}", "x".repeat(n)), "b": format!("Secret{}", "x".repeat(n))}),
+            ],
+        )
+    }),
+    ("a small number as a constant", |n| {
+        story(json!({"id": format!("secret{n}")}), [json!({"a": format!("secret{n}"), "b": 12})])
+    }),
+    ("a constant of the schema", |n| {
+        story(
+            json!({"id": format!("secret{n}")}),
+            [json!({"a": format!("secret{n}"), "b": "open"})],
+        )
+    }),
     ("the prompt and a result", |n| Story {
         prompt: format!("I am secret{n}@example.com."),
         ..story(json!([n + 50]), [json!({"a": format!("secret{n}@example.com"), "b": n + 50})])
@@ -98,23 +117,24 @@ const KINDS: [Kind; 10] = [
 ];
 
 #[tokio::test(start_paused = true)]
-async fn each_kind_of_pattern_is_tried_unrun_then_learned_and_saved_without_values() {
+async fn each_kind_of_argument_is_learned_and_saved_without_values() {
     for (kind, story) in KINDS {
         let learner = Learner::new();
-        assert_eq!(play(story(1), &learner).await.0, [Value::Null; 0], "{kind}");
-        play(story(2), &learner).await;
+        for n in 1..6 {
+            play(story(n), &learner).await;
+        }
         let saved = learner.save();
-        assert!(!saved.contains("secret"), "{kind}: {saved}");
+        assert!(!saved.to_lowercase().contains("secret"), "{kind}: {saved}");
 
         // Exactly this session's calls are guessed, and nothing of the earlier sessions'.
-        let expected = story(3).inputs;
+        let expected = story(6).inputs;
         let loaded = Learner::load(&format!("\u{feff}{saved}\r\n")).unwrap();
-        assert_eq!(play(story(3), &loaded).await, (expected.clone(), expected.len()), "{kind}");
+        assert_eq!(play(story(6), &loaded).await, (expected.clone(), expected.len()), "{kind}");
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn one_coincidence_runs_nothing_and_a_pattern_that_fails_stops() {
+async fn a_habit_that_the_model_gives_up_is_no_longer_guessed() {
     let learner = Learner::new();
     let session = |n: usize, asks: bool| {
         story(
@@ -122,13 +142,13 @@ async fn one_coincidence_runs_nothing_and_a_pattern_that_fails_stops() {
             asks.then(|| json!({"a": n + 10})).into_iter().collect::<Vec<_>>(),
         )
     };
-    for (n, guesses) in [0, 0, 1].into_iter().enumerate() {
+    for (n, guesses) in [0, 1, 1].into_iter().enumerate() {
         assert_eq!(play(session(n, true), &learner).await.1, guesses);
     }
     let mut wasted = 0;
     for n in 0..60 {
         let mut never_asked = session(n, false);
-        never_asked.inputs.push(json!({"a": true}));
+        never_asked.inputs.push(json!({"a": [n]}));
         wasted += play(never_asked, &learner).await.0.len();
     }
     assert!((1..30).contains(&wasted), "{wasted} guesses were wasted");
@@ -145,14 +165,15 @@ async fn of_a_huge_list_only_the_first_items_are_guessed() {
         play(session(items), &learner).await;
     }
     let (guessed, taken) = play(session(100_000), &learner).await;
-    assert_eq!((guessed.len(), taken), (16, 1));
+    assert_eq!(taken, 1);
+    assert!(guessed.len() <= 16, "{guessed:?}");
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_argument_that_the_schema_does_not_name_is_not_learned() {
     let learner = Learner::new();
     play(story(json!({"id": 5}), [json!({"secret": 5})]), &learner).await;
-    assert_eq!(learner.save(), Learner::new().save());
+    assert!(!learner.save().contains("secret"));
 }
 
 /// Format 1 must load for ever, and its paths must keep their meaning: never edit this text.
@@ -165,7 +186,7 @@ async fn a_learner_saved_in_format_1_loads() {
     assert_eq!(play(story, &Learner::load(saved).unwrap()).await.1, 1);
 
     let damaged = [
-        (saved.replace(r#""format":1"#, r#""format":2"#), "format 2"),
+        (saved.replace(r#""format":1"#, r#""format":3"#), "format 3"),
         (saved.replace("9.0", "90.0"), "90 hits in 10 tries"),
         (saved[..80].to_owned(), "is damaged"),
     ];

@@ -42,6 +42,7 @@ mod shared_resources;
 mod shutdown;
 mod spans;
 mod spare_models;
+mod speculation;
 mod storage;
 mod store_waits;
 mod streams;

@@ -119,6 +119,7 @@ async fn spans_have_the_conventional_names_and_attributes() {
         "gen_ai.request.model": "sim",
         "gen_ai.conversation.id": "ada",
         "headstart.run.id": id,
+        "headstart.time_to_first_word": 0.0,
     });
     let chat = json!({
         "parent": "invoke_agent desk",

@@ -51,6 +51,14 @@ impl Scale {
             let bar = (guess.started, guess.ended, if is_used { RUNNING } else { UNUSED });
             self.row(f, depth, &format!("?{}", guess.name), std::iter::once(bar))?;
         }
+        for guess in &timeline.guessed_requests {
+            let bar = (
+                guess.sent,
+                guess.ended,
+                if guess.head_start.is_some() { WRITING } else { UNUSED },
+            );
+            self.row(f, depth, "?model", std::iter::once(bar))?;
+        }
         Ok(())
     }
 

@@ -12,6 +12,8 @@ pub(crate) use self::record::Checks;
 pub use self::{
     analysis::Analysis,
     breakdown::Breakdown,
-    record::{CallTiming, GuessFate, GuessTiming, RequestTiming, Timeline, Wait},
+    record::{
+        CallTiming, GuessFate, GuessTiming, GuessedRequestTiming, RequestTiming, Timeline, Wait,
+    },
     timing_trace::TimingTrace,
 };

@@ -2,7 +2,11 @@
 
 use std::{ops::Range, time::Duration};
 
-use crate::{Dispatch, effects::Effects, message::CallStatus};
+use crate::{
+    Dispatch,
+    effects::Effects,
+    message::{CallStatus, Usage},
+};
 
 /// The measured course of a run. Times count from the start of the outermost run, on tokio's
 /// clock.
@@ -20,6 +24,11 @@ pub struct Timeline {
     /// The reads that were [made ahead](crate::read_ahead), in the order that they began. One that
     /// was kept from an earlier run is here too.
     pub guesses: Vec<GuessTiming>,
+    /// The requests that were made ahead, in the order that they were sent. Those of the drafts before
+    /// the run are here too.
+    pub guessed_requests: Vec<GuessedRequestTiming>,
+    /// When the first word of any of its replies came.
+    pub first_word: Option<Duration>,
     /// The mode that its calls were dispatched in.
     pub(crate) dispatch: Dispatch,
     /// Whether a prompt began it, rather than a notice or a decision on a deferred call.
@@ -28,6 +37,13 @@ pub struct Timeline {
     pub(crate) backoffs: Vec<Range<Duration>>,
     /// When it was waiting for a summary of its history.
     pub(crate) compactions: Vec<Range<Duration>>,
+}
+
+impl Timeline {
+    /// How long the run took to say its first word, if it said any.
+    pub(crate) fn time_to_first_word(&self) -> Option<Duration> {
+        Some(length(self.started..self.first_word?))
+    }
 }
 
 /// One attempt at a reply.
@@ -89,6 +105,22 @@ pub struct GuessTiming {
     pub ended: Duration,
     /// What became of it.
     pub fate: GuessFate,
+}
+
+/// One request that was sent before the loop made it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GuessedRequestTiming {
+    /// When it was sent, or zero if that was before the run.
+    pub sent: Duration,
+    /// When its reply ended, or it was taken or given up.
+    pub ended: Duration,
+    /// How likely it was thought to be needed.
+    pub likelihood: f64,
+    /// If its reply was taken, how long it had been under way by then.
+    pub head_start: Option<Duration>,
+    /// What it used, which is part of the run's usage.
+    pub usage: Usage,
 }
 
 /// What became of a guess by the end of a run.

@@ -12,13 +12,13 @@ use super::{
 use crate::{
     effects::Resource,
     json::Json,
-    message::{Block, Message},
+    message::{Block, Message, Role},
 };
 
 /// The timing of one session, for `headstart replay` to play in each dispatch mode.
 ///
 /// Add the timeline of each run in order. The trace displays as one line of JSON, and a trace file
-/// has one such line for each session. Waits for a person are left out. So are inputs and results,
+/// has one such line for each session. Waits for a person are left out. So is all that was said,
 /// and resources are numbered instead of named, unless you [ask for them](Self::add_with_content).
 ///
 /// ```
@@ -41,6 +41,10 @@ struct TracedRound {
     end_ms: u64,
     #[serde(skip_serializing_if = "is_default")]
     prompt: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    said: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    text: Option<String>,
     calls: Vec<TracedCall>,
 }
 
@@ -77,9 +81,9 @@ impl TimingTrace {
         self.add_run(timeline, None);
     }
 
-    /// Adds the session's next run, with the names of its resources, and with each call's input
-    /// and the text of its result as they stand in `messages`. A call that compaction has already
-    /// taken out of the messages has neither.
+    /// Adds the session's next run, with the names of its resources, and with its prompt, the
+    /// model's words, and each call's input and result as they stand in `messages`. What compaction
+    /// has already taken out of the messages is left out.
     pub fn add_with_content(&mut self, timeline: &Timeline, messages: &[Message]) {
         self.add_run(timeline, Some(&Content::of(messages)));
     }
@@ -97,7 +101,11 @@ impl TimingTrace {
                 let complete_ms = since_began(call.complete.min(end));
                 calls.push(TracedCall { complete_ms, ..self.trace_call(call, content) });
             }
+            let said = content.filter(|_| prompt).and_then(|it| it.prompt.clone());
+            let text = content.and_then(|it| it.text_beside(calls.first()));
             self.rounds.push(TracedRound {
+                said,
+                text,
                 first_token_ms: since_began(round.request.first_content.unwrap_or(end).min(end)),
                 end_ms: since_began(end),
                 prompt: std::mem::take(&mut prompt),
@@ -182,11 +190,15 @@ impl fmt::Display for TimingTrace {
     }
 }
 
-/// The inputs and results in a history, by the id of their call.
+/// The inputs, results and replies in a history, by the id of their call.
 #[derive(Default)]
 struct Content<'a> {
     inputs: HashMap<&'a str, &'a Json>,
     results: HashMap<&'a str, &'a [Block]>,
+    replies: HashMap<&'a str, &'a Message>,
+    /// The latest prompt, and the latest reply with no call.
+    prompt: Option<String>,
+    answer: Option<&'a Message>,
 }
 
 impl<'a> Content<'a> {
@@ -195,8 +207,23 @@ impl<'a> Content<'a> {
         for message in messages {
             content.inputs.extend(message.calls().map(|call| (&*call.id, &call.input)));
             content.results.extend(message.results().map(|it| (&*it.id, &*it.content)));
+            content.replies.extend(message.calls().map(|call| (&*call.id, message)));
+            let typed = Block::join_text(&message.user_blocks());
+            if !typed.is_empty() {
+                content.prompt = Some(typed);
+            } else if message.role() == Role::Assistant && message.calls().next().is_none() {
+                content.answer = Some(message);
+            }
         }
         content
+    }
+
+    /// What the model wrote in the reply that has this call, or in its answer. Reasoning is only named.
+    fn text_beside(&self, call: Option<&TracedCall>) -> Option<String> {
+        let reply = call.map_or(self.answer, |call| self.replies.get(&*call.id).copied())?;
+        let reasons = reply.blocks().iter().any(|block| matches!(block, Block::Thinking(_)));
+        let text = Some(reply.text()).filter(|text| !text.is_empty());
+        text.or_else(|| reasons.then(|| "(reasoning)".to_owned()))
     }
 }
 

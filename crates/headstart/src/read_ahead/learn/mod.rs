@@ -1,17 +1,23 @@
-//! Learning which parts of earlier inputs and results become the inputs of which reads.
+//! Learning which reply comes next.
 //!
-//! | file | holds | lives |
+//! A reply is modelled as a series of choices: a call or the end, and then a value for each of the
+//! call's arguments. Each choice is a small logistic regression, so a whole reply has a likelihood.
+//!
+//! | file | job | lives |
 //! |---|---|---|
-//! | `observation` | the values in one prompt or finished call, each with its path | in a session |
-//! | `pattern` | how to fill one tool's arguments from paths, with no values | in the [`Learner`] |
-//! | `memory` | a session's latest observations, and what the patterns have predicted from them | in a session |
-//! | `learner` | every pattern, with its hit rate | across sessions |
+//! | `values`, `seen` | find the values in a conversation, and where each stands | for one prediction |
+//! | `argument`, `reply` | list the alternatives of each choice, with their features | for one prediction |
+//! | `weights`, `knowledge` | weigh the alternatives, and learn from what the model chose | across sessions |
+//! | `saved` | the stored formats | |
 
+mod argument;
+mod digest;
+mod knowledge;
 mod learner;
-mod memory;
-mod observation;
-mod pattern;
+mod reply;
+mod saved;
+mod seen;
+mod values;
+mod weights;
 
 pub use self::learner::Learner;
-pub(crate) use self::memory::Asked;
-pub(super) use self::{memory::SessionMemory, observation::Observation};

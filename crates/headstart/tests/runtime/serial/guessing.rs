@@ -121,7 +121,7 @@ impl Play {
         ms((SLOT + phase - self.epoch.elapsed().as_millis() as u64 % SLOT) % SLOT)
     }
 
-    fn agent(&self, model: Sim) -> AgentBuilder {
+    fn agent(&self, model: Sim, has_pace: bool) -> AgentBuilder {
         let op = self.world.tool().effects(Op::effects).read_ahead(LONG);
         let agent = Agent::builder(model).tool(op).shared_resources(self.shared.clone());
         let modes = [headstart::Dispatch::EagerReads, headstart::Dispatch::Eager];
@@ -134,9 +134,12 @@ impl Play {
         let (after_op, after_pace) = (guess.clone(), guess.clone());
         let guesses =
             ReadAhead::new().learn(Learner::new()).max_wasted(1000).on_prompt(move |_| guess());
-        agent.read_ahead(
-            guesses.after("op", move |_, _| after_op()).after("pace", move |_, _| after_pace()),
-        )
+        let guesses = guesses.after("op", move |_, _| after_op());
+        agent.read_ahead(if has_pace {
+            guesses.after("pace", move |_, _| after_pace())
+        } else {
+            guesses
+        })
     }
 
     /// A sub-agent that reads, does the call's write, and reads again.
@@ -146,7 +149,7 @@ impl Play {
             let read = &play.script.reads[write.number % 4];
             let turns = [read, &write, read]
                 .map(|op| Turn::new().first_token(ms(20)).call("op", json!(op)));
-            let child = play.agent(Sim::new(turns.into_iter().chain(["Done.".into()])));
+            let child = play.agent(Sim::new(turns.into_iter().chain(["Done.".into()])), false);
             let (run, children) =
                 (child.build().unwrap().query("Go.").within(&cx), play.children.clone());
             async move {
@@ -220,7 +223,8 @@ async fn play(script: &Script, reads_ahead: bool, is_hidden: bool) -> Played {
     let job =
         play.world.tool().effects(Op::effects).map_spec(|it| it.with_name("job")).background();
     let sim = play.model();
-    let agent = play.agent(sim.clone()).tool(pace.pure().barrier()).tools([job, play.delegate()]);
+    let agent =
+        play.agent(sim.clone(), true).tool(pace.pure().barrier()).tools([job, play.delegate()]);
     let agent = agent.hooks(hold_results).tool_timeout(ms(1000)).max_retries(100);
     let agent = agent.grace_period(LONG).task_conflict_timeout(LONG).build().unwrap();
 

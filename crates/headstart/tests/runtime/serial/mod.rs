@@ -8,6 +8,7 @@ mod features;
 mod guessing;
 mod nested;
 mod racing;
+mod speculating;
 mod trace;
 mod world;
 
