@@ -25,6 +25,10 @@ pub(crate) struct Played {
     pub(crate) tools: Duration,
     pub(crate) guesses: usize,
     pub(crate) guesses_taken: usize,
+    /// The guessed requests whose replies were not taken.
+    pub(crate) extra_requests: usize,
+    /// The wait for the answer's first word, in all runs together.
+    pub(crate) first_words: Duration,
 }
 
 /// Plays the scripts in each of [`ROWS`], and gives the results by the row's name. Each row has a
@@ -46,9 +50,10 @@ fn one_row(row: &Row, scripts: &[Script]) -> Result<Played, Error> {
     runtime.block_on(async {
         let mut played = Played::default();
         for script in scripts {
-            let agent = (row.agent)(script).build()?;
+            let script = script.another_copy();
+            let agent = (row.agent)(&script).build()?;
             for session in script.sessions() {
-                one_session(&agent, session, &mut played).await.map_err(|error| {
+                one_session(&agent, &script, session, &mut played).await.map_err(|error| {
                     failure(format!("{}: cannot be played: {error}", script.locate(session)))
                 })?;
             }
@@ -59,14 +64,15 @@ fn one_row(row: &Row, scripts: &[Script]) -> Result<Played, Error> {
 
 async fn one_session(
     agent: &Agent,
+    script: &Script,
     start: &SessionStart,
     played: &mut Played,
 ) -> Result<(), Error> {
     let session = agent.session();
     let mut took = Duration::ZERO;
     let mut guesses_kept = 0;
-    for prompt in &start.prompts {
-        let outcome = session.send(prompt).await?;
+    for &round in &start.runs {
+        let outcome = session.send(script.begin_run(round, &session)).await?;
         check(&outcome)?;
         let breakdown = outcome.timeline.analysis().breakdown;
         took += outcome.timeline.ended;
@@ -74,6 +80,9 @@ async fn one_session(
         played.writing += breakdown.writing;
         played.guards += breakdown.guards;
         played.tools += breakdown.tools;
+        played.first_words += outcome.timeline.first_word.unwrap_or(outcome.timeline.ended);
+        let requests = outcome.timeline.guessed_requests.iter();
+        played.extra_requests += requests.filter(|request| request.head_start.is_none()).count();
         guesses_kept = 0;
         for guess in &outcome.timeline.guesses {
             match guess.fate {

@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use crate::{
     play::Played,
-    rows::{AFTER_MESSAGE, DEFAULT, READ_AHEAD},
+    rows::{AFTER_MESSAGE, ASK_AHEAD, DEFAULT, READ_AHEAD},
     script::Script,
 };
 
@@ -26,6 +26,10 @@ pub struct Report {
     /// How many guesses were run when reading ahead, and how many of them were taken.
     pub(crate) guesses: usize,
     pub(crate) guesses_taken: usize,
+    /// The extra requests of the row that guesses replies.
+    pub(crate) extra_requests: usize,
+    /// The wait for the first word in all runs: in the default mode, and when guessing replies.
+    pub(crate) first_words: [Duration; 2],
 }
 
 #[derive(Clone, Debug)]
@@ -76,6 +80,8 @@ impl Report {
             rows: rows.collect(),
             guesses: find(READ_AHEAD).guesses,
             guesses_taken: find(READ_AHEAD).guesses_taken,
+            extra_requests: find(ASK_AHEAD).extra_requests,
+            first_words: [default.first_words, find(ASK_AHEAD).first_words],
             split: Split {
                 first_tokens: millis(default.first_tokens),
                 writing: millis(default.writing),
@@ -138,6 +144,9 @@ impl Serialize for Report {
         }
         object.serialize_entry("guesses", &self.guesses)?;
         object.serialize_entry("guesses_taken", &self.guesses_taken)?;
+        object.serialize_entry("ask_ahead_extra_requests", &self.extra_requests)?;
+        object.serialize_entry("first_word_ms", &millis(self.first_words[0]))?;
+        object.serialize_entry("ask_ahead_first_word_ms", &millis(self.first_words[1]))?;
         object.serialize_entry("hedged_extra_requests", &self.hedges)?;
         object.serialize_entry("saved_percent", &saved)?;
         object.serialize_entry("eager_split_ms", &self.split)?;

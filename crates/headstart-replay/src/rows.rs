@@ -23,7 +23,8 @@ pub(crate) const ROWS: &[Row] = &[
     Row { name: "eager", agent: |script| plain(script).dispatch(Dispatch::Eager) },
     Row { name: AFTER_MESSAGE, agent: |script| plain(script).dispatch(Dispatch::AfterMessage) },
     Row { name: SEQUENTIAL, agent: |script| plain(script).dispatch(Dispatch::Sequential) },
-    Row { name: READ_AHEAD, agent: reading_ahead },
+    Row { name: READ_AHEAD, agent: |script| guessing(script, 0.0) },
+    Row { name: ASK_AHEAD, agent: |script| guessing(script, EXTRA_REQUESTS) },
     Row { name: HEDGED, agent: hedged },
 ];
 
@@ -33,6 +34,9 @@ pub(crate) const AFTER_MESSAGE: &str = "after-message";
 /// The default mode, whose time the bar divides up.
 pub(crate) const DEFAULT: &str = "eager-reads";
 pub(crate) const READ_AHEAD: &str = "read-ahead";
+/// Reading ahead with guessed replies, for at most [`EXTRA_REQUESTS`].
+pub(crate) const ASK_AHEAD: &str = "ask-ahead";
+const EXTRA_REQUESTS: f64 = 0.5;
 /// The default mode with a default [`Hedge`]. It is an estimate.
 pub(crate) const HEDGED: &str = "hedged";
 
@@ -45,7 +49,10 @@ fn plain(script: &Script) -> AgentBuilder {
 }
 
 /// The default mode, with every read opted in and a learner that starts from nothing.
-fn reading_ahead(script: &Script) -> AgentBuilder {
+fn guessing(script: &Script, extra_requests: f64) -> AgentBuilder {
     let agent = script.agent(script.clone(), script.tools_that_read_ahead());
-    agent.read_ahead(ReadAhead::new().learn(Learner::new()))
+    if !script.has_inputs() {
+        return agent;
+    }
+    agent.read_ahead(ReadAhead::new().learn(Learner::new()).extra_requests(extra_requests))
 }

@@ -1,14 +1,14 @@
 //! One trace file, as a model and tools that act it out.
 //!
-//! The rounds of a file are numbered from 0. A prompt's text is the number of the round that is to
-//! answer it, a reply's text is its own number, and a call's id is `ROUND-POSITION`. So the model
-//! and the tools keep no state, and a request that is sent twice gets the same reply twice.
+//! The rounds of a file are numbered from 0, and a call's id is `ROUND-POSITION`. The model is told
+//! where each run begins, and finds its round from the length of the history. So a request that is
+//! sent twice, or ahead of its time, gets the same reply.
 
 use std::{
     collections::BTreeMap,
     path::PathBuf,
     sync::{
-        Arc,
+        Arc, Mutex, PoisonError,
         atomic::{AtomicUsize, Ordering},
     },
     time::Duration,
@@ -17,8 +17,10 @@ use std::{
 use futures_util::{StreamExt, stream};
 use headstart::{
     Agent, AgentBuilder, Json,
-    message::Role,
-    model::{CallStart, Model, ModelEvent, ModelInfo, ReplyStream, Request, StopReason},
+    message::Message,
+    model::{
+        CallStart, Model, ModelEvent, ModelInfo, ReplyStream, Request, RequestKind, StopReason,
+    },
     policy::{Hooks, Verdict},
     session::Session,
     tool::{DynTool, ToolContext, ToolError, raw_tool},
@@ -37,7 +39,15 @@ const NEVER: Duration = MAX_TIME.saturating_mul(2);
 /// A trace that is ready to be played. As a [`Model`], it writes the trace's replies. Cheap to
 /// clone.
 #[derive(Clone)]
-pub(crate) struct Script(Arc<Inner>);
+pub(crate) struct Script(Arc<Inner>, Arc<Mutex<RunStart>>);
+
+/// Where the run that is being played began.
+#[derive(Clone, Copy, Default)]
+struct RunStart {
+    round: usize,
+    /// How many messages the session had before its prompt.
+    messages: usize,
+}
 
 struct Inner {
     path: PathBuf,
@@ -60,26 +70,26 @@ pub(crate) struct SessionStart {
     pub(crate) line: usize,
     /// The number of the round after its last.
     end: usize,
-    /// What to send the agent, one for each run.
-    pub(crate) prompts: Vec<String>,
+    /// The number of the first round of each run.
+    pub(crate) runs: Vec<usize>,
 }
 
 impl Script {
     pub(crate) fn new(trace: Trace) -> Self {
         let (mut sessions, mut rounds) = (Vec::new(), Vec::new());
         for (line, session) in trace.sessions {
-            let mut prompts = Vec::new();
+            let mut runs = Vec::new();
             let mut run_is_over = true;
             for mut round in session.rounds {
                 // Something made the model go on after an answer, and a prompt stands in for it.
                 round.prompt |= run_is_over;
                 run_is_over = round.calls.is_empty();
                 if round.prompt {
-                    prompts.push(rounds.len().to_string());
+                    runs.push(rounds.len());
                 }
                 rounds.push(round);
             }
-            sessions.push(SessionStart { line, end: rounds.len(), prompts });
+            sessions.push(SessionStart { line, end: rounds.len(), runs });
         }
         let mut tool_names = BTreeMap::new();
         for call in rounds.iter().flat_map(|round| &round.calls) {
@@ -90,14 +100,31 @@ impl Script {
             .iter()
             .filter_map(|(tool, name)| Some((name.clone(), Guessable::of(tool, &rounds)?)))
             .collect();
-        Self(Arc::new(Inner {
+        let inner = Inner {
             path: trace.path,
             sessions,
             rounds,
             tool_names,
             guessable,
             repeated: AtomicUsize::new(0),
-        }))
+        };
+        Self(Arc::new(inner), Arc::default())
+    }
+
+    /// The same script, for an agent that plays it at its own pace.
+    pub(crate) fn another_copy(&self) -> Self {
+        Self(self.0.clone(), Arc::default())
+    }
+
+    /// Moves to the run of `session` that begins with this round, and returns its prompt.
+    pub(crate) fn begin_run(&self, round: usize, session: &Session) -> &str {
+        let start = RunStart { round, messages: session.messages().len() };
+        *self.1.lock().unwrap_or_else(PoisonError::into_inner) = start;
+        non_blank(&self.rounds()[round].said).unwrap_or("Go on.")
+    }
+
+    fn run_start(&self) -> RunStart {
+        *self.1.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn sessions(&self) -> &[SessionStart] {
@@ -106,6 +133,11 @@ impl Script {
 
     pub(crate) fn rounds(&self) -> &[Round] {
         &self.0.rounds
+    }
+
+    /// Whether any read has its input, without which nothing can be guessed.
+    pub(crate) fn has_inputs(&self) -> bool {
+        !self.0.guessable.is_empty()
     }
 
     /// Names a session in a message.
@@ -180,7 +212,7 @@ impl Script {
             return self.call(cx.call_id());
         }
         let guessable = self.0.guessable.get(tool).ok_or("the tool cannot be guessed")?;
-        let run_start: usize = cx.prompt().parse()?;
+        let run_start = self.run_start().round;
         let next_round = run_start.max(next_round.0.load(Ordering::Relaxed));
         let session = self.sessions().partition_point(|session| session.end <= run_start);
         let end = self.sessions().get(session).map_or(0, |session| session.end);
@@ -217,21 +249,30 @@ impl Script {
 
     /// The round that answers a request. There is none if the trace's run ended with calls.
     fn next_round(&self, request: &Request) -> Option<(usize, &Round)> {
-        let (role, number) =
-            request.messages.iter().rev().find_map(|message| {
-                Some((message.role(), message.text().parse::<usize>().ok()?))
-            })?;
-        if role == Role::User {
-            return Some((number, self.rounds().get(number)?));
-        }
-        let next = self.rounds().get(number + 1).filter(|next| !next.prompt)?;
-        Some((number + 1, next))
+        let start = self.run_start();
+        let replies = request.messages.len().saturating_sub(start.messages) / 2;
+        let round = self.rounds().get(start.round + replies)?;
+        (replies == 0 || !round.prompt).then_some((start.round + replies, round))
+    }
+
+    /// Whether the run's replies in a guessed request are those of the trace.
+    fn is_on_script(&self, request: &Request) -> bool {
+        let start = self.run_start();
+        let has_calls_of = |(reply, round): (&Message, &Round)| {
+            let traced =
+                round.calls.iter().map(|it| (&self.0.tool_names[&it.tool], it.input.clone()));
+            reply.calls().map(|call| (&call.name, call.input.decode().ok())).eq(traced)
+        };
+        let replies = request.messages.iter().skip(start.messages + 1).step_by(2);
+        replies.zip(&self.rounds()[start.round..]).all(has_calls_of)
     }
 
     /// The events of a round's reply, each with its time.
     fn reply(&self, number: usize, round: &Round) -> Vec<(Duration, ModelEvent)> {
         let first_token = round.began();
-        let mut events = vec![(first_token, ModelEvent::Text(0, number.to_string()))];
+        let text = non_blank(&round.text).or(round.calls.is_empty().then_some("Done."));
+        let mut events =
+            Vec::from_iter(text.map(|it| (first_token, ModelEvent::Text(0, it.into()))));
         let mut opened = first_token;
         for (position, call) in round.calls.iter().enumerate() {
             let start =
@@ -265,13 +306,16 @@ impl Script {
     }
 
     fn events(&self, request: &Request) -> Vec<(Duration, ModelEvent)> {
+        let answer = |began, ended| {
+            let text = ModelEvent::Text(0, "The trace has no such reply.".to_owned());
+            vec![(began, text), (ended, ModelEvent::End(StopReason::Done))]
+        };
+        let is_wrong_guess = request.kind == RequestKind::Guess && !self.is_on_script(request);
         match self.next_round(request) {
+            Some((_, round)) if is_wrong_guess => answer(round.began(), round.end),
             Some((number, round)) => self.reply(number, round),
             // The runtime asks again after any call, so such a run gets an answer that takes no time.
-            None => vec![
-                (Duration::ZERO, ModelEvent::Text(0, "The run is over.".to_owned())),
-                (Duration::ZERO, ModelEvent::End(StopReason::Done)),
-            ],
+            None => answer(Duration::ZERO, Duration::ZERO),
         }
     }
 }
@@ -288,6 +332,10 @@ impl Model for Script {
     fn stream(&self, request: Request) -> ReplyStream {
         play(self.events(&request))
     }
+}
+
+fn non_blank(text: &Option<String>) -> Option<&str> {
+    text.as_deref().filter(|text| !text.trim().is_empty())
 }
 
 /// Yields each event at its time, counted from now.

@@ -34,9 +34,12 @@ impl fmt::Display for Report {
             )?,
             made => writeln!(
                 f,
-                "Reading ahead made {}, and calls took {}.",
+                "Reading ahead made {}, and calls took {}.\n\
+                 Asking ahead brings the first word {:.1}% sooner, for {:.1}% more requests.",
                 count(made, "guess", "guesses"),
-                self.guesses_taken
+                self.guesses_taken,
+                percent_saved(self.first_words[1], self.first_words[0]),
+                self.extra_requests as f64 * 100.0 / self.replies.max(1) as f64,
             )?,
         }
         writeln!(

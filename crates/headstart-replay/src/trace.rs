@@ -32,6 +32,10 @@ pub(crate) struct Round {
     pub(crate) end: Duration,
     #[serde(default, deserialize_with = "null_as_default")]
     pub(crate) prompt: bool,
+    /// The prompt's text.
+    pub(crate) said: Option<String>,
+    /// What the model wrote beside its calls, or instead of any.
+    pub(crate) text: Option<String>,
     pub(crate) calls: Vec<Call>,
 }
 

@@ -315,12 +315,15 @@ fn reading_ahead_learns_from_the_past_of_one_file_only() {
         ((0..5).map(session).collect(), (5..7).map(session).collect());
     let files = folder(&[("a.jsonl", five.as_bytes()), ("b.jsonl", two.as_bytes())]);
     let figures = figures_at(files.path());
-    // In each file, the first two sessions earn the pattern.
+    // In each file, the first session teaches the learner.
     let saved = figures["eager_ms"].as_u64().unwrap() - figures["read_ahead_ms"].as_u64().unwrap();
     assert_eq!(
         (saved, &figures["guesses"], &figures["guesses_taken"]),
-        (2400, &json!(6), &json!(3))
+        (4000, &json!(7), &json!(5))
     );
+    // Asking ahead also hides the reply that asks for the order.
+    let first_words = |key: &str| figures[key].as_u64().unwrap();
+    assert_eq!(first_words("first_word_ms") - first_words("ask_ahead_first_word_ms"), 5 * 1000);
 }
 
 #[test]
