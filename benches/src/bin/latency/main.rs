@@ -6,6 +6,7 @@ mod drawn;
 mod made_up;
 mod modes;
 mod table;
+mod turns;
 mod workload;
 
 use std::{fs, path::PathBuf};
@@ -19,7 +20,7 @@ use crate::{
     workload::Pace,
 };
 
-/// Runs two kinds of task in all four dispatch modes. The model is scripted and the tools sleep.
+/// Plays conversations with and without speculation, and tasks in all four dispatch modes. The model is scripted and the tools sleep.
 #[derive(Parser)]
 struct Args {
     #[command(flatten, next_help_heading = "Made-up tasks")]
@@ -29,17 +30,25 @@ struct Args {
     repeat: u32,
     #[command(flatten, next_help_heading = "Drawn tasks")]
     draw: Draw,
+    /// How many conversations to draw, with the same seed
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..=9000))]
+    conversations: u32,
     /// Also write latency.md and latency.svg to this folder
     #[arg(long, value_name = "DIR", help_heading = "Output")]
     out: Option<PathBuf>,
 }
 
 fn main() -> Result<(), BoxError> {
-    let Args { pace, repeat, draw, out } = Args::parse();
+    let Args { pace, repeat, draw, conversations, out } = Args::parse();
     let made_up = made_up::measure(pace, repeat)?;
     let drawn = drawn::measure(draw)?;
-    let text =
-        format!("{}\n{}", table::of_made_up(&made_up, pace, repeat), table::of_drawn(&drawn, draw));
+    let turns = turns::measure(conversations, draw.seed)?;
+    let tables = [
+        table::of_turns(&turns, conversations),
+        table::of_made_up(&made_up, pace, repeat),
+        table::of_drawn(&drawn, draw),
+    ];
+    let text = tables.join("\n");
     print!("{text}");
 
     if let Some(folder) = out {

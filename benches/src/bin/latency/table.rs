@@ -6,8 +6,29 @@ use crate::{
     drawn::{self, Draw},
     made_up,
     modes::{MODES, percent_saved},
+    turns,
     workload::Pace,
 };
+
+pub fn of_turns(rows: &[turns::Row], conversations: u32) -> String {
+    let headings = ["extra requests", "lookups", "sooner", "all turns", "sooner", "requests"];
+    let mut lines = vec![headings.map(String::from).into()];
+    for row in rows {
+        lines.push(vec![
+            row.cap.map_or("no speculation".to_owned(), |cap| format!("at most {cap}")),
+            format!("{:.0}", millis(row.lookups)),
+            format!("{:.2}", rows[0].lookups.div_duration_f64(row.lookups)),
+            format!("{:.0}", millis(row.all)),
+            format!("{:.2}", rows[0].all.div_duration_f64(row.all)),
+            format!("{:.2}", row.requests),
+        ]);
+    }
+    format!(
+        "{conversations} drawn conversations with a made-up shop, on a paused clock: the mean wait in\n\
+         milliseconds from the caller's last word to the first word of the answer.\n\n{}",
+        markdown(lines)
+    )
+}
 
 pub fn of_made_up(rows: &[made_up::Row], pace: Pace, repeat: u32) -> String {
     let mut headings = vec!["task".to_owned()];

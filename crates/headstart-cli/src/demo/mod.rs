@@ -45,14 +45,17 @@ const TRIP: Scene<3> = Scene {
     ],
 };
 
-const ORDERS: Scene<2> = Scene {
+const ORDERS: Scene<3> = Scene {
     prompt: orders::PROMPT,
     script: orders::script,
     with_tools: orders::with_tools,
     ways: [
         ("Each read when the model asks for it", |it| it),
-        ("Reading ahead: each order as soon as the customer is found", |it| {
-            it.read_ahead(orders::guesses())
+        ("Reading ahead: each read as soon as it can be foreseen", |it| {
+            it.read_ahead(orders::predictions())
+        }),
+        ("Asking ahead: the next request too, before the model has asked for the read", |it| {
+            it.read_ahead(orders::predictions().extra_requests(0.5))
         }),
     ],
 };
@@ -67,8 +70,11 @@ pub(crate) async fn show(width: usize) -> Result<Status, Failure> {
          The results were the same: read_plan waits for add_to_plan in every mode.\n"
     ))?;
     say(&format!("{SECOND_SCENE}\n"))?;
-    let [asked, ahead] = ORDERS.play(width).await?;
-    say(&format!("Reading ahead took {ahead:.2} s against {asked:.2} s, with the same results."))?;
+    let [plain, reading, asking] = ORDERS.play(width).await?;
+    say(&format!(
+        "Reading ahead took {reading:.2} s and asking ahead {asking:.2} s, against {plain:.2} s, \
+         with the same results."
+    ))?;
     Ok(Status::Done)
 }
 
