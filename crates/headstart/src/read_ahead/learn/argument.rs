@@ -23,6 +23,8 @@ pub(super) struct Argument {
     pub(super) is_number: bool,
     /// Where its values have come from, the latest first.
     pub(super) paths: Vec<Digest>,
+    /// The [kinds of character](kinds) that its values have had, one bit for each combination.
+    kinds: u16,
 }
 
 /// A place in the conversation: the index of a step, and a value of it.
@@ -53,12 +55,13 @@ pub(super) struct Position<'a, 'b> {
 
 impl Argument {
     pub(super) fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), is_number: false, paths: Vec::new() }
+        Self { name: name.to_owned(), is_number: false, paths: Vec::new(), kinds: 0 }
     }
 
     /// Notes where the conversation, or the argument's `schema`, had a value that the model gave.
     pub(super) fn note_paths(&mut self, given: &Json, seen: &Seen, schema: &Json) {
         self.is_number = given.is_number();
+        self.kinds |= given.as_str().map_or(0, |text| 1 << kinds(text));
         let values = seen.steps.iter().flat_map(|step| &step.values);
         let places = values.filter(|value| self.read(&value.text).as_ref() == Some(given));
         let mut found: Vec<Digest> = places.map(|value| value.path).take(4).collect();
@@ -78,7 +81,7 @@ impl Argument {
     pub(super) fn candidates<'a>(&self, seen: &'a Seen, schema: &Json) -> Vec<Candidate<'a>> {
         let mut places = IndexMap::<&str, Vec<Place>>::new();
         for (at, step) in seen.steps.iter().enumerate() {
-            for value in step.values.iter().filter(|value| self.paths.contains(&value.path)) {
+            for value in step.values.iter().filter(|value| self.may_take(value)) {
                 if places.len() < MAX_CANDIDATES || places.contains_key(&*value.text) {
                     places.entry(&value.text).or_default().push((at, value));
                 }
@@ -103,6 +106,13 @@ impl Argument {
             }
         }
         candidates
+    }
+
+    /// A prompt has many words at one path, so only those that look like earlier values count.
+    fn may_take(&self, value: &Value) -> bool {
+        let is_word = value.follows.is_some();
+        self.paths.contains(&value.path)
+            && (!is_word || self.kinds == 0 || self.kinds & 1 << kinds(&value.text) != 0)
     }
 
     fn read(&self, text: &str) -> Option<Json> {
@@ -197,14 +207,19 @@ fn nearness(other: Option<&Candidate>, candidate: &Candidate) -> usize {
     pairs.max().unwrap_or_default()
 }
 
+/// Which kinds of character a text has, one bit each: digits, capitals, other letters, and the rest.
+fn kinds(text: &str) -> usize {
+    text.chars().fold(0, |kinds, c| kinds | 1 << kind(c))
+}
+
+fn kind(c: char) -> usize {
+    let kinds = [c.is_numeric(), c.is_uppercase(), c.is_alphabetic()];
+    kinds.iter().position(|is| *is).unwrap_or(kinds.len())
+}
+
 /// Which kinds of character a value has, and which comes first.
 fn shape(text: &str) -> Digest {
-    let kind = |c: char| {
-        let kinds = [c.is_numeric(), c.is_uppercase(), c.is_alphabetic()];
-        kinds.iter().position(|is| *is).unwrap_or(kinds.len())
-    };
-    let kinds = text.chars().fold(0usize, |kinds, c| kinds | 1 << kind(c));
-    Digest::of("shape").and(kinds).and(text.chars().next().map_or(0, kind))
+    Digest::of("shape").and(kinds(text)).and(text.chars().next().map_or(0, kind))
 }
 
 /// The values that can be learned as an argument's constants. They come from its schema, or are
