@@ -106,6 +106,9 @@ pub struct Memory(Mutex<Vec<(&'static str, String, Learned)>>);
 impl Memory {
     /// What is known of `model`.
     pub fn get(&self, model: &dyn Model) -> Option<Learned> {
+        if lock(&self.0).is_empty() {
+            return None;
+        }
         let (provider, name) = (model.info().provider(), model.name());
         let models = lock(&self.0);
         let known = models.iter().find(|known| known.0 == provider && known.1 == name);

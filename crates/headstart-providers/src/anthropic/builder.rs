@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use headstart_model::{Error, Json, internal::Members, message::Price};
+use headstart_model::{Error, Json, ModelInfo, internal::Members, message::Price};
 
 use super::{
     Anthropic, Effort, PromptCache, ThinkingDisplay, ThinkingMode, ToolSearch, catalog,
@@ -191,11 +191,15 @@ impl AnthropicBuilder {
         }
         let endpoint = Endpoint::new(http, &ANTHROPIC, route, auth, &headers)?;
         settings.is_regional = catalog::is_regional(&settings.model, &endpoint.to_string());
-        Ok(Anthropic {
-            endpoint,
-            settings: Arc::new(settings),
-            threads: threads.then(Threads::new),
-        })
+        let settings = Arc::new(settings);
+        let listed_window = || Some(catalog::find(&settings.model)?.context_window);
+        let priced = settings.clone();
+        let info = ModelInfo::default()
+            .with_provider("anthropic")
+            .with_context_window(settings.context_window.or_else(listed_window))
+            .with_tool_search(settings.tool_search.is_some())
+            .with_prices(move |model| priced.price(model));
+        Ok(Anthropic { endpoint, settings, threads: threads.then(Threads::new), info })
     }
 }
 

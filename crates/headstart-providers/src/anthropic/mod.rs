@@ -55,6 +55,8 @@ pub struct Anthropic {
     settings: Arc<Settings>,
     /// Set if the server is asked to hold conversations.
     threads: Option<Threads>,
+    /// Worked out once, since a run asks for it several times in each round.
+    info: ModelInfo,
 }
 
 impl Anthropic {
@@ -102,14 +104,7 @@ impl Model for Anthropic {
     }
 
     fn info(&self) -> ModelInfo {
-        let settings = self.settings.clone();
-        let window =
-            settings.context_window.or_else(|| Some(catalog::find(self.name())?.context_window));
-        ModelInfo::default()
-            .with_provider("anthropic")
-            .with_context_window(window)
-            .with_tool_search(settings.tool_search.is_some())
-            .with_prices(move |model| settings.price(model))
+        self.info.clone()
     }
 
     fn warm_up(&self, prefix: Option<Request>) -> WarmUp {

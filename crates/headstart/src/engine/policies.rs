@@ -60,7 +60,12 @@ impl Policies {
         let Self { compactor, non_answers, ending_tools, loops, typed_answer } = self;
         let all: [&mut dyn RoundPolicy; 5] =
             [compactor, non_answers, ending_tools, loops, typed_answer];
-        all.into_iter().find_map(|policy| question(policy))
+        for policy in all {
+            if let Some(action) = question(policy) {
+                return Some(action);
+            }
+        }
+        None
     }
 
     /// Before a reply is recorded: marks it if it only looks like an answer. It takes the request,
