@@ -17,7 +17,12 @@ pub(crate) struct ToolFilter {
 impl ToolFilter {
     /// The tools of a server's listing that are offered. A list may give the server's own name for
     /// a tool, or the name that the model sees.
-    pub(crate) fn offered<'a>(&self, server: &str, listed: &[&'a str]) -> HashSet<&'a str> {
+    pub(crate) fn offered<'a>(
+        &self,
+        server: &str,
+        listed: &[&'a str],
+        warnings: &mut Vec<String>,
+    ) -> HashSet<&'a str> {
         let matching = |pattern: &String| -> Vec<&'a str> {
             let pattern = WildMatch::new_case_insensitive(pattern);
             let matches = |tool: &&str| {
@@ -34,7 +39,13 @@ impl ToolFilter {
             let mut meant = matching(name);
             if meant.is_empty() {
                 meant.extend(listed.iter().filter(|tool| is_misspelling(name, tool)));
-                tracing::warn!(server, name, ?meant, "a disabled tool is not one of the server's");
+                // A list for the whole file names the tools of other servers too.
+                if meant.is_empty() {
+                    tracing::warn!(server, name, "a disabled tool is not one of the server's");
+                } else {
+                    warnings
+                        .push(format!("it has no tool {name:?} to disable, so {meant:?} is off"));
+                }
             }
             for tool in meant {
                 offered.remove(tool);

@@ -55,8 +55,8 @@ pub(crate) fn external(
     let entries = listing.tools.iter().map(|entry| entry.decode().unwrap_or_default());
     let entries: Vec<Entry<'_>> = entries.collect();
     let names: Vec<_> = entries.iter().filter_map(|entry| entry.name.as_str()).collect();
-    let offered = settings.filter.offered(server, &names);
     let (mut tools, mut warnings, mut schemas) = (BTreeMap::new(), Vec::new(), Adapter::default());
+    let offered = settings.filter.offered(server, &names, &mut warnings);
     for entry in &entries {
         let Some(name) = entry.name.as_str() else {
             warnings.push("a tool is left out: it has no name, or cannot be read".to_owned());

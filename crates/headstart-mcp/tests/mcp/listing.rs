@@ -140,11 +140,13 @@ async fn deferred_tools_stay_out_of_the_prompt() {
 
 #[tokio::test]
 async fn a_tool_that_the_file_turns_off_is_not_offered() {
-    let mock = Mock::with_tools([tool("get"), tool("delete_repo")]);
+    let mock = Mock::with_tools([tool("get"), tool("delete_repo"), tool("purge")]);
     let mut entry = mock.entry();
-    entry["disabledTools"] = json!(["delete_*"]);
+    entry["disabledTools"] = json!(["delete_*", "prge"]);
     let config = json!({"mcpServers": {"s": entry}}).to_string().parse().unwrap();
-    assert_eq!(names(&Mcp::builder().config(config).start().await), ["mcp__s__get"]);
+    let mcp = Mcp::builder().config(config).start().await;
+    assert_eq!(names(&mcp), ["mcp__s__get"]);
+    assert!(mcp.warnings()[0].ends_with(r#"["purge"] is off"#), "{:?}", mcp.warnings());
 }
 
 #[tokio::test]

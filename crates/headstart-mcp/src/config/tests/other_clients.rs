@@ -9,7 +9,7 @@ fn with_keys(keys: &str) -> Result<Config, Error> {
 fn offered(config: Config) -> Vec<&'static str> {
     let (name, server) = config.into_servers().next().unwrap();
     let tools = ["get", "delete_repo", "delete_file"];
-    let offered = server.settings.filter.offered(&name, &tools);
+    let offered = server.settings.filter.offered(&name, &tools, &mut Vec::new());
     tools.into_iter().filter(|tool| offered.contains(tool)).collect()
 }
 
@@ -73,7 +73,10 @@ fn tools_are_turned_off_however_the_key_is_spelt() {
 fn a_tool_is_turned_off_however_its_accent_is_composed() {
     let config = with_keys("\"disabledTools\": [\"cafe\u{301}\"]").unwrap();
     let (name, server) = config.into_servers().next().unwrap();
-    assert_eq!(server.settings.filter.offered(&name, &["café", "get"]), ["get"].into());
+    assert_eq!(
+        server.settings.filter.offered(&name, &["café", "get"], &mut Vec::new()),
+        ["get"].into()
+    );
 }
 
 #[test]
