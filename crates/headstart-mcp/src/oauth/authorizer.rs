@@ -112,7 +112,9 @@ impl Authorizer {
         }
         let discover = Flow::discover(&self.url, &self.client, challenge.header.as_deref());
         let new = match old {
-            _ if self.client.acts_for_itself => discover.await?.as_service(old.as_ref()).await?,
+            _ if self.client.acts_for_itself => {
+                discover.await?.sign_in_as_service(old.as_ref()).await?
+            }
             Some(old) if old.refresh_token.is_some() && !challenge.lacks_scope => {
                 let Some(new) = discover.await?.refresh(&old).await? else {
                     self.save(Grant { refresh_token: None, renew_at: None, ..old }).await?;

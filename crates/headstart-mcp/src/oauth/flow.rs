@@ -113,7 +113,10 @@ impl<'a> Flow<'a> {
     }
 
     /// Gets a token for a client that acts for itself.
-    pub(super) async fn as_service(mut self, earlier: Option<&Grant>) -> Result<Grant, BoxError> {
+    pub(super) async fn sign_in_as_service(
+        mut self,
+        earlier: Option<&Grant>,
+    ) -> Result<Grant, BoxError> {
         let mut scopes = self.scopes(earlier).await;
         scopes.retain(|scope| scope != "offline_access");
         let config = ClientCredentialsConfig::ClientSecret {
