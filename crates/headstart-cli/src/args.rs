@@ -36,7 +36,7 @@ Exit status:
   0      the model finished its answer
   1      the run failed
   2      a flag, a key or a file is wrong, and nothing ran
-  3      the run stopped short: a limit on rounds or tokens, or a refusal
+  3      the run stopped short: a limit on rounds or tokens, a refusal, or a cut prompt
   4      a call was denied because there was no terminal to ask on
   128+N  signal N ended it: 130 for Ctrl-C, 141 for a closed standard output";
 

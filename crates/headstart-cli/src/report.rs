@@ -60,7 +60,10 @@ impl Report {
             console.note(Style::Bad, &format!("error: {}", unwritable(path, &error)));
             return Status::Failed;
         }
-        stop.into()
+        match Status::from(stop) {
+            Status::Done if console.has_cut_prompt() => Status::StoppedShort,
+            status => status,
+        }
     }
 
     /// Writes the runs that were reported on to the file of `--record`, once the session is over.

@@ -101,6 +101,11 @@ impl Console {
         self.view.is_working()
     }
 
+    /// Whether the events so far show that the server drops part of the prompt.
+    pub(crate) fn has_cut_prompt(&self) -> bool {
+        self.view.has_cut_prompt
+    }
+
     /// Empties the line that is being typed, and says whether it held anything.
     pub(crate) fn clear_draft(&mut self) -> bool {
         self.draft_predates_question = false;

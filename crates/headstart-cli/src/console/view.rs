@@ -34,6 +34,8 @@ pub(super) struct View {
     asides: HashSet<RunId>,
     calls: Calls,
     reply_text: ReplyText,
+    /// Whether the server has been seen to drop part of a prompt.
+    pub(super) has_cut_prompt: bool,
 }
 
 impl View {
@@ -136,7 +138,8 @@ impl View {
                 screen.end_line()?;
                 note(screen, Style::Dim, &format!("The fallback model answers: {model}"));
             }
-            EventKind::Warning { message, .. } => {
+            EventKind::Warning { message, is_prompt_cut, .. } => {
+                self.has_cut_prompt |= is_prompt_cut;
                 screen.end_line()?;
                 note(screen, Style::Bad, &format!("Warning: {message}"));
             }

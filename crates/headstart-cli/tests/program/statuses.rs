@@ -2,6 +2,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 
+use headstart::message::Tokens;
 use headstart_sim::{Fault, Gate, Turn};
 use rustix::process::Signal;
 use serde_json::json;
@@ -62,6 +63,14 @@ async fn a_run_that_stops_short_exits_with_3() {
     let rig = Rig::new([listing, Turn::new().text("I").fail(Fault::Refusal)]).await;
     rig.run(&["run", "Hi.", "--max-rounds=1"]).await.expect(3).says("--max-rounds");
     rig.run(&["run", "Hi."]).await.expect(3).says("refused");
+}
+
+#[tokio::test]
+async fn an_answer_to_a_prompt_that_the_server_has_cut_is_no_success() {
+    for (counted, code) in [(4096, 3), (20_000, 0)] {
+        let rig = Rig::new([Turn::new().text("A guess.").usage(Tokens::new(counted, 3))]).await;
+        rig.feed(&["run", "Sum this up."], "word ".repeat(10_000)).await.expect(code);
+    }
 }
 
 #[tokio::test]

@@ -65,7 +65,10 @@ pub(crate) fn start_declared(cx: &RunContext, tools: &Arc<Registry>, guesses: Ve
             Ok(()) => _ = start_guess(cx, tools, guess),
             Err(error) => {
                 tracing::warn!("{error}");
-                cx.state().emitter.emit(|| EventKind::Warning { message: error.to_string() });
+                cx.state().emitter.emit(|| EventKind::Warning {
+                    message: error.to_string(),
+                    is_prompt_cut: false,
+                });
             }
         }
     }

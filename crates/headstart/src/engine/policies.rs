@@ -181,7 +181,7 @@ impl RoundPolicy for Loops {
                 let message = format!(
                     "the model has made the same calls with the same results {times} times"
                 );
-                run.emitter.emit(|| EventKind::Warning { message });
+                run.emitter.emit(|| EventKind::Warning { message, is_prompt_cut: false });
                 Action::Tell(loop_note(times))
             }
             Repetition::Hopeless(times) => {

@@ -257,6 +257,8 @@ pub enum EventKind {
     Warning {
         /// What happened, for a person to read.
         message: String,
+        /// Whether the server has dropped part of the prompt, so that the reply may be a guess.
+        is_prompt_cut: bool,
     },
     /// A tool has [handed](crate::tool::ToolContext::hand_off) the session to another agent, which
     /// goes on with the run.

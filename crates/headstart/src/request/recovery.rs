@@ -156,7 +156,7 @@ async fn keep_changes(
     *lock(&state.accepted_tools) = Some(sent.tools.clone());
     let accepted = std::mem::take(&mut *lock(&state.search)).accepted(draft, sent, &mut learned);
     remember(call, learned);
-    accepted.warnings.into_iter().for_each(|message| warn(&call.cx, message));
+    accepted.warnings.into_iter().for_each(|message| warn(&call.cx, message, false));
     if accepted.drops_reasoning {
         let journal = &call.cx.state().session().journal;
         journal.note(|history| Vec::from_iter(history.dropping_thinking())).await;
@@ -198,7 +198,7 @@ impl Drop for PromptSize {
             && let Some(warning) = truncation_warning(&self.sent, used.prompt())
         {
             learned.warned_of_truncation = true;
-            warn(cx, warning);
+            warn(cx, warning, true);
         }
         remember(&self.call, learned);
     }
@@ -226,7 +226,7 @@ fn remember(call: &ModelCall, learned: Learned) {
     run.session().slots.get::<Memory>().set(model, learned);
 }
 
-fn warn(cx: &RunContext, message: String) {
+fn warn(cx: &RunContext, message: String, is_prompt_cut: bool) {
     tracing::warn!("{message}");
-    cx.state().emitter.emit(|| EventKind::Warning { message });
+    cx.state().emitter.emit(|| EventKind::Warning { message, is_prompt_cut });
 }
