@@ -19,6 +19,9 @@ pub enum Author {
     /// A prompt hook that changed the user's text. This holds the user's words that it left, with `…`
     /// where it took some out.
     Rewritten(Box<str>),
+    /// The runtime, with a note in place of words of the user's that the provider refused. This holds
+    /// those words.
+    Refused(Box<str>),
 }
 
 impl Block {
@@ -52,7 +55,9 @@ impl Message {
         }
         let own = |block: &Block| match (block, block.added_by()) {
             (Block::Text(_) | Block::Image(_) | Block::Document(_), None) => Some(block.clone()),
-            (_, Some(Author::Rewritten(words))) => Some(Block::text(&**words)),
+            (_, Some(Author::Rewritten(words) | Author::Refused(words))) => {
+                Some(Block::text(&**words))
+            }
             _ => None,
         };
         self.blocks().iter().filter_map(own).collect()

@@ -3,7 +3,7 @@
 use headstart::{
     Agent, ErrorKind, model::RequestKind, session::Session, store::MemoryStore, tool::raw_tool,
 };
-use headstart_sim::{Gate, Sim, Turn};
+use headstart_sim::{Fault, Gate, Sim, Turn};
 use headstart_ui::ai_sdk;
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -77,6 +77,18 @@ async fn after_a_summary_a_prompt_that_it_has_not_replaced_can_be_edited() {
         assert_eq!(page.len(), 2 * number);
         assert_eq!(page[page.len() - 2]["parts"], user("New.")["parts"]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_prompt_stays_on_the_page_and_a_later_answer_can_be_regenerated() {
+    let session = session(agent([Turn::new().fail(Fault::Refusal), "One.".into(), "Two.".into()]));
+    let messages = json!([question(1), question(2)]);
+    post(&session, chat(json!([question(1)]))).await;
+    post(&session, chat(messages.clone())).await;
+
+    let body = json!({"id": "c", "trigger": "regenerate-message", "messages": messages});
+    assert_eq!(screen(&post(&session, serde_json::from_value(body).unwrap()).await), "Two.");
+    assert_eq!(ai_sdk::messages(&session)[0]["parts"], question(1)["parts"]);
 }
 
 /// A session whose answer has `rounds` replies, each with a text and 40 calls, and what it shows.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{History, blocks::size, writes::Writes};
 use crate::{
-    message::{Block, MediaSource, Message},
+    message::{Author, Block, MediaSource, Message},
     util::clip,
 };
 
@@ -73,8 +73,8 @@ impl Archive {
                 Some(left) => room_for_attachments = left,
                 None => *message = Message::new(message.role(), message.blocks().iter().map(named)),
             }
-            let bytes = message.blocks().iter().map(|block| size(block) + OVERHEAD_BYTES);
-            let Some(left) = room.checked_sub(bytes.sum::<usize>() + OVERHEAD_BYTES) else { break };
+            let bytes: usize = message.blocks().iter().map(bytes_in_memory).sum();
+            let Some(left) = room.checked_sub(bytes + OVERHEAD_BYTES) else { break };
             (room, first_kept) = (left, first_kept - 1);
         }
         // Results go with their calls.
@@ -127,6 +127,15 @@ fn slim(block: &Block) -> Option<Block> {
         }
         block => Some(block.clone()),
     }
+}
+
+/// Roughly the memory that a block takes, less any attachment.
+fn bytes_in_memory(block: &Block) -> usize {
+    let users_words = match block.added_by() {
+        Some(Author::Rewritten(words) | Author::Refused(words)) => words.len(),
+        _ => 0,
+    };
+    size(block) + users_words + OVERHEAD_BYTES
 }
 
 fn attached_bytes(block: &Block) -> usize {

@@ -128,6 +128,7 @@ impl History {
                 *self.inbox.get_mut(&seq).ok_or("names no mail")? = item
             }
             Entry::Delivered {} => {
+                self.task = self.next_task();
                 let items = self.inbox.extract_if(.., |_, item| item.kind != InboxKind::Held);
                 let items: Vec<InboxItem> = items.map(|(_, item)| item).collect();
                 self.withhold_refused(&items);

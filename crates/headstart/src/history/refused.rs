@@ -3,8 +3,10 @@
 //! The text stays until something new is asked, so that the same request can still be put to another
 //! model.
 
-use super::{Entry, History, InboxItem, inbox::REWIND_SOURCE, note};
-use crate::message::{Author, Block, Message, Notice, Role};
+use std::sync::Arc;
+
+use super::{Entry, History, InboxItem, InboxKind, note, rewind::latest_prompt, writes};
+use crate::message::{Author, Block, Message, Role};
 
 impl History {
     /// The entry which says that the latest request was refused for what it said.
@@ -13,8 +15,21 @@ impl History {
         Vec::from_iter(self.unanswered.then_some(Entry::Refused { note }))
     }
 
+    /// The task once the inbox has been delivered. A notice that follows a refused prompt goes back
+    /// to the task before it, or a summary or a review would repeat the refused words.
+    pub(crate) fn next_task(&self) -> Arc<str> {
+        let has = |kind| self.inbox.values().any(|item| item.kind == kind);
+        if self.refused.is_none() || has(InboxKind::Prompt) || !has(InboxKind::Waking) {
+            return self.task.clone();
+        }
+        let last_reply = self.messages.iter().rposition(|it| it.role() == Role::Assistant);
+        let answered = &self.messages[..last_reply.unwrap_or(0)];
+        latest_prompt(self.archive.messages.iter().chain(answered)).into()
+    }
+
     /// If the latest request was refused and these items ask something new, puts the note in the place
-    /// of all that has come since the last reply. Results keep their status.
+    /// of all that has come since the last reply. The model still reads how each call ended, and a
+    /// screen still shows what the user typed.
     pub(super) fn withhold_refused(&mut self, items: &[InboxItem]) {
         let Some(note) = self.refused.take_if(|_| items.iter().any(InboxItem::needs_answer)) else {
             return;
@@ -32,18 +47,18 @@ impl History {
 }
 
 fn hide(block: &Block, note: &Block) -> Block {
-    // The model must not forget a write that a rewind has removed.
-    let is_reminder = || {
-        let notice = block.as_text().and_then(Notice::parse);
-        notice.is_some_and(|notice| notice.source() == REWIND_SOURCE)
-    };
+    let words_of_note = note.as_text().unwrap_or_default();
+    let in_place_of = |words: &str| note.clone().with_author(Author::Refused(words.into()));
     match (block, block.added_by()) {
         (Block::Result(result), _) => {
-            let text = Block::text(note.as_text().unwrap_or_default());
-            Block::Result(result.clone().with_content(vec![text]))
+            Block::Result(result.clone().with_content(vec![Block::text(words_of_note)]))
         }
-        (_, Some(Author::Runtime)) => block.clone(),
-        (_, Some(Author::Notice)) if is_reminder() => block.clone(),
+        (Block::Text(typed), None) => in_place_of(&typed.text),
+        (_, Some(Author::Rewritten(words))) => in_place_of(words),
+        (_, Some(Author::Runtime | Author::Refused(_))) => block.clone(),
+        (_, Some(Author::Notice)) => {
+            writes::replace_outputs(block, words_of_note).unwrap_or_else(|| note.clone())
+        }
         _ => note.clone(),
     }
 }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     error::{Error, ErrorKind},
-    message::{Block, CallStatus, Message, ToolCall, ToolResult},
+    message::{Author, Block, CallStatus, Message, ToolCall, ToolResult},
 };
 
 const NO_RESULT: &str = "The call had started, and had no result yet. It may have taken effect.";
@@ -44,7 +44,15 @@ impl History {
         };
         let messages = self.messages[..kept].to_vec();
         let forked = Entry::Forked { messages, task, hand_off, archive };
-        self.reminder(kept).map(Entry::Queued).into_iter().chain([forked]).collect()
+        let mut entries = Vec::from_iter(self.reminder(kept).map(Entry::Queued));
+        entries.push(forked);
+        if self.options != StoredOptions::default() {
+            entries.push(Entry::Options(self.options.clone()));
+        }
+        if kept == self.messages.len() {
+            entries.extend(self.refused.clone().map(|note| Entry::Refused { note }));
+        }
+        entries
     }
 
     /// The writes and background calls that started after the first `kept` messages, in call order.
@@ -56,7 +64,7 @@ impl History {
         settled.chain(self.writes_of_open_round()).collect()
     }
 
-    /// Applies [`Entry::Rewound`].
+    /// Applies [`Entry::Rewound`]. The latest run's options stay, to protect a run that regenerates.
     pub(super) fn rewind(&mut self, kept: usize, task: String) -> Result<(), &'static str> {
         let messages = self.messages.get(..kept).ok_or("keeps more messages than there are")?;
         let messages = messages.to_vec();
@@ -71,7 +79,6 @@ impl History {
         }
         self.task = task.into();
         self.refused = None;
-        self.options = StoredOptions::default();
         // Prompts and the runtime's notes belong to what was removed. Notices are still due.
         self.inbox.retain(|_, item| item.source.is_some());
         Ok(())
@@ -138,8 +145,10 @@ impl History {
     }
 }
 
-/// The text of the last message in which the user spoke.
+/// The text of the last message in which the user spoke, and was not refused.
 pub(super) fn latest_prompt<'a>(messages: impl DoubleEndedIterator<Item = &'a Message>) -> String {
-    let words = messages.rev().map(Message::user_blocks).find(|words| !words.is_empty());
+    let is_refused = |block: &Block| matches!(block.added_by(), Some(Author::Refused(_)));
+    let accepted = messages.rev().filter(|message| !message.blocks().iter().any(is_refused));
+    let words = accepted.map(Message::user_blocks).find(|words| !words.is_empty());
     Block::join_text(&words.unwrap_or_default())
 }

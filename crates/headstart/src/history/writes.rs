@@ -3,7 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     InboxItem, InboxKind,
@@ -106,6 +106,21 @@ impl Writes {
     fn count_unlisted(&mut self, more: usize) {
         self.earlier_calls_not_listed = self.earlier_calls_not_listed.saturating_add(more);
     }
+}
+
+/// A notice that tells of calls, with `text` in place of their outputs. `None` for any other block.
+pub(super) fn replace_outputs(block: &Block, text: &str) -> Option<Block> {
+    let notice = block.as_text().and_then(Notice::parse)?;
+    let mut payload: Value = notice.payload().decode().ok()?;
+    let calls = match notice.source() {
+        REWIND_SOURCE => payload.get_mut("calls")?.as_array_mut()?.as_mut_slice(),
+        TASK_SOURCE | LATE_SOURCE => std::slice::from_mut(&mut payload),
+        _ => return None,
+    };
+    for call in calls {
+        *call.get_mut("output")? = text.into();
+    }
+    Some(Notice::new(notice.source(), payload).to_block())
 }
 
 /// The calls of `reply` that are among `writes` and ran, each with its result from the `next` message.

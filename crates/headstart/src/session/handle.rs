@@ -267,7 +267,8 @@ impl Session {
 
     /// Removes all but the first `keep` [messages](Self::messages), and any reply that is
     /// [suspended](Self::pending). To edit a prompt, rewind to its index and [`send`](Self::send).
-    /// To regenerate a reply, rewind to its index and [`resume`](Self::resume).
+    /// To regenerate a reply, rewind to its index and [`resume`](Self::resume), which goes on from
+    /// the latest run's options.
     ///
     /// Writes are not undone. They are returned, and the next request tells the model of them, so
     /// that it does not repeat them.

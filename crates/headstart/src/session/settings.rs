@@ -113,7 +113,7 @@ impl RunSettings {
             parent_hold: self.parent_hold.as_ref().map(Arc::downgrade).unwrap_or_default(),
             prompt: match opening {
                 Opening::Prompt(blocks) => Block::join_text(blocks).into(),
-                _ => session.0.journal.read(|history| history.task.clone()),
+                _ => session.0.journal.read(|history| history.next_task()),
             },
             vetted_prompt: OnceLock::new(),
             max_effects: match parent_call {

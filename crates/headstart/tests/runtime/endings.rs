@@ -3,9 +3,10 @@
 use headstart::{
     Agent, Budget, Error, ErrorKind,
     event::Stop,
-    message::{CallStatus, Message},
+    message::{CallStatus, Message, Notice},
     model::{Model, ModelInfo, ReplyStream, Request},
     store::MemoryStore,
+    tool::{DynTool, raw_tool},
 };
 use headstart_sim::{Fault, Sim, Turn};
 
@@ -63,6 +64,20 @@ impl Model for Filtered {
     }
 }
 
+/// A write whose output is refused.
+fn fetch() -> DynTool {
+    let schema = serde_json::json!({"type": "object"});
+    raw_tool("fetch", "Fetches.", schema, |_, _| async {
+        tokio::time::sleep(ms(1_000)).await;
+        Ok("A forbidden-word.")
+    })
+}
+
+/// All the messages of the latest request.
+fn last_asked(sim: &Sim) -> String {
+    sim.requests().last().unwrap().messages().iter().map(Message::to_string).collect()
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_filtered_prompt_does_not_block_the_next_even_after_a_restart() {
     let (sim, store) = (Sim::new(["Hello.", "We open at nine."]), MemoryStore::new());
@@ -83,11 +98,7 @@ async fn a_filtered_prompt_does_not_block_the_next_even_after_a_restart() {
 #[tokio::test(start_paused = true)]
 async fn a_filtered_result_is_left_out_and_its_write_is_not_forgotten() {
     let sim = Sim::new([Turn::new().raw_call("fetch", "{}"), "We open at nine.".into()]);
-    let schema = serde_json::json!({"type": "object"});
-    let fetch = headstart::tool::raw_tool("fetch", "Fetches.", schema, |_, _| async {
-        Ok("A forbidden-word.")
-    });
-    let agent = Agent::builder(Filtered("forbidden-word", sim.clone())).tool(fetch);
+    let agent = Agent::builder(Filtered("forbidden-word", sim.clone())).tool(fetch());
     let session = agent.build().unwrap().session();
     session.send("Fetch it.").await.unwrap_err();
     let outcome = session.send("When do you open?").await.unwrap();
@@ -109,4 +120,55 @@ async fn a_refused_prompt_goes_whole_to_another_model_and_not_with_the_next_prom
         session.send("Is it raining?").await.unwrap();
         assert_eq!(said(sim.requests()[1].messages()), resumes);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rewinds_reminder_of_a_filtered_result_does_not_block_the_session() {
+    let sim = Sim::new([Turn::new().raw_call("fetch", "{}").id("f1"), "We open at nine.".into()]);
+    let agent = Agent::builder(Filtered("forbidden-word", sim.clone())).tool(fetch());
+    let session = agent.build().unwrap().session();
+    session.send("Fetch it.").await.unwrap_err();
+    session.rewind(0).await.unwrap();
+    session.send("Fetch it again.").await.unwrap_err();
+
+    session.send("When do you open?").await.unwrap();
+    assert_has(last_asked(&sim), "f1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_model_learns_how_a_task_with_a_filtered_result_ended() {
+    let sim = Sim::new([Turn::new().raw_call("fetch", "{}"), "Begun.".into(), "Yes.".into()]);
+    let agent = Agent::builder(Filtered("forbidden-word", sim.clone())).tool(fetch().background());
+    let session = agent.build().unwrap().session();
+    session.send("Fetch it.").await.unwrap();
+    tokio::time::sleep(ms(5_000)).await;
+
+    session.send("Is it done?").await.unwrap();
+    assert_has(last_asked(&sim), r#""status":"finished""#);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_filtered_prompt_stays_the_users_and_blocks_no_fork() {
+    let sim = Sim::new(["We open at nine."]);
+    let session = Agent::builder(Filtered("forbidden-word", sim)).build().unwrap().session();
+    session.send("A forbidden-word.").await.unwrap_err();
+
+    let outcome = session.fork().await.unwrap().send("When do you open?").await.unwrap();
+    assert_eq!(outcome.messages[0].user_blocks(), Message::user("A forbidden-word.").blocks());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_filtered_prompt_is_not_the_task_of_a_run_that_a_notice_begins() {
+    let sim = Sim::new(["Hello.".into(), Turn::new().raw_call("task", "{}"), "Done.".into()]);
+    let schema = serde_json::json!({"type": "object"});
+    let task =
+        raw_tool("task", "The task.", schema, |_, cx| async move { Ok(cx.prompt().to_owned()) });
+    let agent = Agent::builder(Filtered("forbidden-word", sim.clone())).tool(task);
+    let session = agent.build().unwrap().session();
+    session.send("Watch my order.").await.unwrap();
+    session.send("A forbidden-word.").await.unwrap_err();
+
+    session.post(Notice::new("shop", serde_json::json!("shipped"))).await.unwrap();
+    tokio::time::sleep(ms(5_000)).await;
+    assert_eq!(sim.requests()[2].last_results()[0].text(), "Watch my order.");
 }

@@ -105,3 +105,18 @@ async fn work_that_was_cut_short_is_resumed_only_as_it_was_protected() {
     open().await.send("Hi.").await.unwrap();
     assert_eq!(sim.requests()[2].tool_names().len(), 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_is_regenerated_only_as_it_was_protected() {
+    let sim = echo();
+    let session = World::default().agent(&sim).build().unwrap().session();
+    session.send("Go.").context(Tenant("ada")).tools(["read"]).await.unwrap();
+    let fork = session.fork_at("copy", 1).await.unwrap();
+    session.rewind(1).await.unwrap();
+
+    for session in [session, fork] {
+        assert_has(session.resume().await.unwrap_err().to_string(), "`Tenant`");
+        session.resume().context(Tenant("ada")).await.unwrap();
+        assert_eq!(sim.requests().last().unwrap().tool_names(), ["read"]);
+    }
+}
