@@ -1,8 +1,24 @@
 //! Lets an async function be a tower layer, so that each stage of a stack reads as plain code.
 
-use std::task::{Context, Poll};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    task::{Context, Poll},
+};
 
 use tower::{Layer, Service, ServiceExt};
+
+use crate::{
+    error::{Error, ErrorKind},
+    util::panic_text,
+};
+
+/// Builds a stack, in which a layer of the application may panic.
+pub(crate) fn apply_layers<S>(build: impl FnOnce() -> S) -> Result<S, Error> {
+    catch_unwind(AssertUnwindSafe(build)).map_err(|panic| {
+        let message = format!("a layer panicked when it was applied: {}", panic_text(&*panic));
+        Error::new(ErrorKind::Config, message)
+    })
+}
 
 /// The layer that calls `function` with each request and the service inside it.
 pub(crate) fn stage<F>(function: F) -> StageLayer<F> {

@@ -8,12 +8,11 @@ use tokio::sync::{AcquireError, SemaphorePermit};
 use super::{
     execution::Execution,
     request::{Origin, Rejected, ValidCall},
-    safe_batch,
-    shared::{self, SharedVersions},
+    safe_batch, shared,
     stage::Next,
 };
 use crate::{
-    context::{Call, CallState},
+    context::{Call, CallState, SharedVersions},
     event::{EventKind, Wait},
     message::ToolResult,
     policy::{RulesSay, Verdict},

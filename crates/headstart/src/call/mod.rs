@@ -23,11 +23,7 @@ mod user_layers;
 mod validate;
 mod wording;
 
-use std::{
-    collections::BTreeMap,
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::Mutex,
-};
+use std::{collections::BTreeMap, sync::Mutex};
 
 use tower::{ServiceBuilder, service_fn};
 
@@ -37,7 +33,6 @@ pub(crate) use self::{
     guess::{start_declared, start_guess},
     hand_off::HandOffs,
     request::{Answer, Origin},
-    shared::SharedVersions,
     stage::Stack,
     tasks::Tasks,
     wording::not_run,
@@ -45,9 +40,10 @@ pub(crate) use self::{
 use self::{stage::stage, user_layers::UserLayers};
 pub use self::{tasks::Task, user_layers::ToolService};
 use crate::{
-    error::{Error, ErrorKind},
+    error::Error,
     schedule::{GateLayer, OrderLayer},
-    util::{lock, panic_text},
+    stage::apply_layers,
+    util::lock,
 };
 
 /// An agent's layers, and the stacks that have been built from them.
@@ -93,10 +89,7 @@ impl Stacks {
         if let Some(stack) = stacks.get(&depth) {
             return Ok(stack.clone());
         }
-        let stack = catch_unwind(AssertUnwindSafe(|| self.build())).map_err(|panic| {
-            let message = format!("a layer panicked when it was applied: {}", panic_text(&*panic));
-            Error::new(ErrorKind::Config, message)
-        })?;
+        let stack = apply_layers(|| self.build())?;
         stacks.insert(depth, stack.clone());
         Ok(stack)
     }

@@ -27,7 +27,8 @@
 //! 6. any other mutex, such as the scheduler's; nothing is locked under one of those
 //!
 //! The application's code runs under no mutex but those under which the two stacks apply its
-//! layers, and that of a guessed reply, under which its model is polled. Its values are dropped after a lock is released.
+//! layers, and that of a guessed reply, under which its model is polled. Its values are dropped
+//! after a lock is released.
 
 mod agent;
 mod call;
@@ -36,6 +37,7 @@ mod profile;
 mod reply;
 mod run;
 mod session;
+mod shared;
 
 pub(crate) use self::{
     agent::AgentState,
@@ -45,6 +47,7 @@ pub(crate) use self::{
     reply::{FailedWrite, ReplyState},
     run::{ParentHold, RunState},
     session::SessionState,
+    shared::SharedVersions,
 };
 pub use self::{
     call::{Call, ToolContext},

@@ -13,8 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{config::Guess, key::Key};
 use crate::{
-    call::SharedVersions,
-    context::{Call, Profile},
+    context::{Call, Profile, SharedVersions},
     effects::{Effects, Resource},
     json::Json,
     message::ToolResult,

@@ -17,7 +17,6 @@ mod tool_lists;
 
 use std::{
     fmt,
-    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Mutex},
 };
 
@@ -36,10 +35,10 @@ pub(crate) use self::{
 };
 use crate::{
     context::RunContext,
-    error::{Error, ErrorKind},
+    error::Error,
     model::{Model, ReplyStream, Request},
-    stage::{Next, stage},
-    util::{lock, panic_text},
+    stage::{Next, apply_layers, stage},
+    util::lock,
 };
 
 /// An agent's request layers, and the stack once it has been built from them.
@@ -73,10 +72,7 @@ impl RequestStack {
         if let Some(stack) = &*built {
             return Ok(stack.clone());
         }
-        let stack = catch_unwind(AssertUnwindSafe(|| self.build())).map_err(|panic| {
-            let message = format!("a layer panicked when it was applied: {}", panic_text(&*panic));
-            Error::new(ErrorKind::Config, message)
-        })?;
+        let stack = apply_layers(|| self.build())?;
         Ok(built.insert(stack).clone())
     }
 }
