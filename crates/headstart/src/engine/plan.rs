@@ -57,7 +57,6 @@ impl Report {
 #[derive(Debug, Default)]
 pub(super) struct Progress {
     pub(super) rounds: u32,
-
     pub(super) has_asked: bool,
     pub(super) has_run_calls: bool,
     /// The answer so far.

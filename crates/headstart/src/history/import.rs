@@ -29,11 +29,11 @@ struct Importer {
     messages: Vec<Message>,
     used_ids: HashSet<String>,
     /// The reply whose calls do not all have their results yet.
-    open: Option<OpenRound>,
+    open: Option<OpenReply>,
 }
 
 #[derive(Default)]
-struct OpenRound {
+struct OpenReply {
     reply: Vec<Block>,
     /// The reply's calls, in order.
     calls: Vec<ImportedCall>,
@@ -124,7 +124,7 @@ impl Importer {
     }
 }
 
-impl OpenRound {
+impl OpenReply {
     fn add_call(
         &mut self,
         message: usize,

@@ -31,5 +31,5 @@ pub(crate) use self::{
     inbox::{InboxItem, InboxKind, note},
     journal::Journal,
     lease::Holder,
-    summary::{Allowance, MAX_TASK_BYTES},
+    summary::{MAX_TASK_BYTES, RepeatLimit},
 };

@@ -23,7 +23,7 @@ const SOURCE: &str = "summary_of_earlier_messages";
 
 /// How much may be repeated beside a summary.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Allowance {
+pub(crate) struct RepeatLimit {
     pub(crate) tokens: u64,
     /// Whether a request was too long. A document whose size can only be guessed may be the cause.
     pub(crate) has_overflowed: bool,
@@ -37,7 +37,7 @@ impl History {
         dropped: usize,
         summary: &str,
         task: &str,
-        allowance: Allowance,
+        allowance: RepeatLimit,
     ) -> Entry {
         let older = self.messages.iter().take(dropped).skip(self.begins_with_summary().into());
         let replaced: Vec<&Message> = self.archive.messages.iter().chain(older).collect();

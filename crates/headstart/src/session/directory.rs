@@ -49,7 +49,7 @@ impl Drop for IdLock {
     }
 }
 
-pub(super) enum Entry {
+pub(super) enum Presence {
     Live(Session),
     /// The session's last handle is gone, but it has not let go of the store yet.
     Leaving,
@@ -65,8 +65,8 @@ impl Directory {
     /// The session with this id, if it is in memory.
     pub fn get(&self, id: &str) -> Option<Session> {
         match self.entry(id) {
-            Entry::Live(session) => Some(session),
-            Entry::Leaving | Entry::Absent => None,
+            Presence::Live(session) => Some(session),
+            Presence::Leaving | Presence::Absent => None,
         }
     }
 
@@ -86,12 +86,12 @@ impl Directory {
         self.0.sessions.iter().filter_map(|entry| entry.upgrade().map(Session)).collect()
     }
 
-    pub(super) fn entry(&self, id: &str) -> Entry {
+    pub(super) fn entry(&self, id: &str) -> Presence {
         match self.0.sessions.get(id) {
             Some(entry) => {
-                entry.upgrade().map_or(Entry::Leaving, |shared| Entry::Live(Session(shared)))
+                entry.upgrade().map_or(Presence::Leaving, |shared| Presence::Live(Session(shared)))
             }
-            None => Entry::Absent,
+            None => Presence::Absent,
         }
     }
 

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 
-use super::{directory::Entry, subscription};
+use super::{directory::Presence, subscription};
 use crate::{
     context::{AgentState, Session, SessionState},
     error::{Error, ErrorKind},
@@ -25,23 +25,23 @@ pub(crate) async fn open(agent: &Arc<AgentState>, id: &str) -> Result<Session, E
         }
         let opening = agent.directory.lock(id).await;
         match agent.directory.entry(id) {
-            Entry::Live(session) if !Arc::ptr_eq(&session.0.agent, agent) => {
+            Presence::Live(session) if !Arc::ptr_eq(&session.0.agent, agent) => {
                 return Err(open_elsewhere(id));
             }
-            Entry::Live(session) if session.check_open().is_ok() => {
+            Presence::Live(session) if session.check_open().is_ok() => {
                 drop(opening);
                 session.0.journal.check_not_stale().await?;
                 if session.check_open().is_ok() {
                     return Ok(session);
                 }
             }
-            Entry::Live(spent) => {
+            Presence::Live(spent) => {
                 drop(opening);
                 spent.close().await;
             }
             // Another thread is in the middle of dropping the session.
-            Entry::Leaving => tokio::task::yield_now().await,
-            Entry::Absent => {
+            Presence::Leaving => tokio::task::yield_now().await,
+            Presence::Absent => {
                 let agent = agent.clone();
                 return detached(async move {
                     let journal = journal(&agent, opening.id(), agent.store.clone());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::{directory::Entry, lifecycle::open_elsewhere};
+use super::{directory::Presence, lifecycle::open_elsewhere};
 use crate::{
     context::AgentState,
     error::{Error, ErrorKind},
@@ -74,12 +74,12 @@ async fn delete_one(agent: &Arc<AgentState>, id: &str) -> Result<(), Error> {
     let opening = agent.directory.lock(id).await;
     loop {
         match agent.directory.entry(id) {
-            Entry::Live(session) if !Arc::ptr_eq(&session.0.agent, agent) => {
+            Presence::Live(session) if !Arc::ptr_eq(&session.0.agent, agent) => {
                 return Err(open_elsewhere(id));
             }
-            Entry::Live(session) => session.close().await,
-            Entry::Leaving => tokio::task::yield_now().await,
-            Entry::Absent => break,
+            Presence::Live(session) => session.close().await,
+            Presence::Leaving => tokio::task::yield_now().await,
+            Presence::Absent => break,
         }
     }
     let Some(store) = agent.store.clone() else { return Ok(()) };

@@ -10,20 +10,21 @@ use crate::{
     util::caught,
 };
 
-type Answer<'a, T> = BoxFuture<'a, Result<T, Error>>;
+type StoreFuture<'a, T> = BoxFuture<'a, Result<T, Error>>;
 
 /// A [`Store`] without its type. The methods have other names, so that no call is ambiguous.
 pub(crate) trait DynStore: Send + Sync {
     fn read<'a>(&'a self, session: &'a str) -> BoxStream<'a, Result<Vec<Record>, Error>>;
-    fn write<'a>(&'a self, session: &'a str, at: u64, records: &'a [Record]) -> Answer<'a, ()>;
-    fn tally<'a>(&'a self, session: &'a str) -> Answer<'a, u64>;
+    fn write<'a>(&'a self, session: &'a str, at: u64, records: &'a [Record])
+    -> StoreFuture<'a, ()>;
+    fn tally<'a>(&'a self, session: &'a str) -> StoreFuture<'a, u64>;
     fn page<'a>(
         &'a self,
         prefix: &'a str,
         after: Option<&'a str>,
         limit: usize,
-    ) -> Answer<'a, Vec<StoredSession>>;
-    fn remove<'a>(&'a self, session: &'a str) -> Answer<'a, ()>;
+    ) -> StoreFuture<'a, Vec<StoredSession>>;
+    fn remove<'a>(&'a self, session: &'a str) -> StoreFuture<'a, ()>;
     fn lease_term(&self) -> Option<Duration>;
     fn let_go(&self, session: &str);
     fn place_of(&self, session: &str, index: u64) -> String;
@@ -34,11 +35,16 @@ impl<S: Store> DynStore for S {
         Box::pin(self.load(session))
     }
 
-    fn write<'a>(&'a self, session: &'a str, at: u64, records: &'a [Record]) -> Answer<'a, ()> {
+    fn write<'a>(
+        &'a self,
+        session: &'a str,
+        at: u64,
+        records: &'a [Record],
+    ) -> StoreFuture<'a, ()> {
         Box::pin(self.append(session, at, records))
     }
 
-    fn tally<'a>(&'a self, session: &'a str) -> Answer<'a, u64> {
+    fn tally<'a>(&'a self, session: &'a str) -> StoreFuture<'a, u64> {
         Box::pin(self.count(session))
     }
 
@@ -47,11 +53,11 @@ impl<S: Store> DynStore for S {
         prefix: &'a str,
         after: Option<&'a str>,
         limit: usize,
-    ) -> Answer<'a, Vec<StoredSession>> {
+    ) -> StoreFuture<'a, Vec<StoredSession>> {
         Box::pin(self.list(prefix, after, limit))
     }
 
-    fn remove<'a>(&'a self, session: &'a str) -> Answer<'a, ()> {
+    fn remove<'a>(&'a self, session: &'a str) -> StoreFuture<'a, ()> {
         Box::pin(self.delete(session))
     }
 

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::{
     Fields, Parsed, RuleTargets, Tool, ToolContext, ToolError,
-    erased::{Answer, Erased},
+    erased::{Erased, ToolFuture},
 };
 use crate::{effects::Effects, error::Error, json::Json, message::ToolSpec};
 
@@ -58,7 +58,7 @@ pub(crate) struct Parts {
 
 type OfInput<T> = dyn Fn(&Parsed, &Json) -> Result<T, Error> + Send + Sync;
 type AsyncClassifier =
-    dyn for<'a> Fn(&'a Parsed, &Json, &'a ToolContext) -> Answer<'a, Effects> + Send + Sync;
+    dyn for<'a> Fn(&'a Parsed, &Json, &'a ToolContext) -> ToolFuture<'a, Effects> + Send + Sync;
 type Prepare = dyn Fn(Fields, ToolContext) -> BoxFuture<'static, ()> + Send + Sync;
 
 #[derive(Clone)]
@@ -275,7 +275,7 @@ impl<I: DeserializeOwned + 'static> DynTool<I> {
     #[cfg(feature = "macros")]
     pub(crate) fn classify_own<F>(mut self, classify: F) -> Self
     where
-        F: for<'a> Fn(&'a I, &'a ToolContext) -> Answer<'a, Effects> + Send + Sync + 'static,
+        F: for<'a> Fn(&'a I, &'a ToolContext) -> ToolFuture<'a, Effects> + Send + Sync + 'static,
     {
         self.parts.classifier =
             Classifier::Async(Arc::new(move |parsed, _, cx| match parsed.downcast_ref() {

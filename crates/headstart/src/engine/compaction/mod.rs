@@ -21,7 +21,7 @@ use crate::{
     context::{Profile, RunContext},
     error::{Error, ErrorKind},
     event::EventKind,
-    history::{Allowance, Compaction, History},
+    history::{Compaction, History, RepeatLimit},
     message::ToolSpec,
     model::Model,
     request::{ModelCall, context_window},
@@ -193,7 +193,7 @@ async fn summarise(
     settings: &Compaction,
     preamble: &Preamble,
     dropped: usize,
-    allowance: Allowance,
+    allowance: RepeatLimit,
 ) -> Result<(), Error> {
     let run = cx.state();
     let journal = &run.session().journal;

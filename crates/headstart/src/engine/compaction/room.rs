@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::{
-    history::{Allowance, History},
+    history::{History, RepeatLimit},
     message::{Message, Role, ToolSpec},
 };
 
@@ -38,8 +38,8 @@ impl Room {
         Self { trigger, preamble: bytes as u64 / 4, keep_rounds }
     }
 
-    pub(super) fn allowance(self, has_overflowed: bool) -> Allowance {
-        Allowance { tokens: (self.trigger * REPEATED_SHARE) as u64, has_overflowed }
+    pub(super) fn allowance(self, has_overflowed: bool) -> RepeatLimit {
+        RepeatLimit { tokens: (self.trigger * REPEATED_SHARE) as u64, has_overflowed }
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use super::{
     digest::Digest,
-    seen::{Age, Asked, Seen},
+    seen::{Age, ParsedCall, Seen},
     values::{Value, words},
     weights::Alternative,
 };
@@ -48,7 +48,7 @@ pub(super) struct Position<'a, 'b> {
     pub(super) seen: &'a Seen,
     pub(super) tool: &'b str,
     /// The reply's earlier calls.
-    pub(super) reply: &'b [Asked],
+    pub(super) reply: &'b [ParsedCall],
     /// The call's previous argument.
     pub(super) previous: Option<&'b Candidate<'a>>,
 }

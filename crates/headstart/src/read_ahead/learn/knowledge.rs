@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use super::{
     argument::{Argument, Position},
     reply::{Filled, Form, MAX_CALLS, Outlook},
-    seen::{Asked, Seen},
+    seen::{ParsedCall, Seen},
     weights::{Alternative, Weights},
 };
 use crate::message::{ToolCall, ToolSpec};
@@ -28,14 +28,14 @@ type Example = (Vec<Alternative>, usize);
 
 impl Knowledge {
     /// The replies that may come next, if they may only call `tools`.
-    pub(super) fn predict(&self, seen: &Seen, tools: &[ToolSpec]) -> Vec<(Vec<Asked>, f32)> {
+    pub(super) fn predict(&self, seen: &Seen, tools: &[ToolSpec]) -> Vec<(Vec<ParsedCall>, f32)> {
         self.outlook(seen, tools).replies()
     }
 
     /// Learns from the `calls` of the reply that came next, which may be none.
     pub(super) fn learn(&mut self, seen: &Seen, tools: &[ToolSpec], calls: &[&ToolCall]) {
         let calls = &calls[..calls.len().min(MAX_CALLS)];
-        let reply: Vec<Asked> = calls.iter().map(|call| Asked::of(call)).collect();
+        let reply: Vec<ParsedCall> = calls.iter().map(|call| ParsedCall::of(call)).collect();
         for (call, asked) in calls.iter().zip(&reply) {
             self.note_form(call, asked, seen, tools);
         }
@@ -48,7 +48,7 @@ impl Knowledge {
         }
     }
 
-    fn note_form(&mut self, call: &ToolCall, asked: &Asked, seen: &Seen, tools: &[ToolSpec]) {
+    fn note_form(&mut self, call: &ToolCall, asked: &ParsedCall, seen: &Seen, tools: &[ToolSpec]) {
         let Some(schemas) = argument_schemas(tools, &call.name) else { return };
         let Ok(names) = call.input.decode::<IndexMap<String, IgnoredAny>>() else { return };
         // A name that the schema lacks is the model's own text, which must not be kept.
@@ -110,7 +110,7 @@ fn argument_schemas(tools: &[ToolSpec], name: &str) -> Option<Json> {
     Some(schema["properties"].clone())
 }
 
-fn argument_examples(outlook: &Outlook, reply: &[Asked]) -> Vec<Example> {
+fn argument_examples(outlook: &Outlook, reply: &[ParsedCall]) -> Vec<Example> {
     let mut examples = Vec::new();
     for (at, call) in reply.iter().enumerate() {
         let names = || call.input.keys().map(String::as_str);
@@ -131,7 +131,7 @@ fn argument_examples(outlook: &Outlook, reply: &[Asked]) -> Vec<Example> {
     examples
 }
 
-fn call_examples(outlook: &Outlook, reply: &[Asked]) -> Vec<Example> {
+fn call_examples(outlook: &Outlook, reply: &[ParsedCall]) -> Vec<Example> {
     let mut examples = Vec::new();
     for at in 0..=reply.len() {
         let step = outlook.next_step(&reply[..at]);

@@ -6,7 +6,7 @@ use serde_json::{Map, Value as Json};
 use super::{
     argument::{Argument, Candidate, Position},
     digest::Digest,
-    seen::{Age, Asked, Seen},
+    seen::{Age, ParsedCall, Seen},
     weights::{Alternative, Weights},
 };
 
@@ -47,7 +47,7 @@ pub(super) struct Filled<'a> {
 /// A call that might come next.
 #[derive(Clone)]
 struct Choice<'a> {
-    call: Asked,
+    call: ParsedCall,
     arguments: Vec<&'a Candidate<'a>>,
     /// How likely its arguments are, if the call has this form.
     likelihood: f32,
@@ -55,7 +55,7 @@ struct Choice<'a> {
 
 /// What the model might do after some calls of a reply.
 pub(super) struct NextStep {
-    pub(super) calls: Vec<Asked>,
+    pub(super) calls: Vec<ParsedCall>,
     /// One for each call, then one for the reply's end, and one for any other call.
     pub(super) alternatives: Vec<Alternative>,
 }
@@ -68,7 +68,7 @@ pub(super) struct Outlook<'a> {
 
 impl Outlook<'_> {
     /// The replies that are made only of known reads, each with its likelihood.
-    pub(super) fn replies(&self) -> Vec<(Vec<Asked>, f32)> {
+    pub(super) fn replies(&self) -> Vec<(Vec<ParsedCall>, f32)> {
         let mut whole = Vec::new();
         let mut begun = vec![(Vec::new(), 1.0)];
         for _ in 0..MAX_STEPS {
@@ -89,7 +89,7 @@ impl Outlook<'_> {
         whole
     }
 
-    pub(super) fn next_step(&self, reply: &[Asked]) -> NextStep {
+    pub(super) fn next_step(&self, reply: &[ParsedCall]) -> NextStep {
         let after = match reply.last() {
             Some(call) => Digest::of("in reply").then(&call.tool),
             None => self.seen.trigger(),
@@ -112,9 +112,9 @@ impl Outlook<'_> {
     }
 
     /// The likeliest calls of one form, found by a beam search over its arguments.
-    fn choices<'a>(&self, filled: &'a Filled<'a>, reply: &[Asked]) -> Vec<Choice<'a>> {
+    fn choices<'a>(&self, filled: &'a Filled<'a>, reply: &[ParsedCall]) -> Vec<Choice<'a>> {
         let tool = &filled.form.tool;
-        let call = Asked { tool: tool.clone(), input: Map::new() };
+        let call = ParsedCall { tool: tool.clone(), input: Map::new() };
         let mut choices = vec![Choice { call, arguments: Vec::new(), likelihood: 1.0 }];
         for (argument, candidates) in filled.form.arguments.iter().zip(&filled.candidates) {
             let mut longer = Vec::new();
@@ -138,7 +138,7 @@ impl Outlook<'_> {
         choices
     }
 
-    fn alternative(&self, choice: &Choice, reply: &[Asked], after: Digest) -> Alternative {
+    fn alternative(&self, choice: &Choice, reply: &[ParsedCall], after: Digest) -> Alternative {
         let Choice { call, arguments, likelihood } = choice;
         let newest = arguments.iter().min_by_key(|it| it.age);
         let age = newest.map_or(Age::Older, |it| it.age) as usize;

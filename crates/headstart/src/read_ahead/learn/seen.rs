@@ -17,7 +17,7 @@ const MAX_BYTES: usize = 128 * 1024;
 #[derive(Default)]
 pub(super) struct Seen {
     /// The newest first.
-    pub(super) steps: Vec<Step>,
+    pub(super) steps: Vec<PastStep>,
     /// The words of the latest prompt, of the answer before it, and of the earlier prompts.
     prompt: HashSet<String>,
     answer: HashSet<String>,
@@ -25,20 +25,20 @@ pub(super) struct Seen {
 }
 
 /// A prompt, or a call with its result.
-pub(super) struct Step {
-    pub(super) call: Option<Asked>,
+pub(super) struct PastStep {
+    pub(super) call: Option<ParsedCall>,
     pub(super) age: Age,
     pub(super) values: Vec<Value>,
 }
 
 /// A call that the model has made, or is predicted to make.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Asked {
+pub(super) struct ParsedCall {
     pub(super) tool: String,
     pub(super) input: Map<String, Json>,
 }
 
-impl Asked {
+impl ParsedCall {
     pub(super) fn of(call: &ToolCall) -> Self {
         Self { tool: call.name.clone(), input: call.input.decode().unwrap_or_default() }
     }
@@ -77,7 +77,7 @@ impl Seen {
             }
             if !text.is_empty() {
                 if turns == 0 { &mut seen.prompt } else { &mut seen.earlier }.extend(stems(text));
-                seen.steps.push(Step { call: None, age, values: values::of_prompt(text) });
+                seen.steps.push(PastStep { call: None, age, values: values::of_prompt(text) });
                 turns += 1;
             }
             let calls = messages[..at].last().into_iter().flat_map(Message::calls);
@@ -89,15 +89,15 @@ impl Seen {
                 let texts = texts.filter(|_| !result.is_error()).map(|it| within(it, &mut room));
                 let values = values::of_call(&call.name, &input, texts);
                 let input = if let Json::Object(input) = input { input } else { Map::new() };
-                let call = Some(Asked { tool: call.name.clone(), input });
-                seen.steps.push(Step { call, age, values });
+                let call = Some(ParsedCall { tool: call.name.clone(), input });
+                seen.steps.push(PastStep { call, age, values });
             }
         }
         seen
     }
 
     /// The calls that the model has made, the newest first.
-    pub(super) fn calls(&self) -> impl Iterator<Item = &Asked> {
+    pub(super) fn calls(&self) -> impl Iterator<Item = &ParsedCall> {
         self.steps.iter().filter_map(|step| step.call.as_ref())
     }
 
