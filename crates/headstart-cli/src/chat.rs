@@ -46,7 +46,10 @@ pub(crate) async fn chat(app: &App, console: &mut Console) -> Result<Status, Fai
             _ = interrupts.recv(), if chat.console.has_user() => chat.interrupt(),
             entered = chat.console.next_input(accept) => match entered {
                 Some(UserInput::Line(line)) => chat.obey(line.trim_end()).await,
-                Some(UserInput::Typing) => ControlFlow::Continue(chat.warm_up()),
+                Some(UserInput::Typing) => {
+                    chat.warm_up();
+                    ControlFlow::Continue(())
+                }
                 Some(UserInput::Unreadable(why)) => return Err(Failure::new(why)),
                 Some(UserInput::End) => ControlFlow::Break(()),
                 None => ControlFlow::Continue(()),
