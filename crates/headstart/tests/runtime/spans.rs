@@ -80,6 +80,10 @@ impl Visit for Fields<'_> {
         self.0[field.name()] = value.into();
     }
 
+    fn record_f64(&mut self, field: &Field, value: f64) {
+        self.0[field.name()] = value.into();
+    }
+
     fn record_str(&mut self, field: &Field, value: &str) {
         self.0[field.name()] = value.into();
     }

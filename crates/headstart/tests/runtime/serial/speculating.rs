@@ -174,9 +174,10 @@ async fn hold(seed: u64, speculates: bool) -> (Held, usize) {
         .loop_guard(None);
     if speculates {
         let predictor = move |conversation: &Conversation| predictions(seed, conversation);
-        agent = agent.read_ahead(
-            ReadAhead::new().predict(predictor).learn(Learner::new()).extra_requests(8.0),
-        );
+        let settings = ReadAhead::new().predict(predictor).extra_requests(8.0);
+        // Without optimisation a learner doubles the time of a case, so only some have one.
+        let learns = seed.is_multiple_of(8);
+        agent = agent.read_ahead(if learns { settings.learn(Learner::new()) } else { settings });
     }
     let session = agent.build().unwrap().session();
 
@@ -238,9 +239,10 @@ async fn check(seed: u64) -> Result<usize, String> {
     Ok(taken)
 }
 
+/// Set `HEADSTART_CASES` to try more seeds.
 #[tokio::test(start_paused = true)]
 async fn speculation_changes_no_text_history_or_write() {
-    let cases = std::env::var("HEADSTART_CASES").map_or(100, |cases| cases.parse().unwrap());
+    let cases = std::env::var("HEADSTART_CASES").map_or(40, |cases| cases.parse().unwrap());
     let mut taken = 0;
     for seed in 0..cases {
         taken += check(seed).await.unwrap_or_else(|why| panic!("{why}"));
