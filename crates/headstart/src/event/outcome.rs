@@ -1,6 +1,6 @@
 //! How a run ended.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use serde::{Serialize, Serializer};
 
@@ -38,6 +38,14 @@ pub struct Outcome {
     pub session: String,
     /// How many rounds it had, unless it sent no request and ran no call.
     pub(crate) rounds: Option<u32>,
+}
+
+impl Outcome {
+    /// How long the run took to say its first word, if it said any. The wait for an earlier run of the
+    /// session does not count.
+    pub fn time_to_first_word(&self) -> Option<Duration> {
+        self.timeline.time_to_first_word()
+    }
 }
 
 /// Why a run ended.

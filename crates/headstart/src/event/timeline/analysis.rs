@@ -168,6 +168,22 @@ impl Analysis<'_> {
         writeln!(f)
     }
 
+    fn write_guessed_requests(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let requests = &self.timeline.guessed_requests;
+        if requests.is_empty() {
+            return Ok(());
+        }
+        let head_starts = requests.iter().filter_map(|request| request.head_start);
+        let (taken, ahead) = (head_starts.clone().count(), seconds(head_starts.sum()));
+        write!(f, "Guessed requests: {taken} taken, with {ahead} of their work done ahead")?;
+        let wasted = requests.iter().filter(|request| request.head_start.is_none());
+        let tokens: u64 = wasted.map(|request| request.usage.tokens().total()).sum();
+        match requests.len() - taken {
+            0 => writeln!(f),
+            wasted => writeln!(f, "; {wasted} wasted, for {tokens} tokens"),
+        }
+    }
+
     fn write_critical_path(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // The longest calls, in the order that they ran.
         let mut shown: Vec<_> = self.critical_path.iter().enumerate().collect();
@@ -192,6 +208,7 @@ impl fmt::Display for Analysis<'_> {
         self.write_critical_path(f)?;
         self.write_contention(f)?;
         self.write_guesses(f)?;
+        self.write_guessed_requests(f)?;
         let saved = seconds(self.saved);
         if self.started_early {
             writeln!(f, "Saved against waiting for each message: {saved} (an estimate)")?;
