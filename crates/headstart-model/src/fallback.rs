@@ -8,7 +8,7 @@ use std::{
 use tokio::time::Instant;
 
 use crate::{
-    Model, ModelInfo, ReplyStream, Request, WarmUp,
+    Model, ModelInfo, ReplyStream, Request, RequestKind, WarmUp,
     error::Error,
     race::{Entrants, Lane, Rules, race},
     refusal::is_blocked,
@@ -95,7 +95,8 @@ impl Model for Fallback {
         let asked = self.models[0].clone();
         let entrants =
             Entrants { first, second, late_after: Some(self.first_token_timeout), asked };
-        race(entrants, request, Attempt { fallback: self.clone(), primary_lane })
+        let is_open_guess = request.kind == RequestKind::Guess;
+        race(entrants, request, Attempt { fallback: self.clone(), primary_lane, is_open_guess })
     }
 
     fn info(&self) -> ModelInfo {
@@ -111,6 +112,8 @@ impl Model for Fallback {
 struct Attempt {
     fallback: Fallback,
     primary_lane: Lane,
+    /// Whether the request is a guess whose reply has not begun.
+    is_open_guess: bool,
 }
 
 impl Attempt {
@@ -126,6 +129,10 @@ impl Rules for Attempt {
     }
 
     fn on_failure(&mut self, lane: Lane, error: &Error) -> bool {
+        // A guess is not retried, and must not cost the real requests their primary.
+        if self.is_open_guess {
+            return false;
+        }
         if lane != self.primary_lane {
             return !is_blocked(error);
         }
@@ -142,6 +149,7 @@ impl Rules for Attempt {
     }
 
     fn on_win(&mut self, lane: Lane, _: Duration, overtook: bool) {
+        self.is_open_guess = false;
         match (self.primary_lane, lane) {
             (Lane::First, Lane::Second) if overtook => self.avoid_primary(None),
             (Lane::Second, Lane::Second) => *lock(&self.fallback.avoided_until) = None,

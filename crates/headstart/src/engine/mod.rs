@@ -60,6 +60,7 @@ impl Engine {
         speculator::end_run(self.cx.state());
         let winding_up = ending::wind_up(&self.cx, &ended, &self.progress);
         let cancelled_tasks = winding_up.instrument(span.clone()).await;
+        speculator::after_run(self.cx.state());
         span::record_end(&span, &self.cx, &self.progress.text, &ended);
         let usage = self.first.state().meter.usage();
         ending::outcome(&self.cx, ended, self.progress, usage, cancelled_tasks)

@@ -89,7 +89,7 @@ pub(super) async fn open(
 
 /// Brings the history up to date for a round's request.
 pub(super) async fn prepare_round(run: &Profile, round: &Cancel) -> Result<(), Error> {
-    let shown = round.wind_down.run_until_cancelled(speculator::show(run)).await;
+    let shown = round.wind_down.run_until_cancelled(speculator::before_round(run)).await;
     for note in shown.unwrap_or_default() {
         notes::queue(run, note).await;
     }

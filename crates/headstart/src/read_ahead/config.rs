@@ -102,8 +102,9 @@ impl ReadAhead {
         Self { ignores_case_and_punctuation: ignores, ..self }
     }
 
-    /// Declares reads to start when a prompt or a draft arrives, such as that of the caller's account. To start
-    /// some when a session opens, see [`Session::read_ahead`](crate::session::Session::read_ahead).
+    /// Declares reads to start when a prompt or a draft arrives, such as that of the caller's account.
+    /// To start some when a session opens, see
+    /// [`Session::read_ahead`](crate::session::Session::read_ahead).
     #[must_use]
     pub fn on_prompt<F>(mut self, guesses: F) -> Self
     where

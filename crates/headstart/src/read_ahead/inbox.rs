@@ -7,6 +7,7 @@ use std::{
 };
 
 use tokio::sync::Notify;
+use tracing::Span;
 
 use crate::{
     context::{RunContext, SessionState},
@@ -39,6 +40,8 @@ pub(crate) struct News {
 /// What the person has said so far: the prompt of a context that belongs to no run.
 pub(crate) struct Heard {
     pub(crate) cx: RunContext,
+    /// The span in which the application passed the words on.
+    pub(crate) span: Span,
     /// Whether it may be the whole turn.
     pub(crate) is_draft: bool,
 }
@@ -46,6 +49,7 @@ pub(crate) struct Heard {
 /// A request that the loop has really made.
 pub(crate) struct Asked {
     pub(crate) cx: RunContext,
+    pub(crate) span: Span,
     /// The history, as it was before any hook.
     pub(crate) messages: Arc<Vec<Message>>,
     pub(crate) rounds: u32,
@@ -80,6 +84,12 @@ pub(crate) fn tell<T>(session: &SessionState, change: impl FnOnce(&mut News) -> 
 /// Has the speculator look again, because a guess or a reply has got further.
 pub(crate) fn wake(session: &SessionState) {
     tell(session, |_| {});
+}
+
+/// Whether the speculator has yet to hear that all it has guessed is void.
+pub(super) fn starts_afresh(session: &SessionState) -> bool {
+    let inbox = lock(&session.slots.get::<Address>().0).upgrade();
+    inbox.is_none_or(|inbox| lock(&inbox.news).starts_afresh)
 }
 
 impl News {

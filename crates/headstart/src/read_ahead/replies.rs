@@ -7,12 +7,14 @@ use tokio::time::Instant;
 use super::{
     allowance::Basis,
     config::ReadAhead,
-    reply::{GuessedRequest, Taken},
+    inbox,
+    reply::{Fate, GuessedRequest, Taken},
 };
 use crate::{
     context::Profile,
     event::{EventKind, GuessedRequestTiming},
     model::{Model, Request},
+    scope::Meter,
     util::lock,
 };
 
@@ -30,10 +32,18 @@ struct Replies {
 }
 
 struct Over {
-    guess: Arc<GuessedRequest>,
-    sent: Instant,
-    ended: Instant,
-    was_taken: bool,
+    fate: Fate,
+    likelihood: f64,
+    meter: Arc<Meter>,
+}
+
+/// A session drops its slots when it closes, which must cancel and charge its guesses.
+impl Drop for Replies {
+    fn drop(&mut self) {
+        for (guess, _) in &self.held {
+            guess.stop();
+        }
+    }
 }
 
 fn with_replies<T>(run: &Profile, work: impl FnOnce(&mut Replies) -> T) -> T {
@@ -51,6 +61,11 @@ pub(crate) fn admit(run: &Profile, basis: Basis, likelihood: f64) -> Option<Arc<
     }
     let guess = Arc::new(GuessedRequest::new(run, basis, likelihood));
     with_replies(run, |it| it.held.push((guess.clone(), settings.clone())));
+    // Asked last, so that a run which ends meanwhile either finds the guess or is noticed here.
+    if inbox::starts_afresh(run.session()) {
+        settle(run, &guess);
+        return None;
+    }
     Some(guess)
 }
 
@@ -59,7 +74,7 @@ pub(crate) fn take(run: &Profile, model: &Arc<dyn Model>, request: &Request) -> 
     let is_unsigned = !ReadAhead::of(run)?.has_seen_signatures();
     held(run).into_iter().filter(|guess| guess.caller.is_served_by(run)).find_map(|guess| {
         let taken = guess.take(model, request, is_unsigned)?;
-        settle(run, &guess, true);
+        settle(run, &guess);
         Some(taken)
     })
 }
@@ -68,46 +83,46 @@ pub(crate) fn held(run: &Profile) -> Vec<Arc<GuessedRequest>> {
     with_replies(run, |it| it.held.iter().map(|(guess, _)| guess.clone()).collect())
 }
 
-/// Stops a guess, unless it is over already.
-pub(crate) fn give_up(run: &Profile, guess: &Arc<GuessedRequest>) {
-    settle(run, guess, false);
-}
-
-fn settle(run: &Profile, guess: &Arc<GuessedRequest>, was_taken: bool) {
-    let is_it = |(held, _): &mut (Arc<GuessedRequest>, _)| Arc::ptr_eq(held, guess);
-    let Some((_, settings)) = with_replies(run, |it| it.held.extract_if(.., is_it).next()) else {
-        return;
-    };
-    let Some((sent, lasted)) = guess.stop() else {
+/// Stops a guess, unless it has been taken, and records which it was. Only the first call has an effect.
+pub(crate) fn settle(run: &Profile, guess: &Arc<GuessedRequest>) {
+    // It is held until it has been charged, so a run that ends meanwhile waits for the charge.
+    let fate = guess.stop();
+    let settings = with_replies(run, |it| {
+        let at = it.held.iter().position(|(held, _)| Arc::ptr_eq(held, guess))?;
+        if let Some(fate) = fate.filter(|_| it.over.len() < MAX_LISTED) {
+            it.over.push(Over { fate, likelihood: guess.likelihood, meter: guess.meter.clone() });
+        }
+        Some(it.held.remove(at).1)
+    });
+    let Some(settings) = settings else { return };
+    let Some(Fate { sent, ended, is_taken }) = fate else {
         // A hook or a layer kept it from being sent, so it has cost nothing.
         return settings.allowance().refund();
     };
-    settings.allowance().settle(guess.basis, guess.likelihood, was_taken);
-    if was_taken {
+    settings.allowance().settle(guess.basis, guess.likelihood, is_taken);
+    if is_taken {
+        let head_start = ended - sent;
         guess.span.record("headstart.guess", "taken");
-        guess.span.record("headstart.guess.head_start", lasted.as_secs_f64());
-        run.emitter.emit(|| EventKind::GuessedReplyTaken { head_start: lasted });
+        guess.span.record("headstart.guess.head_start", head_start.as_secs_f64());
+        run.emitter.emit(|| EventKind::GuessedReplyTaken { head_start });
     } else {
         guess.span.record("headstart.guess", "wasted");
         run.emitter.emit(|| EventKind::GuessedReplyWasted { usage: guess.meter.usage() });
     }
-    let over = Over { guess: guess.clone(), sent, ended: sent + lasted, was_taken };
-    with_replies(run, |it| it.over.extend((it.over.len() < MAX_LISTED).then_some(over)));
 }
 
 /// Gives up all the session's guessed requests, and lists those since the last such list.
 pub(crate) fn wind_up(run: &Profile) -> Vec<GuessedRequestTiming> {
-    held(run).iter().for_each(|guess| give_up(run, guess));
+    held(run).iter().for_each(|guess| settle(run, guess));
     let mut over = with_replies(run, |it| std::mem::take(&mut it.over));
-    over.sort_by_key(|it| it.sent);
+    over.sort_by_key(|it| it.fate.sent);
     let on_clock = |at: Instant| at.saturating_duration_since(run.emitter.epoch);
-    let timings =
-        over.into_iter().map(|Over { guess, sent, ended, was_taken }| GuessedRequestTiming {
-            sent: on_clock(sent),
-            ended: on_clock(ended),
-            likelihood: guess.likelihood,
-            head_start: was_taken.then(|| ended - sent),
-            usage: guess.meter.usage(),
-        });
+    let timings = over.into_iter().map(|Over { fate, likelihood, meter }| GuessedRequestTiming {
+        sent: on_clock(fate.sent),
+        ended: on_clock(fate.ended),
+        likelihood,
+        head_start: fate.is_taken.then(|| fate.ended - fate.sent),
+        usage: meter.usage(),
+    });
     timings.collect()
 }

@@ -1,9 +1,8 @@
 //! One guessed request, and its reply so far.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
     task::{Context, Poll, ready},
-    time::Duration,
 };
 
 use futures_util::{StreamExt, stream};
@@ -18,7 +17,7 @@ use super::{
 };
 use crate::{
     context::Profile,
-    error::Error,
+    error::{Error, ErrorKind},
     message::{Block, ToolSpec},
     model::{Model, ModelEvent, ReplyStream, Request},
     scope::Meter,
@@ -39,6 +38,8 @@ pub(crate) struct GuessedRequest {
     pub(crate) span: Span,
     /// Cancelled once it has been taken or given up.
     pub(crate) over: CancellationToken,
+    /// The tools that the request offers, once it has been sent.
+    pub(crate) offered: OnceLock<Arc<[ToolSpec]>>,
     reply: Mutex<HeldReply>,
 }
 
@@ -52,6 +53,16 @@ struct HeldReply {
     rest: Option<ReplyStream>,
     sent: Option<Instant>,
     ended: Option<Instant>,
+    is_taken: bool,
+}
+
+/// What became of a guess that was sent.
+#[derive(Clone, Copy)]
+pub(super) struct Fate {
+    pub(super) sent: Instant,
+    /// When its reply ended, or it was taken or stopped.
+    pub(super) ended: Instant,
+    pub(super) is_taken: bool,
 }
 
 /// A reply that the loop has taken.
@@ -75,30 +86,32 @@ impl GuessedRequest {
                 headstart.guess.head_start = tracing::field::Empty,
             ),
             over: CancellationToken::new(),
+            offered: OnceLock::new(),
             reply: Mutex::default(),
         }
     }
 
     /// Holds the reply to `request` for the loop, and returns a copy of it. Reading the copy is what
     /// reads the reply, and the copy ends when the reply is taken.
+    ///
+    /// Fails if one of the application's layers sends the guess a second time.
     pub(crate) fn hold(
         self: Arc<Self>,
         model: Arc<dyn Model>,
         request: Request,
         events: ReplyStream,
-    ) -> ReplyStream {
+    ) -> Result<ReplyStream, Error> {
         let mut reply = lock(&self.reply);
-        if !self.over.is_cancelled() {
-            (reply.request, reply.rest) = (Some((model, request)), Some(events));
-            reply.sent = Some(Instant::now());
+        if self.over.is_cancelled() || self.offered.set(request.tools.clone()).is_err() {
+            return Err(Error::new(
+                ErrorKind::Closed,
+                "the guess is over, or has been sent before",
+            ));
         }
+        (reply.request, reply.rest) = (Some((model, request)), Some(events));
+        reply.sent = Some(Instant::now());
         drop(reply);
-        Box::pin(stream::poll_fn(move |cx| lock(&self.reply).poll_next(cx)))
-    }
-
-    /// The tools that the request offers, once it has been sent.
-    pub(crate) fn offered(&self) -> Option<Arc<[ToolSpec]>> {
-        lock(&self.reply).request.as_ref().map(|(_, request)| request.tools.clone())
+        Ok(Box::pin(stream::poll_fn(move |cx| lock(&self.reply).poll_next(cx))))
     }
 
     /// Hands the reply over, if it answers exactly this request and has not failed. Unless
@@ -121,18 +134,20 @@ impl GuessedRequest {
             return None;
         }
         self.over.cancel();
-        reply.request = None;
+        (reply.request, reply.is_taken) = (None, true);
         let so_far = stream::iter(std::mem::take(&mut reply.events)).map(Ok);
         let events = Box::pin(so_far.chain(stream::iter(reply.rest.take()).flatten()));
         Some(Taken { events, has_other_ids })
     }
 
-    /// Cancels the request, which charges it, unless it has been taken. Returns when it was sent, if
-    /// it was, and for how long it had been under way.
-    pub(super) fn stop(&self) -> Option<(Instant, Duration)> {
+    /// Cancels the request, unless it has been taken, and says what became of it if it was sent. Of
+    /// several callers, each gets the same answer, and none returns before the request is charged.
+    pub(super) fn stop(&self) -> Option<Fate> {
         self.over.cancel();
-        let HeldReply { sent, ended, .. } = std::mem::take(&mut *lock(&self.reply));
-        sent.map(|sent| (sent, ended.unwrap_or_else(Instant::now) - sent))
+        let mut reply = lock(&self.reply);
+        (reply.request, reply.events, reply.rest) = (None, Vec::new(), None);
+        let (sent, is_taken) = (reply.sent?, reply.is_taken);
+        Some(Fate { sent, ended: *reply.ended.get_or_insert_with(Instant::now), is_taken })
     }
 }
 

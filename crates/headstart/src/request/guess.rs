@@ -4,10 +4,11 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryFutureExt, stream};
-use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
+use tokio::time::{Instant, sleep};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tracing::Span;
 
-use super::{Inner, ModelCall, tap::tap};
+use super::{Inner, ModelCall, recovery, tap::tap};
 use crate::{
     error::{Error, ErrorKind},
     event::EventKind,
@@ -23,7 +24,7 @@ use crate::{
     util::within,
 };
 
-/// How long a real request may spend in the application's layers before guesses give way to it.
+/// How long a real request may wait in the agent's layers, or the model's, before guesses give way to it.
 const PATIENCE: Duration = Duration::from_millis(2);
 
 /// The outermost stage. A layer's reasons cannot be seen, so if a real request waits in one, all of
@@ -42,12 +43,14 @@ pub(super) async fn make_way(
     match within(PATIENCE, passed.run_until_cancelled(sending.as_mut())).await {
         Some(Some(response)) => return response,
         Some(None) => {}
-        None => {
-            settings.allowance().pause(None, Instant::now());
-            settings.give_way();
-        }
+        None => stand_back(&settings),
     }
     sending.await
+}
+
+fn stand_back(settings: &ReadAhead) {
+    settings.allowance().pause(None, Instant::now());
+    settings.give_way();
 }
 
 /// A stage inside the application's layers, so it compares requests as the model gets them.
@@ -73,7 +76,7 @@ async fn hold(
     next: impl Inner,
 ) -> Result<ReplyStream, Error> {
     let (cx, model, request) = (call.cx.clone(), call.model.clone(), call.request.clone());
-    let reply = guess.hold(model, request, Box::pin(next.run(call).try_flatten_stream()));
+    let reply = guess.hold(model, request, Box::pin(next.run(call).try_flatten_stream()))?;
     cx.state().emitter.emit(|| EventKind::RequestGuessed {});
     inbox::wake(cx.state().session());
     read_until(reply, |_| true).await
@@ -89,6 +92,7 @@ async fn ask(
     let taken = replies::take(run, &call.model, &call.request);
     let asked = Arc::new(Asked {
         cx: call.cx.clone(),
+        span: Span::current(),
         messages: run.session().journal.read(|history| history.messages.clone()),
         rounds: call.rounds,
         offered: call.request.tools.clone(),
@@ -102,7 +106,7 @@ async fn ask(
         reply = begun(taken, settings.clone()).await.ok();
     }
     let reply = match reply {
-        Some(reply) => reply,
+        Some(reply) => recovery::learn_from_guess(call, reply),
         None => next.run(call).await?,
     };
     let mut watcher = Watcher { asked, settings, reply: Assembler::default() };
@@ -190,21 +194,36 @@ impl Watcher {
     }
 }
 
-/// The stage below the retries. It pauses guessing when the provider asks for fewer requests, or a
-/// spare model has had to answer a guess.
+/// The stage below the retries. It pauses guessing when the provider asks for fewer requests, a spare
+/// model has had to answer a guess, or a real request waits in the model's own layers.
 pub(super) async fn heed_limits(call: ModelCall, next: impl Inner) -> Result<ReplyStream, Error> {
     let Some(settings) = ReadAhead::of(call.cx.state()).filter(|it| it.asks_ahead()).cloned()
     else {
         return next.run(call).await;
     };
-    let is_guess = call.request.kind == RequestKind::Guess;
-    Ok(tap(next.run(call).await?, move |event| match event {
-        Err(error) if error.kind() == ErrorKind::RateLimited => {
-            settings.allowance().pause(error.retry_after(), Instant::now());
+    let is_real = !call.cx.is_guess();
+    let mut losing_patience = None;
+    Ok(tap(next.run(call).await?, move |event| {
+        let so_far = losing_patience.take();
+        match event {
+            Err(error) if error.kind() == ErrorKind::RateLimited => {
+                settings.allowance().pause(error.retry_after(), Instant::now());
+            }
+            Ok(ModelEvent::AnsweredBy(_)) if !is_real => {
+                settings.allowance().pause(None, Instant::now());
+            }
+            Ok(ModelEvent::Queued) if is_real => {
+                losing_patience = so_far.or_else(|| Some(stand_back_soon(settings.clone())));
+            }
+            _ => {}
         }
-        Ok(ModelEvent::AnsweredBy(_)) if is_guess => {
-            settings.allowance().pause(None, Instant::now())
-        }
-        _ => {}
+    }))
+}
+
+/// Has guesses give way, unless the handle is dropped within [`PATIENCE`].
+fn stand_back_soon(settings: Arc<ReadAhead>) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        sleep(PATIENCE).await;
+        stand_back(&settings);
     }))
 }

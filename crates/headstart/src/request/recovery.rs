@@ -46,6 +46,18 @@ pub(super) async fn recover(mut call: ModelCall, next: impl Inner) -> Result<Rep
     next.run(call).await
 }
 
+/// Learns from the reply to a guess that a turn has taken, as from the turn's own.
+pub(super) fn learn_from_guess(call: ModelCall, reply: ReplyStream) -> ReplyStream {
+    let run = call.cx.state();
+    if run.agent().features.get::<Recovery>().is_none() {
+        return reply;
+    }
+    let sent = Search::default().adapt(&draft(&call), &learned_about(&call.cx, &*call.model));
+    *lock(&run.slots.get::<RunSearch>().accepted_tools) = Some(sent.tools.clone());
+    let mut size = PromptSize { call, sent, used: None, is_full: false };
+    tap(reply, move |event| size.count(event))
+}
+
 /// The model's context window, or the smaller one that a refusal has shown.
 pub(crate) fn context_window(cx: &RunContext, model: &dyn Model) -> Option<u64> {
     learned_about(cx, model).context_window(model)

@@ -86,7 +86,7 @@ impl Branch {
     pub(super) fn offered(&self) -> Option<Arc<[ToolSpec]>> {
         match self.request.as_ref()? {
             Asking::Real(asked) => Some(asked.offered.clone()),
-            Asking::Guessed(guessed) => guessed.guess.offered(),
+            Asking::Guessed(guessed) => guessed.guess.offered.get().cloned(),
         }
     }
 
@@ -150,7 +150,7 @@ impl Branch {
                 // A reply that has been taken only seems to have broken off.
                 _ if guess.over.is_cancelled() => {}
                 Some(Some(reply)) => _ = answer.ended.set(reply),
-                _ => replies::give_up(cx.state(), &guess),
+                _ => replies::settle(cx.state(), &guess),
             }
             inbox::wake(cx.state().session());
         };
@@ -183,7 +183,7 @@ async fn read(cx: RunContext, rounds: u32, messages: Arc<Vec<Message>>) -> Optio
 
 impl Drop for Guessed {
     fn drop(&mut self) {
-        replies::give_up(self.cx.state(), &self.guess);
+        replies::settle(self.cx.state(), &self.guess);
     }
 }
 

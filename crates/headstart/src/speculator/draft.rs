@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
+use tracing::Span;
+
 use super::{run::start_declared, start_and_tell};
 use crate::{
     context::{Profile, RunContext},
@@ -17,13 +19,14 @@ use crate::{
 pub(super) struct Drafts {
     /// The text of the latest draft.
     text: Mutex<Option<String>>,
-    /// What guesses have used between runs. Budgets are charged at once, and the next run reports it.
+    /// What guesses have used since the last run. Budgets are charged at once, and the next run reports
+    /// it.
     pub(super) meter: Mutex<Option<Arc<Meter>>>,
 }
 
 /// Takes in the words that are the prompt of `cx`, a context that belongs to no run.
 pub(crate) fn hear(cx: RunContext, is_draft: bool) {
-    let session = cx.state().session.clone();
+    let (session, span) = (cx.state().session.clone(), Span::current());
     if is_draft {
         *lock(&session.0.slots.get::<Drafts>().text) = Some(cx.prompt().to_owned());
     }
@@ -31,7 +34,7 @@ pub(crate) fn hear(cx: RunContext, is_draft: bool) {
     let _earlier = start_and_tell(&session, |news| {
         let was_draft =
             news.heard.as_ref().is_some_and(|it| it.is_draft && it.cx.prompt() == cx.prompt());
-        news.heard.replace(Heard { cx, is_draft: is_draft || was_draft })
+        news.heard.replace(Heard { cx, span, is_draft: is_draft || was_draft })
     });
 }
 

@@ -18,12 +18,12 @@ use std::{
     time::Duration,
 };
 
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 use self::branch::Branch;
 pub(crate) use self::{
     draft::{as_drafted, hear},
-    run::{begin_run, end_run, on_prompt, show},
+    run::{after_run, before_round, begin_run, end_run, on_prompt},
 };
 use crate::{
     context::{RunContext, Session},
@@ -48,7 +48,7 @@ fn start_and_tell<T>(session: &Session, change: impl FnOnce(&mut News) -> T) -> 
         let inbox = Arc::<Inbox>::default();
         *address = Arc::downgrade(&inbox);
         let speculator = Speculator { session: session.clone(), inbox: inbox.clone(), tree: None };
-        tokio::spawn(speculator.work().in_current_span());
+        tokio::spawn(speculator.work());
         inbox
     });
     inbox.changed.notify_one();
@@ -62,8 +62,9 @@ struct Speculator {
 }
 
 struct Tree {
-    /// The context that new guesses are made in.
+    /// The context and the span that new guesses are made in.
     cx: RunContext,
+    span: Span,
     tools: Arc<Registry>,
     root: Branch,
     /// Whether requests may be guessed. They may not for words that are only part of a turn.
@@ -122,20 +123,20 @@ impl Speculator {
     }
 
     async fn move_to_request(&mut self, asked: Arc<Asked>) {
-        let cx = asked.cx.clone();
+        let (cx, span) = (asked.cx.clone(), asked.span.clone());
         let mut root = self.branch_for(&cx, Branch::new(asked.messages.clone(), asked.rounds));
         root.become_real(asked);
-        self.tree = Some(Tree { tools: request::tools(&cx).await, cx, root, may_ask: true });
+        self.tree = Some(Tree { tools: request::tools(&cx).await, cx, span, root, may_ask: true });
     }
 
-    async fn move_to_words(&mut self, Heard { cx, is_draft }: Heard) {
+    async fn move_to_words(&mut self, Heard { cx, span, is_draft }: Heard) {
         if self.tree.as_ref().is_some_and(|tree| tree.cx.state().prompt != cx.state().prompt) {
             self.tree = None;
         }
         // The hooks may be slow, and must not keep the speculator from later words or a real request.
         let (cx, messages) = tokio::select! {
             biased;
-            prepared = draft::prepare(cx) => match prepared {
+            prepared = draft::prepare(cx).instrument(span.clone()) => match prepared {
                 Some(prepared) => prepared,
                 None => return,
             },
@@ -143,7 +144,7 @@ impl Speculator {
         };
         let may_ask = is_draft || self.tree.as_ref().is_some_and(|tree| tree.may_ask);
         let root = self.branch_for(&cx, Branch::new(messages, 0));
-        self.tree = Some(Tree { tools: request::tools(&cx).await, cx, root, may_ask });
+        self.tree = Some(Tree { tools: request::tools(&cx).await, cx, span, root, may_ask });
     }
 
     /// The branch that has the history of `fresh`, with all that has grown from it, or else `fresh`.

@@ -40,13 +40,22 @@ pub(crate) fn end_run(run: &Profile) {
         return;
     }
     let _asked = inbox::tell(run.session(), |news| {
-        (news.is_running, news.starts_afresh) = (false, true);
+        news.starts_afresh = true;
         news.asked.take()
     });
     let (requests, reads) = (replies::wind_up(run), table::end_run(run));
     charge_drafts(run);
+    // The next draft may be for another agent, or under another budget.
+    if let Some(drafts) = run.session().slots.find::<Drafts>() {
+        *lock(&drafts.meter) = None;
+    }
     let mut timeline = run.emitter.timeline();
     (timeline.guessed_requests, timeline.guesses) = (requests, reads);
+}
+
+/// Lets a draft begin, because the run will change the history no more.
+pub(crate) fn after_run(run: &Profile) {
+    inbox::tell(run.session(), |news| news.is_running = false);
 }
 
 /// Has the run pay for what was guessed before it began.
@@ -73,10 +82,12 @@ pub(super) fn start_declared(cx: &RunContext, tools: &Arc<Registry>) {
 
 /// Waits for the guesses that are to be shown, each for no longer than it asks, and returns a
 /// notice for each one that is ready and current.
-pub(crate) async fn show(run: &Profile) -> Vec<InboxItem> {
+pub(crate) async fn before_round(run: &Profile) -> Vec<InboxItem> {
     if ReadAhead::of(run).is_none() {
         return Vec::new();
     }
+    // A draft's reply may have ended since, and the run's own budgets decide on this round.
+    charge_drafts(run);
     for guess in table::to_show(run) {
         if guess.show_by() > Instant::now() {
             _ = timeout_at(guess.show_by(), guess.ended.cancelled()).await;

@@ -36,7 +36,8 @@ struct Visit<'a> {
     is_imminent: bool,
 }
 
-pub(super) fn walk(Tree { cx, tools, root, may_ask }: &mut Tree) {
+pub(super) fn walk(Tree { cx, span, tools, root, may_ask }: &mut Tree) {
+    let _in_span = span.enter();
     let Some(settings) = ReadAhead::of(cx.state()) else { return };
     // A result that is shown to the model changes the next request in a way that is not foreseen.
     let may_ask = *may_ask && settings.asks_ahead() && table::to_show(cx.state()).is_empty();
@@ -73,8 +74,9 @@ fn visit<'a>(
     let Branch { messages, rounds, paths, .. } = branch;
     let paths =
         paths.get_or_insert_with(|| predict(settings, &Conversation::new(cx, messages, tools)));
+    // The loop runs no call of a tool that was not offered, even if the model really makes one.
     if let Some(offered) = &offered {
-        paths.retain(|path| path.is_known || is_offered(&path.reply, offered));
+        paths.retain(|path| is_offered(&path.reply, offered));
     }
     // The loop starts the calls of a real reply itself.
     if !(is_real && paths.iter().any(|path| path.is_known)) {
@@ -97,7 +99,7 @@ fn visit<'a>(
             likelihood: likelihood * path.likelihood,
             basis: if path.is_known { basis } else { Basis::Prediction },
             // Results must not reach a model that could not have asked for them.
-            may_ask: may_ask && (offered.is_some() || is_imminent || path.is_known),
+            may_ask: may_ask && offered.is_some(),
             is_imminent: is_real && path.is_known,
         });
     }

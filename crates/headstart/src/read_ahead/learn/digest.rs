@@ -1,11 +1,11 @@
-//! Names for what the learner counts, from which no value can be read back.
+//! Names for what the learner counts, which hold none of the text that they stand for.
 
 use serde::{Deserialize, Serialize};
 
 /// A digest of a sequence of steps, such as the path to a field or the parts of a feature.
 ///
 /// A map's key, such as an e-mail address, cannot always be told from a field's name, so the steps
-/// themselves are never kept.
+/// themselves are never kept. A digest is no secret: whoever guesses all the steps can confirm them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub(super) struct Digest(u64);

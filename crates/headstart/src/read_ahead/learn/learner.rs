@@ -18,7 +18,8 @@ use crate::{
 /// their inputs come from. Clones are the same learner.
 ///
 /// It holds the names of tools and arguments, digests of field paths, and at most 65,536 weights.
-/// It holds nothing that a person or a tool has said.
+/// It holds no text that a person or a tool has said. A path may pass through the key of a map,
+/// though, and whoever guesses a whole path can check it against its digest.
 #[derive(Clone, Default)]
 pub struct Learner(Arc<RwLock<Knowledge>>);
 

@@ -1,6 +1,5 @@
 use headstart::{Budget, ErrorKind, message::Tokens};
 use tokio::time::sleep;
-use tower::limit::ConcurrencyLimitLayer;
 
 use super::*;
 
@@ -69,27 +68,26 @@ async fn extra_requests_keep_to_their_cap_and_stop_if_they_do_not_pay() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_rate_limit_pauses_guessing() {
-    let limited = Turn::status(429).retry_after(Duration::from_secs(20));
-    let sim = Sim::new([limited, "One.".into(), "Two.".into(), "Three.".into()]);
-    let session = agent(&World::default(), &sim, drafts_only()).build().unwrap().session();
-    for (pause, guesses) in [(0, vec![false]), (15, vec![]), (6, vec![true])] {
-        sleep(Duration::from_secs(pause)).await;
-        session.draft(ASK).unwrap();
-        sleep(ms(100)).await;
-        assert_eq!(taken(&session.send(ASK).await.unwrap()), guesses);
-    }
+async fn a_drafts_reply_counts_against_the_runs_budget_before_the_next_round() {
+    let session = agent(&World::default(), &lookups(), drafts_only()).build().unwrap().session();
+    session.draft(ASK).unwrap();
+    sleep(ms(300)).await;
+    let failure = session.send(ASK).budget(Budget::new().tokens(1)).await.unwrap_err();
+    assert_eq!((failure.kind(), failure.outcome().timeline.requests.len()), (ErrorKind::Limit, 1));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_guess_gives_up_a_layers_permit_to_a_real_request() {
-    let sim = Sim::from_fn(|_| slow().text(ANSWER));
-    let agent = agent(&World::default(), &sim, drafts_only());
-    let agent = agent.request_layer(ConcurrencyLimitLayer::new(1)).build().unwrap();
-    let guessing = agent.session();
-    guessing.draft(ASK).unwrap();
-    sleep(ms(100)).await;
-    assert!(first_word(&agent.query("Mine.").await.unwrap()) <= 1003);
+async fn a_draft_is_under_the_budget_that_the_session_has_by_then() {
+    let sim = Sim::from_fn(|_| slow().text(ANSWER).usage(Tokens::new(100, 0)));
+    let session = agent(&World::default(), &sim, drafts_only()).build().unwrap().session();
+    let budgets = [Budget::new().tokens(100), Budget::new().tokens(100)];
+    for budget in &budgets {
+        session.set_budget(budget.clone());
+        session.draft(ASK).unwrap();
+        sleep(ms(300)).await;
+        assert_eq!(taken(&session.send(ASK).await.unwrap()), [true]);
+    }
+    assert_eq!(budgets.map(|it| it.usage().tokens().total()), [100, 100]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,6 +1,6 @@
 use headstart::{
     ErrorKind,
-    message::{Block, Notice},
+    message::{Block, Notice, Tokens},
     policy::Hooks,
     store::MemoryStore,
 };
@@ -131,6 +131,18 @@ async fn a_draft_during_a_run_begins_when_that_has_ended() {
     first.await.unwrap();
     sleep(ms(400)).await;
     assert_eq!(first_word(&session.send("Two.").await.unwrap()), 600);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_taken_reply_shows_that_the_server_has_cut_the_prompt() {
+    let prompt = "word ".repeat(8000);
+    let sim = Sim::from_fn(|_| slow().text(ANSWER).usage(Tokens::new(4096, 5)));
+    let session = agent(&World::default(), &sim, drafts_only()).build().unwrap().session();
+    session.draft(&prompt).unwrap();
+    sleep(ms(300)).await;
+    let (events, _) = watch(session.send(prompt)).await;
+    assert_eq!(sim.request_count(), 1);
+    assert_has(format!("{events:?}"), "seems to drop part of it");
 }
 
 #[tokio::test(start_paused = true)]

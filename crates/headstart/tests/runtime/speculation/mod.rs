@@ -2,6 +2,8 @@
 
 mod costs;
 mod drafts;
+mod ending;
+mod real_work;
 mod replies;
 mod wires;
 
@@ -54,7 +56,7 @@ fn agent(world: &World, model: &(impl Model + Clone), settings: ReadAhead) -> Ag
 }
 
 fn first_word(outcome: &Outcome) -> u128 {
-    outcome.timeline.first_word.unwrap().as_millis()
+    outcome.time_to_first_word().unwrap().as_millis()
 }
 
 /// Whether each guessed request was taken, in the order that they were sent.

@@ -17,6 +17,7 @@ async fn foreseen_replies_are_asked_about_at_once_several_steps_deep() {
     let count = |kind: &str| kinds(&events).iter().filter(|it| *it == kind).count();
     assert_eq!([count("request_guessed"), count("guessed_reply_taken")], [2, 2]);
     assert_has(outcome.timeline.chart(60, outcome.timeline.ended).to_string(), "?model");
+    assert_has(outcome.timeline.analysis().to_string(), "Guessed requests: 2 taken, with 1.80 s");
     assert_eq!(sim.rejections(), [""; 0]);
 }
 
@@ -29,6 +30,7 @@ async fn a_wrong_prediction_costs_requests_and_no_time() {
         (&*outcome.text, first_word(&outcome), taken(&outcome)),
         (ANSWER, 3200, vec![false])
     );
+    assert_has(outcome.timeline.analysis().to_string(), "; 1 wasted, for ");
 }
 
 #[tokio::test(start_paused = true)]
@@ -98,6 +100,19 @@ async fn a_tool_that_the_model_is_not_offered_is_not_guessed() {
     });
     let agent = agent(&world, &sim, in_turn(&["a"], 0.9)).hooks(hooks).build().unwrap();
     agent.query(ASK).await.unwrap();
+    assert_eq!((world.log().len(), sim.request_count()), (0, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drafts_reply_cannot_call_a_tool_that_it_was_not_offered() {
+    let (world, sim) = (World::default(), lookups());
+    let hooks = Hooks::new().before_request(async |mut request, _| {
+        request.tools = [].into();
+        Ok(request)
+    });
+    let session = agent(&world, &sim, drafts_only()).hooks(hooks).build().unwrap().session();
+    session.draft(ASK).unwrap();
+    tokio::time::sleep(ms(5000)).await;
     assert_eq!((world.log().len(), sim.request_count()), (0, 1));
 }
 
