@@ -212,6 +212,8 @@ async fn hold(seed: u64, speculates: bool) -> (Held, usize) {
     assert_eq!(sim.rejections(), [""; 0], "seed {seed}");
     held.history = content(&session.messages());
     held.writes = writes.lock().unwrap().clone();
+    // Writes of different keys do not conflict, and so have no order.
+    held.writes.sort_by_key(|write| write.chars().next());
     (held, taken)
 }
 
