@@ -51,7 +51,7 @@ impl Authorizer {
     pub(crate) fn new(server: &str, url: Url, oauth: OAuth, client: OAuthClient) -> Arc<Self> {
         Arc::new(Self {
             server: server.to_owned(),
-            key: TokenKey::new(url.as_str(), &oauth.user),
+            key: TokenKey::new(place_of_tokens(&url, &client), &oauth.user),
             url,
             oauth,
             client,
@@ -190,6 +190,16 @@ impl Authorizer {
         }
         Error::new(ErrorKind::Auth, one_line(&format!("{what}: {why}")))
     }
+}
+
+/// The server's part of a [`TokenKey`]. Two clients of one server can have different rights.
+fn place_of_tokens(url: &Url, client: &OAuthClient) -> String {
+    let mut place = url.clone();
+    if let Some(id) = &client.id {
+        let kind = if client.acts_for_itself { "service" } else { "client" };
+        place.set_fragment(Some(&format!("{kind}={id}")));
+    }
+    place.into()
 }
 
 /// The sign-in that may cure `error`, if there is one. The request that failed had no effect.

@@ -85,6 +85,7 @@ impl<'a> Flow<'a> {
         browser: &Browser,
         earlier: Option<&Grant>,
     ) -> Result<Grant, BoxError> {
+        self.check_issuer(earlier)?;
         let redirect_uri = self.client.redirect_uri.as_ref().unwrap_or(&browser.redirect_uri);
         let scopes = self.scopes(earlier).await;
         let scopes: Vec<&str> = scopes.iter().map(String::as_str).collect();
@@ -117,6 +118,7 @@ impl<'a> Flow<'a> {
         mut self,
         earlier: Option<&Grant>,
     ) -> Result<Grant, BoxError> {
+        self.check_issuer(earlier)?;
         let mut scopes = self.scopes(earlier).await;
         scopes.retain(|scope| scope != "offline_access");
         let config = ClientCredentialsConfig::ClientSecret {
@@ -154,6 +156,29 @@ impl<'a> Flow<'a> {
         }
     }
 
+    fn issuer(&self) -> &str {
+        self.metadata.issuer.as_ref().unwrap_or(&self.metadata.token_endpoint)
+    }
+
+    fn has_issued(&self, grant: &Grant) -> bool {
+        grant.issuer.as_deref() == Some(self.issuer())
+    }
+
+    /// Keeps the application's secret with the authorization server that has accepted it before,
+    /// whichever the MCP server names. [`discover`](Self::discover) checks an issuer that is given.
+    fn check_issuer(&self, earlier: Option<&Grant>) -> Result<(), BoxError> {
+        let has_changed = earlier.is_some_and(|grant| !self.has_issued(grant));
+        if has_changed && self.client.secret.is_some() && self.client.issuer.is_none() {
+            let issuer = self.issuer();
+            let why = format!(
+                "its authorization server has changed to {issuer}; if that may see the client's \
+                 secret, give it as the client's `issuer`"
+            );
+            return Err(why.into());
+        }
+        Ok(())
+    }
+
     /// The scopes to ask for. A server that wants a further one names only that.
     async fn scopes(&self, earlier: Option<&Grant>) -> Vec<String> {
         let demand =
@@ -162,8 +187,7 @@ impl<'a> Flow<'a> {
         if scopes.is_empty() || demand.is_some_and(|demand| demand.is_insufficient_scope()) {
             scopes.extend(self.manager.select_initial_scopes(&[]).await);
         }
-        let issuer = self.metadata.issuer.as_ref().unwrap_or(&self.metadata.token_endpoint);
-        if let Some(earlier) = earlier.filter(|grant| grant.issuer.as_ref() == Some(issuer)) {
+        if let Some(earlier) = earlier.filter(|grant| self.has_issued(grant)) {
             scopes.extend_from_slice(&earlier.scopes);
         }
         scopes.sort();

@@ -50,6 +50,8 @@ impl TokenKey {
     }
 
     /// The server's URL. Its name plays no part, so no other server can take it and get the tokens.
+    ///
+    /// If the application gave a client id, the URL's fragment holds it.
     pub fn server(&self) -> &str {
         &self.server
     }

@@ -134,6 +134,7 @@ async fn metadata(State(authority): State<Authority>) -> Json<Value> {
         "token_endpoint": format!("{url}/token"),
         "registration_endpoint": format!("{url}/register"),
         "code_challenge_methods_supported": ["S256"],
+        "token_endpoint_auth_methods_supported": ["client_secret_basic"],
     }))
 }
 
@@ -164,7 +165,7 @@ async fn token(State(authority): State<Authority>, headers: HeaderMap, body: Str
             ledger.refreshes += 1;
             ledger.refresh_tokens.remove(spent)
         }
-        None => form.get("code").cloned(),
+        None => form.get("code").or(form.get("scope")).cloned(),
     };
     let Some(scopes) = scopes else { return refuse("invalid_grant") };
     ledger.issued += 1;

@@ -56,6 +56,43 @@ async fn a_sign_in_is_kept_privately_for_its_server_and_its_user() {
 }
 
 #[tokio::test]
+async fn clients_of_one_server_do_not_use_each_others_tokens() {
+    let (authority, oauth) = (Authority::start().await, consenting());
+    let start = |client| start_as(authority.server().oauth_client(client), oauth.clone());
+    let service = OAuthClient::service("c", "hush");
+    let registered = OAuthClient::registered("c", Some("hush".into()));
+    for client in [service.clone(), registered, OAuthClient::new(), service] {
+        let mcp = start(client).await;
+        assert!(!call(&mcp, "put").await.is_error(), "{mcp:?}");
+    }
+    assert_eq!(authority.ledger().calls, ["access-1", "access-2", "access-3", "access-1"]);
+    let stranger = start(OAuthClient::service("stranger", "guess")).await;
+    assert!(failure(&stranger).contains("invalid_client"), "{stranger:?}");
+}
+
+#[tokio::test]
+async fn a_given_secret_goes_to_a_new_authorization_server_only_once_that_is_named() {
+    let registered = OAuthClient::registered("c", Some("hush".into()));
+    for client in [registered, OAuthClient::service("c", "hush")] {
+        let (authority, oauth) = (Authority::start().await, consenting());
+        let mcp = start_as(authority.server().oauth_client(client.clone()), oauth.clone()).await;
+        authority.ledger().access_tokens.clear();
+        authority.ledger().refresh_tokens.clear();
+        assert!(!call(&mcp, "put").await.is_error(), "{client:?}");
+
+        authority.ledger().access_tokens.clear();
+        authority.ledger().tenant = "/other";
+        let result = call(&mcp, "put").await;
+        assert!(result.text().contains("has changed to"), "{result:?}");
+        assert!(authority.ledger().access_tokens.is_empty());
+
+        let named = client.issuer(authority.url().replace("/mcp", "/other"));
+        let mcp = start_as(authority.server().oauth_client(named), oauth).await;
+        assert!(!call(&mcp, "put").await.is_error(), "{mcp:?}");
+    }
+}
+
+#[tokio::test]
 async fn writes_that_meet_an_expired_token_share_one_refresh_and_run_once() {
     let (authority, dir) = (Authority::start().await, TempDir::new().unwrap());
     let mut clients = Vec::new();
