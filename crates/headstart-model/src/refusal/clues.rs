@@ -58,6 +58,8 @@ impl Clues {
         use ErrorKind::{Auth, ContextTooLong, InvalidRequest, Server, StaleThinking, Unsupported};
         match self.kind {
             Auth if self.status == Some(402) => self.words.speak_of_the_output_limit(),
+            // The filter is down, or a gateway reports a block as an outage. A wait suits both.
+            Server if self.words.speak_of_a_filter() => false,
             InvalidRequest | Unsupported | ContextTooLong | StaleThinking | Server => true,
             Auth => self.status == Some(403) && self.words.speak_of_media(),
             _ => false,

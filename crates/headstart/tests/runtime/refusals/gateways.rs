@@ -53,6 +53,12 @@ async fn a_safety_block_is_never_worked_around() {
         refuse(400, "The image was flagged by the content filter."),
         refuse(403, "Your input was flagged by moderation: the prompt is too long a threat."),
         coded(500, "content_policy_violation"),
+        refuse(400, "Violated guardrail policy"),
+        refuse(400, "Prompt injection detected in the request."),
+        refuse(400, "输入可能包含敏感内容。"),
+        refuse(403, "The image violates our usage guidelines."),
+        refuse(424, "Prompt blocked due to security configurations"),
+        refuse(446, "The guardrail checks defined in the config failed."),
     ] {
         let server = Server::default();
         let rule = when(|body| images(body) > 0, answer.clone());
@@ -62,6 +68,20 @@ async fn a_safety_block_is_never_worked_around() {
             (ErrorKind::InvalidRequest, 1),
             "{answer:?}"
         );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_block_that_looks_like_an_outage_is_not_worked_around() {
+    for answer in [
+        refuse(502, "Upstream error: the image was flagged by the content filter."),
+        refuse(500, "The answer is unavailable because of our content policy."),
+    ] {
+        let server = Server::default();
+        let rule = when(|body| images(body) > 0, answer.clone());
+        let failure = go(server.agent(&[Act::Dump(9_000), Act::Photo(4)], rule)).await.unwrap_err();
+        assert_eq!(failure.kind(), ErrorKind::Server, "{answer:?}");
+        assert_eq!(server.side_requests(), 0, "{answer:?}");
     }
 }
 
