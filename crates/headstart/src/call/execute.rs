@@ -7,7 +7,7 @@ use tower::Service;
 use tracing::Instrument;
 
 use super::{
-    background, execution::Step, guess::ahead_of_guesses, handover::Handover, stage::Next, wording,
+    background, execution::Phase, guess::ahead_of_guesses, handover::Handover, stage::Next, wording,
 };
 use crate::{
     context::{Call, ToolContext},
@@ -150,7 +150,8 @@ pub(super) fn work(
 
     let in_tool_task = async move {
         let state = call.state();
-        let tool_has_not_begun = || state.execution.get().is_some_and(|it| it.step() != Step::Tool);
+        let tool_has_not_begun =
+            || state.execution.get().is_some_and(|it| it.phase() != Phase::Tool);
         let running = ahead_of_guesses(state, inner_layers.run(call.clone()), tool_has_not_begun);
         let response = tokio::select! {
             biased;

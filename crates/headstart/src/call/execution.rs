@@ -23,13 +23,13 @@ pub(crate) struct Execution {
     pub(crate) in_background: bool,
     /// Whether the call was deferred, and has been approved since.
     pub(super) was_approved: bool,
-    /// The call's step, and its decoded input until the first try of the tool takes it.
-    progress: Mutex<(Step, Option<Parsed>)>,
+    /// The call's phase, and its decoded input until the first try of the tool takes it.
+    progress: Mutex<(Phase, Option<Parsed>)>,
     certain_failure: OnceLock<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Step {
+pub(super) enum Phase {
     /// The application's outer layers have not passed the call on.
     OuterLayers,
     /// The call is at the gate, or in the application's inner layers.
@@ -49,20 +49,20 @@ impl Execution {
             input: call.input.clone(),
             in_background,
             was_approved: origin == Origin::Approved,
-            progress: Mutex::new((Step::OuterLayers, Arc::into_inner(parsed))),
+            progress: Mutex::new((Phase::OuterLayers, Arc::into_inner(parsed))),
             certain_failure: OnceLock::new(),
         };
         (execution, call)
     }
 
-    pub(super) fn step(&self) -> Step {
+    pub(super) fn phase(&self) -> Phase {
         lock(&self.progress).0
     }
 
     pub(super) fn leave_outer_layers(&self) {
-        let (step, _) = &mut *lock(&self.progress);
-        if *step == Step::OuterLayers {
-            *step = Step::InnerLayers;
+        let (phase, _) = &mut *lock(&self.progress);
+        if *phase == Phase::OuterLayers {
+            *phase = Phase::InnerLayers;
         }
     }
 
@@ -70,11 +70,11 @@ impl Execution {
     /// layer that retries cannot run it twice.
     pub(super) fn begin_tool(&self, is_write: bool) -> Result<Parsed, BoxError> {
         let parsed = {
-            let (step, parsed) = &mut *lock(&self.progress);
-            if *step == Step::Abandoned || *step == Step::Tool && is_write {
+            let (phase, parsed) = &mut *lock(&self.progress);
+            if *phase == Phase::Abandoned || *phase == Phase::Tool && is_write {
                 return Err(self.already_tried());
             }
-            *step = Step::Tool;
+            *phase = Phase::Tool;
             parsed.take()
         };
         match parsed {
@@ -85,11 +85,11 @@ impl Execution {
 
     /// Keeps the tool from being called, for this reason. Returns false if it is too late.
     pub(super) fn abandon(&self, reason: &BoxError) -> bool {
-        let (step, _) = &mut *lock(&self.progress);
-        if *step == Step::Tool {
+        let (phase, _) = &mut *lock(&self.progress);
+        if *phase == Phase::Tool {
             return false;
         }
-        *step = Step::Abandoned;
+        *phase = Phase::Abandoned;
         self.fail_for_certain(reason.to_string());
         true
     }

@@ -10,7 +10,7 @@ use tracing::{Instrument, Span};
 
 use super::{
     admit,
-    execution::Step,
+    execution::Phase,
     request::{Answer, CompleteCall, OpenCall, Origin},
     span,
     stage::Next,
@@ -177,7 +177,7 @@ pub(super) async fn take_guess(
     }
     let has_layers = !state.agent().stacks.layers.is_empty();
     let is_held_up =
-        || has_layers && state.execution.get().is_some_and(|it| it.step() == Step::OuterLayers);
+        || has_layers && state.execution.get().is_some_and(|it| it.phase() == Phase::OuterLayers);
     ahead_of_guesses(&state, layers.run(call), is_held_up).await
 }
 
