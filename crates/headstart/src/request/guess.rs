@@ -169,8 +169,9 @@ impl Watcher {
         }
         while let Some(step) = self.reply.pop() {
             match step {
-                Step::Text(_, text) | Step::Thinking(_, text) if !text.trim().is_empty() => {
-                    if answer.has_words.set(()).is_ok() {
+                Step::Text(_, text) | Step::Thinking(_, text) => {
+                    let is_first = !text.trim().is_empty() && answer.has_words.set(()).is_ok();
+                    if is_first {
                         inbox::wake(session);
                     }
                 }
