@@ -1,9 +1,10 @@
 //! `--sandbox`. The ignored tests are run by `scripts/sandbox/test.sh`.
 
-use std::{env, fs, os::unix::fs::PermissionsExt};
+use std::{env, fs, os::unix::fs::PermissionsExt, process::Stdio};
 
 use headstart_sim::Turn;
 use serde_json::json;
+use tokio::process::Command;
 
 use crate::support::{Rig, ended, shell};
 
@@ -39,19 +40,44 @@ async fn commands_run_unasked_inside_and_never_unasked_outside() {
         ["--allow", "bash"],
     ];
     for mode in modes {
-        let calls = shell("touch made ../cache/made ../beside; echo '{}' > servers.json")
-            .call("bash", json!({"command": "touch ../outside", "unsandboxed": true}));
-        let rig = Rig::new([calls, Turn::new().text("Done.")]).await;
+        let inside = shell("touch made ../cache/made ../beside; echo '{}' > servers.json");
+        let outside =
+            Turn::new().call("bash", json!({"command": "touch ../outside", "unsandboxed": true}));
+        let rig = Rig::new([inside, outside, Turn::new().text("Done.")]).await;
         let servers = r#"{"mcpServers": {}}"#;
         rig.write("work/servers.json", servers);
         rig.write("cache/old", "");
         let mut program = rig.command(&["run", "Go.", "--cwd", "work", "--sandbox"]);
         program.args(["--sandbox-write", "cache", "--mcp-config", "work/servers.json"]).args(mode);
-        ended(program.env("HOME", rig.path("home")).spawn().unwrap()).await.expect(0);
+        ended(program.env("HOME", rig.path("home")).spawn().unwrap()).await.expect(4);
 
         let made =
             ["work/made", "cache/made", "beside", "outside"].map(|name| rig.path(name).exists());
         assert_eq!(made, [true, true, false, false], "{mode:?} {:?}", rig.results(1));
         assert_eq!(rig.read("work/servers.json"), servers);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn a_rule_hides_a_file_on_a_volume_that_is_mounted_between_two_commands() {
+    let mount = Turn::new().call("bash", json!({"command": "sh mount.sh", "unsandboxed": true}));
+    let rig = Rig::new([shell("sh show.sh"), mount, shell("sh show.sh"), "Done.".into()]).await;
+    rig.write("work/volume/old", "");
+    rig.write("work/show.sh", "cat volume/plain volume/.env");
+    let fill = "echo wren > volume/plain && echo heron > volume/.env";
+    rig.write("work/mount.sh", &format!("mount -t tmpfs none volume && {fill}"));
+    let rules = ["--allow=bash", "--allow=unsandboxed", "--deny=read_file(.env)"];
+    let program = rig.command(&[&["run", "Go.", "--cwd=work", "--sandbox"], &rules[..]].concat());
+
+    // Any user may mount in a namespace of their own.
+    let (program, mut private) = (program.as_std(), Command::new("unshare"));
+    private.arg("-rm").arg(program.get_program()).args(program.get_args());
+    private.env_clear().envs(program.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    private.env("HOME", rig.path("home")).current_dir(rig.path("")).kill_on_drop(true);
+    private.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    ended(private.spawn().unwrap()).await.expect(0);
+
+    let shown = &rig.results(3)[0];
+    assert!(shown.contains("wren") && !shown.contains("heron"), "{shown}");
 }

@@ -40,6 +40,8 @@ mod system {
         inotify: Option<OwnedFd>,
         watches: HashSet<Watch>,
         max_watches: usize,
+        /// A mount changes what a folder holds, and inotify does not report it.
+        mount_table: Option<Vec<u8>>,
     }
 
     impl Default for Watcher {
@@ -51,6 +53,7 @@ mod system {
                 watches: HashSet::new(),
                 // The user's editor needs watches too.
                 max_watches: limit / 4,
+                mount_table: None,
             }
         }
     }
@@ -76,7 +79,10 @@ mod system {
             const MAX_EVENTS: usize = 100_000;
             let mut buffer = [MaybeUninit::uninit(); 16 * 1024];
             let mut events = inotify::Reader::new(self.inotify.as_ref()?, &mut buffer);
-            let (mut changes, mut is_whole) = (Changes::new(), true);
+            let mount_table = Some(fs::read("/proc/self/mountinfo").ok()?);
+            let mut is_whole = mount_table == self.mount_table;
+            self.mount_table = mount_table;
+            let mut changes = Changes::new();
             for _ in 0..MAX_EVENTS {
                 let event = match events.next() {
                     Ok(event) => event,
