@@ -13,7 +13,7 @@ use headstart_tools::{
     Bash, Sandbox, SubAgent, Workspace, edit_file, glob, grep, read_file, task_tools, write_file,
 };
 
-use crate::{args::Options, prompt, session, sign_in};
+use crate::{args::Options, prompt, session};
 
 /// Running one command a few times over is ordinary work, as when a test may be flaky.
 const LOOP_REPEATS: usize = 8;
@@ -23,7 +23,8 @@ Hand a question about the workspace to a sub-agent that can read and search but 
 Use it for a search whose details you do not need. Several work side by side.";
 
 /// The workspace. The files that say which programs and calls to run on the next start are
-/// protected in it, and searches leave out the program's records of the conversation.
+/// protected in it, and searches leave out the program's records of the conversation. Stored
+/// chats and sign-in tokens count as credentials.
 pub(crate) fn workspace(options: &Options) -> Result<Workspace, Error> {
     // Making a path absolute fails only if it is empty, which is reported when the file is opened.
     let sessions = [options.session.clone(), session::chats()].into_iter().flatten();
@@ -31,7 +32,7 @@ pub(crate) fn workspace(options: &Options) -> Result<Workspace, Error> {
     let traces = [options.record.clone(), options.trace.clone()].into_iter().flatten();
     let ignored = sessions.chain(traces).flat_map(path::absolute);
     let workspace = protected.fold(Workspace::new(options.workspace())?, Workspace::protect);
-    let workspace = sign_in::tokens().into_iter().fold(workspace, Workspace::hide);
+    let workspace = session::state().into_iter().fold(workspace, Workspace::hide);
     Ok(ignored.fold(workspace, Workspace::ignore))
 }
 

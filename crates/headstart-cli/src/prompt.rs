@@ -63,5 +63,7 @@ fn instructions(file: &Path, root: &Path) -> io::Result<String> {
     if !target.starts_with(root) || target.extension().is_none_or(|it| it != "md") {
         return Err(io::Error::other("it is a link, but not to a Markdown file of the project"));
     }
-    Ok(text::read(File::open(target)?, MAX_INSTRUCTION_BYTES)?.replace("\r\n", "\n"))
+    Ok(text::read(File::open(target)?, MAX_INSTRUCTION_BYTES)?
+        .replace("\r\n", "\n")
+        .replace('\r', "\n"))
 }

@@ -32,7 +32,7 @@ const LAST_PAGE: &str = "headstart has the answer. You can close this page and g
 const TO_CLOSE: Duration = Duration::from_secs(1);
 
 /// The folder of the user's tokens.
-pub(crate) fn tokens() -> Option<PathBuf> {
+fn tokens() -> Option<PathBuf> {
     Some(session::state()?.join("tokens"))
 }
 

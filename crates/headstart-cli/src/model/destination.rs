@@ -50,10 +50,16 @@ impl ModelOptions {
         if self.model.is_none() {
             self.model.clone_from(&stored.model);
         }
-        let Some(url) = &stored.base_url else { return Ok(()) };
         if self.base_url.is_some() || self.server() == stored.base_url {
             return Ok(());
         }
+        let Some(url) = &stored.base_url else {
+            return Err(format!(
+                "the session was held on the provider's own server, but {} names another; unset \
+                 it, or give --base-url to move the session",
+                provider.base_url_variable()
+            ));
+        };
         if stored.base_url_is_partial {
             return Err(format!(
                 "the session's server is {url}, with a login or a query that was not stored; give \

@@ -41,6 +41,29 @@ async fn a_session_keeps_its_server_and_model_until_a_flag_changes_them() {
 }
 
 #[tokio::test]
+async fn a_variable_does_not_move_a_session_from_the_providers_own_server() {
+    let rig = Rig::new(["Hi."; 2]).await;
+    rig.run(&["run", SESSION, "One."]).await.expect(0);
+    let url = rig.server.anthropic_url();
+    let stored = json!(url.trim_end_matches('/')).to_string();
+    rig.write("s.jsonl", &rig.read("s.jsonl").replace(&stored, "null"));
+
+    rig.run(&["run", SESSION, "Two."]).await.expect(2).says("ANTHROPIC_BASE_URL");
+    assert_eq!(rig.requests().len(), 1);
+    rig.run(&["run", SESSION, "Two.", "--base-url", &url]).await.expect(0);
+}
+
+#[tokio::test]
+async fn stored_chats_need_approval_even_inside_the_workspace() {
+    let read = Turn::new().call("read_file", json!({"path": "headstart/chats/old.jsonl"}));
+    let rig = Rig::new([read, "No.".into()]).await;
+    fs::create_dir_all(rig.state().join("headstart/chats")).unwrap();
+    fs::write(rig.state().join("headstart/chats/old.jsonl"), "heron").unwrap();
+    rig.run(&["run", "Read.", "--cwd", rig.state().to_str().unwrap()]).await.expect(4);
+    assert_eq!(count(&rig.requests()[1], "heron"), 0);
+}
+
+#[tokio::test]
 async fn a_session_keeps_its_workspace_and_deny_rules_wherever_its_file_goes() {
     let read = || Turn::new().call("read_file", json!({"path": ".env"}));
     let rig = Rig::new(["Hi.".into(), read(), "No.".into(), read(), "Yes.".into()]).await;
