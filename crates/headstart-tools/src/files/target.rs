@@ -138,8 +138,9 @@ impl Target {
     }
 
     /// The action of discarding content that the model has not seen, which is more than an edit.
+    /// No "always" covers it.
     pub(super) fn overwriting(&self) -> Action {
-        self.action(Action::other)
+        self.action(Action::other).with_narrow_pattern(None)
     }
 
     /// An action that needs no allow rule, but that the deny and ask rules of `tool` catch.

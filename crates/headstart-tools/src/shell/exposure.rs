@@ -27,6 +27,14 @@ const GIT_PRINTERS: &[&str] = &[
     "annotate", "archive", "blame", "cat-file", "diff", "diff-files", "diff-index", "diff-tree",
     "format-patch", "grep", "log", "range-diff", "reflog", "show", "whatchanged",
 ];
+/// Git's commands that print a diff with `--patch`.
+const GIT_PATCHERS: [&str; 6] = ["add", "checkout", "commit", "reset", "restore", "stash"];
+/// Programs whose work is to print or change the files that they are given.
+#[rustfmt::skip]
+const FILE_PROGRAMS: &[&str] = &[
+    "awk", "base64", "cat", "cp", "diff", "head", "jq", "mv", "perl", "rm", "sed", "sort", "tail", "tee",
+    "truncate",
+];
 
 /// The actions by which the rules for the file tools bind a script.
 pub(super) struct Exposure<'a> {
@@ -138,13 +146,29 @@ impl<'a> Exposure<'a> {
         let spellings = Aliases::of(words).spellings;
         let commands = spellings.iter().map(|spelling| spelling.split(' ').collect::<Vec<_>>());
         for command in commands {
+            let has_flag = |short: char, long: &str| {
+                let is_short = |it: &str| it.starts_with('-') && !it.starts_with("--");
+                command.iter().any(|it| *it == long || is_short(it) && it.contains(short))
+            };
             match command[..] {
                 ["git", "stash", "list" | "show", ..] => self.doubt(READERS),
                 ["git", verb, ..] if GIT_PRINTERS.contains(&verb) => self.doubt(READERS),
+                ["git", "commit" | "status", ..] if has_flag('v', "--verbose") => {
+                    self.doubt(READERS)
+                }
+                ["git", verb, ..] if GIT_PATCHERS.contains(&verb) && has_flag('p', "--patch") => {
+                    self.doubt(READERS)
+                }
+                ["xargs", ..] => self.touch_anything(),
                 ["find", ..] if command.iter().any(|it| it.starts_with("-exec")) => {
-                    self.read_anything()
+                    self.touch_anything()
                 }
                 [program, ..] if SEARCHERS.contains(&program) => self.read_anything(),
+                [program, ..]
+                    if FILE_PROGRAMS.contains(&program) && self.has_unknown_word(words) =>
+                {
+                    self.touch_anything()
+                }
                 _ => {}
             }
         }
@@ -175,6 +199,19 @@ impl<'a> Exposure<'a> {
         if !self.is_sandboxed {
             self.doubt(READERS);
         }
+    }
+
+    /// Notes a program that may print or change any file.
+    fn touch_anything(&mut self) {
+        if !self.is_sandboxed {
+            self.doubt(READERS);
+            self.doubt(WRITERS);
+        }
+    }
+
+    /// Whether a word could stand for any path, as a variable does.
+    fn has_unknown_word(&mut self, words: &[Word]) -> bool {
+        words.iter().skip(1).any(|word| self.checker.named(word).is_none())
     }
 
     fn search(&mut self, folder: &Path, follows_links: bool) {

@@ -39,7 +39,7 @@ pub(super) fn check(pattern: &str) -> Result<(), String> {
 /// `rm *` and `rm:*` both mean `rm` with any arguments or none. To a deny or ask rule, so does `rm`.
 pub(super) fn fit(pattern: &str, subject: &str, spellings: &[String]) -> Match {
     let command = pattern.strip_suffix(":*").or(pattern.strip_suffix(" *"));
-    let stem = command.unwrap_or(pattern);
+    let stem = command.unwrap_or(pattern).trim_end();
     let readings = [pattern, stem, &format!("{stem} *")].map(Wildcards::new);
     let matches = |text: &str| readings.iter().any(|reading| reading.matches(text));
     // A pattern such as `*test*` does not let a command out of the sandbox.

@@ -11,7 +11,7 @@ use headstart_sim::Sim;
 use headstart_tools::{SubAgent, read_file};
 use serde_json::json;
 
-use crate::support::{Call, Folder, edit, read, results, run, write};
+use crate::support::{Call, Folder, edit, overwrite, read, results, run, write};
 
 fn sh(command: &str) -> Call {
     ("bash", json!({"command": command}))
@@ -177,6 +177,12 @@ async fn a_file_that_may_not_be_read_is_not_printed_unasked() {
         "git show :/a HEAD~1",
         "git log -p -- :!src",
         "git status -v",
+        "git status --verbose",
+        "git commit -av --dry-run",
+        "git add -p",
+        "git checkout --patch HEAD~1",
+        "git ls-files | xargs sed -n p",
+        "for f in api/.e*; do sed -n p $f; done",
         "git show HEAD:api/.env",
         "git -C api show HEAD:./.env",
         &format!("git show --stat {blob}"),
@@ -207,6 +213,31 @@ async fn a_file_that_may_not_be_read_is_not_printed_unasked() {
     ];
     for result in results(&run(folder.agent(clear.map(sh)).permissions(denies())).await) {
         assert!(!result.is_error() && !result.text().contains("hidden"), "{result:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_may_not_be_written_is_not_changed_under_a_name_that_cannot_be_told() {
+    let folder = project();
+    let denies = || Permissions::new(Mode::Bypass).deny(rule("write_file(a.rs)"));
+    for command in [
+        "grep -rl one . | xargs sed -i s/one/two/",
+        "find src -type f -exec sed -i s/one/two/ {} +",
+        "for f in src/*.rs; do sed -i s/one/two/ $f; done",
+        "echo two | tee $(ls src/*.rs)",
+    ] {
+        assert!(is_denied(&folder, denies(), sh(command)).await, "{command}");
+    }
+    for command in ["ls src/*.rs | xargs cat", "sed -i 's/$/;/' src/deep/*.rs", "expr $PPID"] {
+        assert!(!is_denied(&folder, denies(), sh(command)).await, "{command}");
+    }
+}
+
+#[tokio::test]
+async fn a_space_before_the_wildcard_does_not_void_a_rule() {
+    for pattern in ["bash(rm :*)", "bash(rm  *)"] {
+        let denies = Permissions::new(Mode::Bypass).deny(rule(pattern));
+        assert!(is_denied(&project(), denies, sh("rm src/a.rs")).await, "{pattern}");
     }
 }
 
@@ -268,4 +299,20 @@ async fn the_rule_that_an_approver_is_offered_allows_its_call_and_little_else() 
         run(folder.agent([call]).permissions(permissions)).await;
         assert_eq!(*rules.lock().unwrap(), Some((offered.to_owned(), !offered.is_empty())));
     }
+}
+
+#[tokio::test]
+async fn always_for_a_file_does_not_cover_discarding_what_the_model_has_not_seen() {
+    let folder = Folder::new();
+    let offered = Arc::new(Mutex::new(Vec::new()));
+    let seen = offered.clone();
+    let permissions = Permissions::default().allow(rule("bash")).approver(move |approval| {
+        approval.allow_for_session();
+        seen.lock().unwrap().push(approval.rules().len());
+        async { Ok(Verdict::Allow) }
+    });
+    let calls =
+        [write("a", "one"), write("a", "two"), sh("echo mine > a"), overwrite("a", "three")];
+    run(folder.agent(calls).permissions(permissions)).await;
+    assert_eq!(*offered.lock().unwrap(), [1, 0]);
 }

@@ -45,7 +45,7 @@ impl Approval {
     ) -> Self {
         if let Some(wanting) = &mut wanting {
             let granted = Grants::of(call).rules();
-            wanting.retain(|action| !granted.iter().any(|rule| rule.allows(call.name(), action)));
+            wanting.retain(|action| !is_granted(&granted, call.name(), action));
         }
         let rules = narrow_rules(call.name(), wanting.as_deref().unwrap_or_default());
         Self { call: call.clone(), preview, wanting, rules: rules.unwrap_or_default() }
@@ -85,8 +85,13 @@ impl Approval {
     pub fn is_allowed(&self) -> bool {
         let Some(wanting) = &self.wanting else { return false };
         let granted = Grants::of(&self.call).rules();
-        wanting.iter().all(|action| granted.iter().any(|it| it.allows(self.call.name(), action)))
+        wanting.iter().all(|action| is_granted(&granted, self.call.name(), action))
     }
+}
+
+/// An action for which no rule could be offered is not allowed by one that was offered for another.
+fn is_granted(granted: &VecDeque<Rule>, tool: &str, action: &Action) -> bool {
+    action.narrow_pattern.is_some() && granted.iter().any(|rule| rule.allows(tool, action))
 }
 
 /// One rule for each action, if each has one.
