@@ -22,7 +22,7 @@ pub struct Request {
     /// The history. Between compactions, each request's messages extend the last one's.
     pub messages: Arc<Vec<Message>>,
     /// The tools on offer, in a stable order. A deferred tool is listed only if the model
-    /// [searches tools](super::Model::searches_tools) itself.
+    /// [searches tools](super::ModelInfo::searches_tools) itself.
     pub tools: Arc<[ToolSpec]>,
     /// Whether the model may or must call a tool.
     pub tool_choice: ToolChoice,
