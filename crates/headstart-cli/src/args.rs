@@ -132,6 +132,9 @@ pub(crate) struct Options {
     /// Let sandboxed commands also write here, as to a build cache. Repeatable
     #[arg(long, value_name = "PATH", requires = "sandbox", help_heading = "Permissions")]
     pub(crate) sandbox_write: Vec<PathBuf>,
+    /// Resume a session without the sandbox that it had
+    #[arg(long, conflicts_with = "sandbox", help_heading = "Permissions")]
+    pub(crate) no_sandbox: bool,
 
     /// Keep the conversation in a file, and resume it if the file exists
     #[arg(long, value_name = "FILE", help_heading = "Session")]

@@ -15,6 +15,8 @@ pub(super) struct Setup {
     /// Missing if the path is not UTF-8.
     workspace: Option<PathBuf>,
     deny: Vec<String>,
+    #[serde(default)]
+    sandbox: bool,
 }
 
 impl Setup {
@@ -24,6 +26,7 @@ impl Setup {
             destination: options.model.destination(),
             workspace: workspace.filter(|path| path.to_str().is_some()),
             deny: options.deny.iter().chain(&options.kept_deny).map(Rule::to_string).collect(),
+            sandbox: options.sandbox,
         }
     }
 
@@ -39,6 +42,7 @@ impl Setup {
             }
             options.cwd = Some(workspace.clone());
         }
+        options.sandbox |= self.sandbox && !options.no_sandbox;
         for rule in &self.deny {
             let mut given = options.allow.iter().chain(&options.deny);
             if !given.any(|given| given.to_string() == *rule) {

@@ -81,3 +81,16 @@ async fn a_rule_hides_a_file_on_a_volume_that_is_mounted_between_two_commands() 
     let shown = &rig.results(3)[0];
     assert!(shown.contains("wren") && !shown.contains("heron"), "{shown}");
 }
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn a_session_keeps_its_sandbox_until_a_flag_lifts_it() {
+    let turns = (0..3).flat_map(|_| [shell("touch ../beside"), Turn::new().text("Done.")]);
+    let rig = Rig::new(turns).await;
+    rig.write("work/a", "");
+    for (flag, is_made) in [("--sandbox", false), ("--json", false), ("--no-sandbox", true)] {
+        let run = ["run", "Go.", "--session=s.jsonl", "--cwd=work", "--allow=bash", flag];
+        ended(rig.command(&run).env("HOME", rig.path("home")).spawn().unwrap()).await.expect(0);
+        assert_eq!(rig.path("beside").exists(), is_made, "{flag}");
+    }
+}
