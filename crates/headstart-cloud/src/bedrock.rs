@@ -13,8 +13,7 @@ use crate::{
     sigv4,
 };
 
-/// Claude in one region of Amazon Bedrock, through its `bedrock-mantle` endpoint. Its `Debug` shows
-/// no credential.
+/// Claude in one region of Amazon Bedrock. Its `Debug` shows no credential.
 ///
 /// ```
 /// use aws_credential_types::Credentials;
@@ -22,7 +21,7 @@ use crate::{
 ///
 /// let keys = Credentials::new("DUMMYACCESSKEY", "dummy-secret", None, None, "example");
 /// let bedrock = Bedrock::new("us-east-1").credentials(keys);
-/// let model = bedrock.claude("anthropic.claude-sonnet-5-5")?.build()?;
+/// let model = bedrock.claude("global.anthropic.claude-sonnet-5-5")?.build()?;
 /// # Ok::<(), headstart::Error>(())
 /// ```
 #[derive(Clone)]
@@ -75,15 +74,28 @@ impl Bedrock {
         self
     }
 
-    /// The model with this Bedrock id, such as `anthropic.claude-sonnet-5-5`.
+    /// The model with this Bedrock id, such as `global.anthropic.claude-sonnet-5-5`.
+    ///
+    /// An inference profile, whose id has a prefix such as `global.` or `us.` or is an ARN, is served
+    /// by the `bedrock-runtime` endpoint. A plain id goes to `bedrock-mantle`.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::Config`] if the region is malformed, or there is neither a key nor credentials.
     pub fn claude(&self, model: impl Into<String>) -> Result<AnthropicBuilder, Error> {
         let region = host_label(&self.region, "the AWS region", "us-east-1")?;
+        let model = model.into();
+        let is_runtime = match self.endpoint.as_deref() {
+            Some(endpoint) if endpoint.contains("bedrock-runtime") => true,
+            Some(endpoint) if endpoint.contains("bedrock-mantle") => false,
+            _ => model.starts_with("arn:") || model.contains(".anthropic."),
+        };
+        let service = if is_runtime { "bedrock" } else { "bedrock-mantle" };
         let url = match &self.endpoint {
             Some(endpoint) => format!("{}/anthropic", endpoint.trim().trim_end_matches('/')),
+            None if is_runtime => {
+                format!("https://bedrock-runtime.{region}.amazonaws.com/anthropic")
+            }
             None => format!("https://bedrock-mantle.{region}.api.aws/anthropic"),
         };
         let builder = claude_at(url, model);
@@ -91,7 +103,7 @@ impl Bedrock {
         match &self.auth {
             Some(Auth::ApiKey(key)) => Ok(builder.auth_token(key).transport(transport)),
             Some(Auth::Signature(provider)) => {
-                Ok(builder.transport(sigv4::signing(transport, provider.clone(), region)))
+                Ok(builder.transport(sigv4::signing(transport, provider.clone(), region, service)))
             }
             None => Err(Error::new(ErrorKind::Config, "Bedrock needs `api_key` or `credentials`")),
         }

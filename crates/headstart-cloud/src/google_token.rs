@@ -1,6 +1,7 @@
 //! Gets OAuth tokens for Google Cloud.
 
 use std::{
+    path::Path,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -10,6 +11,8 @@ use headstart::{BoxError, Error, ErrorKind, model::transport::Credential};
 use tokio::{runtime::Handle, sync::oneshot};
 
 const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
+
+const FILE_VARIABLE: &str = "GOOGLE_APPLICATION_CREDENTIALS";
 
 /// Where tokens come from.
 #[derive(Clone)]
@@ -39,9 +42,11 @@ impl TokenSource {
     /// gcp_auth blocks inside its futures: it reads keys and certificates from disk, and waits for the
     /// `gcloud` program.
     async fn fetch_blocking(self) -> Result<Credential, BoxError> {
-        let provider: Arc<dyn TokenProvider> = match self {
-            Self::ServiceAccount(json) => Arc::new(read_key(&json)?),
-            Self::ApplicationDefault => gcp_auth::provider().await.map_err(|error| {
+        let named_file = std::env::var_os(FILE_VARIABLE);
+        let provider: Arc<dyn TokenProvider> = match (self, named_file) {
+            (Self::ServiceAccount(json), _) => Arc::new(read_key(&json)?),
+            (Self::ApplicationDefault, Some(path)) => Arc::new(read_named_file(path.as_ref())?),
+            (Self::ApplicationDefault, None) => gcp_auth::provider().await.map_err(|error| {
                 format!(
                     "Google has no default credentials here ({error}): set \
                      GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`"
@@ -72,10 +77,31 @@ async fn on_blocking_thread<T: Send + 'static>(
     Ok(receiver.await?)
 }
 
+/// Reads the file that the environment names. No other source stands in for it, since that would sign
+/// in as someone else.
+fn read_named_file(path: &Path) -> Result<CustomServiceAccount, Error> {
+    let unusable = |cause: &dyn std::fmt::Display| {
+        Error::new(ErrorKind::Config, format!("{FILE_VARIABLE} names {path:?}: {cause}"))
+    };
+    let json = std::fs::read_to_string(path).map_err(|error| unusable(&error))?;
+    read_key(&json).map_err(|error| unusable(&error))
+}
+
 fn read_key(json: &str) -> Result<CustomServiceAccount, Error> {
     // Some editors begin a file with a byte order mark.
-    CustomServiceAccount::from_json(json.trim_start_matches('\u{feff}')).map_err(|error| {
-        let message = format!("cannot use the text of the service account's key file: {error}");
+    let json = json.trim_start_matches('\u{feff}');
+    CustomServiceAccount::from_json(json).map_err(|error| {
+        let file: serde_json::Value = json.parse().unwrap_or_default();
+        let message = match file["type"].as_str() {
+            Some("service_account") | None => {
+                format!("cannot use the text of the service account's key file: {error}")
+            }
+            Some(other) => format!(
+                "credentials of the type {other:?} are no service account's key. To use gcloud's \
+                 login, take the application default credentials with {FILE_VARIABLE} unset. For \
+                 any other, fetch the token in the model's `credential` callback"
+            ),
+        };
         Error::new(ErrorKind::Config, message)
     })
 }
@@ -90,6 +116,19 @@ fn fetch_failed(error: gcp_auth::Error) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_that_is_no_service_account_s_key_says_so() {
+        for kind in ["authorized_user", "external_account"] {
+            let error = read_key(&format!(r#"{{"type":"{kind}"}}"#)).unwrap_err().to_string();
+            assert!(error.contains(kind) && error.contains("`credential` callback"), "{error}");
+        }
+        let error = read_named_file(Path::new("absent.json")).unwrap_err().to_string();
+        assert!(
+            error.starts_with(r#"GOOGLE_APPLICATION_CREDENTIALS names "absent.json""#),
+            "{error}"
+        );
+    }
 
     #[tokio::test]
     async fn work_that_blocks_leaves_the_runtime_free() {

@@ -21,22 +21,26 @@ use http::{Request, Response, StatusCode};
 use tokio::{sync::Mutex, time::timeout};
 use tower::{ServiceExt, service_fn};
 
-const SERVICE: &str = "bedrock-mantle";
-
 /// How long a request waits for credentials.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How long before they expire credentials are fetched again.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(60);
 
-/// A transport that signs each request, and sends it through `inner`.
+/// A transport that signs each request for the AWS service `service`, and sends it through `inner`.
 pub(crate) fn signing(
     inner: Transport,
     provider: Arc<dyn ProvideCredentials>,
     region: &str,
+    service: &'static str,
 ) -> Transport {
-    let signer =
-        Arc::new(Signer { inner, provider, region: region.into(), cached: Mutex::default() });
+    let signer = Arc::new(Signer {
+        inner,
+        provider,
+        region: region.into(),
+        service,
+        cached: Mutex::default(),
+    });
     Transport::new(service_fn(move |request| {
         let signer = signer.clone();
         async move { signer.send(request).await }
@@ -47,6 +51,7 @@ struct Signer {
     inner: Transport,
     provider: Arc<dyn ProvideCredentials>,
     region: String,
+    service: &'static str,
     /// AWS's providers leave caching to their caller. This is locked while the provider runs, so
     /// that requests share one fetch.
     cached: Mutex<Option<Credentials>>,
@@ -73,7 +78,7 @@ impl Signer {
         mut request: Request<RequestBody>,
         credentials: &Credentials,
     ) -> Result<Response<ResponseBody>, Error> {
-        add_signature(&mut request, credentials, &self.region).map_err(|error| {
+        add_signature(&mut request, credentials, &self.region, self.service).map_err(|error| {
             Error::new(ErrorKind::Config, format!("cannot sign the request for AWS: {error}"))
         })?;
         self.inner.clone().oneshot(request).await
@@ -103,6 +108,7 @@ fn add_signature(
     request: &mut Request<RequestBody>,
     credentials: &Credentials,
     region: &str,
+    service: &str,
 ) -> Result<(), BoxError> {
     // aws-sigv4 panics on a token that cannot be a header's value.
     if let Some(token) = credentials.session_token() {
@@ -115,7 +121,7 @@ fn add_signature(
     let params = v4::SigningParams::builder()
         .identity(&identity)
         .region(region)
-        .name(SERVICE)
+        .name(service)
         .time(SystemTime::now())
         .settings(SigningSettings::default())
         .build()?;

@@ -83,6 +83,8 @@ enum Provider {
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum EffortLevel {
+    None,
+    Minimal,
     Low,
     Medium,
     High,
@@ -94,6 +96,8 @@ impl EffortLevel {
     /// The level as the library names it, and as Chat Completions does.
     fn names(self) -> (Effort, &'static str) {
         match self {
+            Self::None => (Effort::None, "none"),
+            Self::Minimal => (Effort::Minimal, "minimal"),
             Self::Low => (Effort::Low, "low"),
             Self::Medium => (Effort::Medium, "medium"),
             Self::High => (Effort::High, "high"),

@@ -87,6 +87,18 @@ async fn a_request_passes_the_same_check_of_its_signature_as_the_sdks() {
 }
 
 #[tokio::test]
+async fn an_inference_profile_goes_to_the_runtime_endpoint() {
+    let (mock, profile) = (Mock::start(&[]).await, "global.anthropic.claude-sonnet-5-5");
+    let model = Bedrock::new("eu-west-1").api_key(KEY).claude(profile).unwrap().build().unwrap();
+    let url = "https://bedrock-runtime.eu-west-1.amazonaws.com/anthropic/v1/messages";
+    assert!(format!("{model:?}").contains(url), "{model:?}");
+
+    let signed = bedrock(&mock).credentials(keys("dummy-session-token", None));
+    ask(&like_the_sdk(signed.claude(profile).unwrap())).await.unwrap();
+    assert!(mock.last().headers["authorization"].contains("/eu-west-1/bedrock/aws4_request"));
+}
+
+#[tokio::test]
 async fn credentials_are_kept_until_they_are_rejected_or_about_to_expire() {
     let mock = Mock::start(&[(403, "The security token has expired")]).await;
     let model = rotating(&mock, Duration::from_secs(3_600));

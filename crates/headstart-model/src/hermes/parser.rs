@@ -77,7 +77,11 @@ impl Parser {
             check_reply_size(self.bytes)?;
         }
         // Text that follows reasoning which the server has split off is the answer.
-        if self.bytes == 0 && matches!(&event, ModelEvent::Thinking(_, text) if !text.is_empty()) {
+        let is_reasoning = match &event {
+            ModelEvent::Thinking(_, text) => !text.is_empty(),
+            event => matches!(event, ModelEvent::Block(_, Block::Thinking(_))),
+        };
+        if self.bytes == 0 && is_reasoning {
             self.state = State::Text;
             self.has_think_tags = true;
         }

@@ -239,11 +239,21 @@ impl ToolCall {
         Self { vendor: vendor.into(), ..self }
     }
 
+    /// `wanted` in a form that every wire takes. A long one keeps its ends, where ids differ.
+    #[doc(hidden)]
+    pub fn legal_id(wanted: &str) -> String {
+        let legal = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+        let mut id: String = wanted.chars().map(legal).collect();
+        if id.len() > MAX_ID_CHARS {
+            id.replace_range(MAX_ID_CHARS / 2..id.len() - MAX_ID_CHARS / 2, "");
+        }
+        id
+    }
+
     /// `wanted` if it is legal on every wire and free, and otherwise the nearest id that is.
     #[doc(hidden)]
     pub fn unique_id(wanted: &str, taken: impl Fn(&str) -> bool) -> String {
-        let legal = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-        let mut id: String = wanted.chars().take(MAX_ID_CHARS).map(legal).collect();
+        let mut id = Self::legal_id(wanted);
         while id.is_empty() || taken(&id) {
             id = "call_"
                 .chars()

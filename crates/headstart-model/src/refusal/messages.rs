@@ -91,8 +91,9 @@ pub(super) fn with_text(messages: &[Message]) -> Vec<Message> {
 
 /// Gemini takes this value for the signature of a call that it did not write.
 pub(super) fn with_signatures(messages: &[Message]) -> Vec<Message> {
+    let is_signature = |it: &Vendor| it.wire == CHAT_WIRE && it.role.is_none();
     let signed = |block: &Block| match block {
-        Block::Call(call) if call.vendor.as_ref().is_none_or(|it| it.wire != CHAT_WIRE) => {
+        Block::Call(call) if !call.vendor.as_ref().is_some_and(is_signature) => {
             let google = json!({"thought_signature": "skip_thought_signature_validator"});
             let vendor = Vendor::new(CHAT_WIRE, json!({"extra_content": {"google": google}}));
             Some(Block::Call(ToolCall { vendor: Some(vendor), ..call.clone() }))

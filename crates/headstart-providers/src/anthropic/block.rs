@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::WIRE;
-use crate::wire::{Events, malformed};
+use crate::wire::{Arguments, Events, malformed, needs_keeping, pass_input};
 
 /// The `delta` of a block or of the message. One flat struct reads them all in a single pass, where
 /// a tagged enum would buffer each.
@@ -29,6 +29,18 @@ pub(super) struct Delta<'a> {
     encrypted_content: Option<&'a RawValue>,
     pub(super) stop_reason: Option<String>,
     pub(super) container: Option<&'a RawValue>,
+    pub(super) usage: Option<&'a RawValue>,
+}
+
+impl Delta<'_> {
+    /// The start of the block that this delta implies, if it is text or reasoning.
+    pub(super) fn implied_start(&self) -> Option<&'static str> {
+        match &*self.kind {
+            "text_delta" => Some(r#"{"type":"text"}"#),
+            "thinking_delta" => Some(r#"{"type":"thinking"}"#),
+            _ => None,
+        }
+    }
 }
 
 /// A block that has started.
@@ -53,7 +65,7 @@ enum State {
     /// A client call. `preset` is the input that it started with, which any delta overrides.
     Call {
         preset: Option<String>,
-        has_input: bool,
+        arguments: Arguments,
         is_closed: bool,
     },
     /// Any other block, known or not, with what its deltas have set.
@@ -84,12 +96,18 @@ impl Open {
                 let mut call = CallStart::new(string("id"), string("name"));
                 let preset = fields.get::<Option<&RawValue>>("input").flatten();
                 let preset = preset.filter(|input| !read(input).is_ok_and(|f| f.0.is_empty()));
-                fields.remove(&["type", "id", "name", "input"]);
+                fields.remove(&["type", "name", "input"]);
+                if !needs_keeping(&call.id) {
+                    fields.remove(&["id"]);
+                }
                 call.vendor = (!fields.0.is_empty()).then(|| vendor(&fields)).transpose()?;
+                if fields.0.keys().eq(["id"]) {
+                    call.vendor = call.vendor.map(|id| id.with_role(VendorRole::Metadata));
+                }
                 out.push_back(ModelEvent::CallStart(at, call));
                 State::Call {
                     preset: preset.map(ToString::to_string),
-                    has_input: false,
+                    arguments: Arguments::default(),
                     is_closed: false,
                 }
             }
@@ -104,7 +122,16 @@ impl Open {
     }
 
     pub(super) fn is_empty_call(&self) -> bool {
-        matches!(self.state, State::Call { preset: None, has_input: false, .. })
+        matches!(&self.state, State::Call { preset: None, arguments, .. }
+            if arguments.is_blank() || arguments.is_placeholder())
+    }
+
+    /// Whether `delta` is text for a block of reasoning, or the reverse.
+    pub(super) fn is_left_by(&self, delta: &Delta<'_>) -> bool {
+        matches!(
+            (&self.state, &*delta.kind),
+            (State::Text { .. }, "thinking_delta") | (State::Thinking { .. }, "text_delta")
+        )
     }
 
     /// An event with no content, which tells the runtime that this block has opened.
@@ -128,14 +155,13 @@ impl Open {
             bytes
         };
         Ok(match (&mut self.state, &*delta.kind) {
-            (State::Call { preset, has_input, .. }, "input_json_delta") => {
+            (State::Call { preset, arguments, .. }, "input_json_delta") => {
                 let piece = required(delta.partial_json)?;
-                *has_input |= !piece.trim_start().is_empty();
-                if *has_input && !piece.is_empty() {
+                pass_input(self.at, arguments.push(&piece)?, out);
+                if !arguments.is_blank() && !arguments.is_placeholder() {
                     *preset = None;
-                    out.push_back(ModelEvent::CallInput(self.at, piece));
                 }
-                0
+                piece.len()
             }
             (State::Text { text, .. }, "text_delta") => {
                 append(text, required(delta.text)?, ModelEvent::Text)
@@ -170,19 +196,34 @@ impl Open {
     }
 
     /// Closes a call. It still takes deltas, since some gateways stop a block too soon.
-    pub(super) fn close_call(&mut self, incomplete: bool, out: &mut Events) {
-        let State::Call { preset, has_input, is_closed } = &mut self.state else { return };
+    pub(super) fn close_call(&mut self, incomplete: bool, out: &mut Events) -> Result<(), Error> {
+        let State::Call { preset, arguments, is_closed } = &mut self.state else { return Ok(()) };
         if std::mem::replace(is_closed, true) {
-            return;
+            return Ok(());
         }
         if incomplete {
-            return out.push_back(ModelEvent::CallCut(self.at));
+            out.push_back(ModelEvent::CallCut(self.at));
+            return Ok(());
         }
         if let Some(input) = preset.take() {
-            *has_input = true;
-            out.push_back(ModelEvent::CallInput(self.at, input));
+            pass_input(self.at, arguments.push(&input)?, out);
         }
-        out.push_back(ModelEvent::CallEnd(self.at));
+        // A call whose input is held back must not pass for one that has none.
+        if !arguments.is_held() {
+            out.push_back(ModelEvent::CallEnd(self.at));
+        }
+        Ok(())
+    }
+
+    /// Passes on the input that a call has held back, once the message has ended cleanly.
+    pub(super) fn settle(&mut self, out: &mut Events) -> Result<(), Error> {
+        match &mut self.state {
+            State::Call { arguments, .. } if arguments.is_held() => {
+                pass_input(self.at, arguments.settle()?, out);
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     /// The id that a result would name, if this is a server call.
@@ -208,11 +249,16 @@ impl Open {
             }
             State::Call { .. } => return Ok(None),
             _ if incomplete => return Ok(None),
-            State::Thinking { signature, .. } if signature.is_empty() => return Ok(None),
+            State::Thinking { text, signature } if text.is_empty() && signature.is_empty() => {
+                return Ok(None);
+            }
             State::Thinking { text, signature } => {
-                let (thinking, signature) = (raw(&text)?, raw(&signature)?);
+                let (thinking, signed) = (raw(&text)?, raw(&signature)?);
                 fields.set("thinking", &thinking);
-                fields.set("signature", &signature);
+                // Other makers' models sign nothing, and want their reasoning back all the same.
+                if !signature.is_empty() {
+                    fields.set("signature", &signed);
+                }
                 Block::Thinking(Thinking::new(text).with_vendor(vendor(&fields)?))
             }
             State::Other { input, content, encrypted } => {

@@ -237,6 +237,12 @@ fn check(settings: &Settings) -> Result<(), Error> {
             settings.max_tokens
         )));
     }
+    if let Some(effort @ (Effort::None | Effort::Minimal)) = settings.effort {
+        let name = effort.name();
+        return Err(config(format!(
+            "the Messages API has no effort `{name}`: its lowest is `low`"
+        )));
+    }
     for tool in &settings.server_tools {
         if tool.decode::<Members>().ok().and_then(|tool| tool.get::<String>("type")).is_none() {
             return Err(config("a server tool must be an object with a `type`"));

@@ -10,9 +10,13 @@ const MILLION: u64 = 1_000_000;
 /// Ends the name of a model that was served in fast mode, as it does on Microsoft Foundry.
 pub(super) const FAST_SUFFIX: &str = "-fast";
 
+/// Follows the name of a model that was served only from the United States, before any other suffix.
+pub(super) const US_SUFFIX: &str = "-us";
+
 const FAST_FACTOR: f64 = 2.0;
 
-/// What Bedrock and Vertex charge on an endpoint that is not the global one.
+/// What Bedrock and Vertex charge on an endpoint that is not the global one, and Anthropic for
+/// inference in the United States alone.
 const REGIONAL_FACTOR: f64 = 1.1;
 
 const MODELS: &[Listing] = &[
@@ -91,7 +95,7 @@ pub(super) fn price(model: &str, is_regional: bool) -> Option<Price> {
     if model.ends_with(FAST_SUFFIX) {
         factor *= FAST_FACTOR;
     }
-    if is_regional {
+    if is_regional || model.trim_end_matches(FAST_SUFFIX).ends_with(US_SUFFIX) {
         factor *= REGIONAL_FACTOR;
     }
     let input = listing.input * factor;
@@ -103,13 +107,13 @@ pub(super) fn price(model: &str, is_regional: bool) -> Option<Price> {
     })
 }
 
-/// Anthropic's id for a model, without a date, the mark of fast mode, or what a cloud adds.
+/// Anthropic's id for a model, without a date, the suffixes above, or what a cloud adds.
 ///
 /// Bedrock writes `us.anthropic.claude-haiku-4-5-20251001-v1:0`, perhaps at the end of an ARN, and
 /// Vertex writes `claude-haiku-4-5@20251001`.
 pub(super) fn plain_id(model: &str) -> &str {
     let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit());
-    let mut id = model.strip_suffix(FAST_SUFFIX).unwrap_or(model);
+    let mut id = model.trim_end_matches(FAST_SUFFIX).trim_end_matches(US_SUFFIX);
     if let Some((_, on_bedrock)) = id.rsplit_once("anthropic.") {
         id = match on_bedrock.rsplit_once("-v") {
             Some((name, version)) if version.split(':').all(is_digits) => name,

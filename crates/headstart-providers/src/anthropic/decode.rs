@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     sse,
-    wire::{Decoder, Events, malformed, missing_call, reported},
+    wire::{Decoder, Events, malformed, missing_call, promises_a_call, reported, stop_reason},
 };
 
 /// The fields of all events.
@@ -58,6 +58,10 @@ pub(super) struct MessageDecoder {
     last_container: Option<String>,
     /// The stop reason, in the wire's words.
     stop: Option<String>,
+    /// Whether that came after the content, and so shows that the content is whole.
+    has_ended: bool,
+    /// The index of the latest block, for events that give none.
+    latest: u64,
     meter: Meter,
 }
 
@@ -69,23 +73,23 @@ impl Decoder for MessageDecoder {
         };
         let kind = if frame.kind.is_empty() { &event.name } else { &*frame.kind };
         let lacks = |field| malformed(format_args!("a `{kind}` has no `{field}`"));
-        let index = || frame.index.ok_or_else(|| lacks("index"));
+        let index = frame.index.unwrap_or(self.latest);
         match kind {
             "content_block_delta" => {
-                self.delta(index()?, frame.delta.ok_or_else(|| lacks("delta"))?, out)
+                self.delta(index, frame.delta.ok_or_else(|| lacks("delta"))?, out)
             }
-            "content_block_start" => self.start(
-                index()?,
-                frame.content_block.ok_or_else(|| lacks("content_block"))?,
-                out,
-            ),
-            "content_block_stop" => self.close(index()?, frame.incomplete == Some(true), out),
+            "content_block_start" => {
+                self.start(index, frame.content_block.ok_or_else(|| lacks("content_block"))?, out)
+            }
+            "content_block_stop" => self.close(index, frame.incomplete == Some(true), out),
             "message_start" => self.begin(frame.message.ok_or_else(|| lacks("message"))?, out),
             "message_delta" => {
                 let delta = frame.delta.unwrap_or_default();
-                self.stop = delta.stop_reason.or(self.stop.take());
+                let stop = delta.stop_reason.filter(|reason| !reason.is_empty());
+                self.has_ended |= stop.is_some();
+                self.stop = stop.or(self.stop.take());
                 self.last_container = container_id(delta.container).or(self.last_container.take());
-                self.count(frame.usage, out);
+                self.count(frame.usage.or(delta.usage), out);
                 Ok(())
             }
             "message_stop" => self.end(out),
@@ -97,7 +101,10 @@ impl Decoder for MessageDecoder {
         }
     }
 
-    fn finish(&mut self, _: &mut Events) -> Result<(), Error> {
+    fn finish(&mut self, out: &mut Events) -> Result<(), Error> {
+        if self.has_ended {
+            return self.end(out);
+        }
         let missing = if self.id.is_some() { "message_stop" } else { "message_start" };
         Err(Error::new(ErrorKind::Connection, format!("the reply ended with no `{missing}`")))
     }
@@ -117,6 +124,8 @@ impl MessageDecoder {
             container: None,
             last_container: None,
             stop: None,
+            has_ended: false,
+            latest: 0,
             meter: Meter::new(model),
         }
     }
@@ -169,11 +178,20 @@ impl MessageDecoder {
         if std::mem::take(&mut self.after_empty_call) {
             out.extend(open.announce());
         }
-        self.open.insert(index, open);
+        self.latest = index;
+        if let Some(mut replaced) = self.open.insert(index, open) {
+            replaced.settle(out)?;
+        }
         Ok(())
     }
 
     fn delta(&mut self, index: u64, delta: Delta<'_>, out: &mut Events) -> Result<(), Error> {
+        // Text and reasoning need no announced block.
+        if let Some(start) = delta.implied_start()
+            && self.open.get(&index).is_none_or(|open| open.is_left_by(&delta))
+        {
+            self.start(index, serde_json::from_str(start).map_err(malformed)?, out)?;
+        }
         let Some(open) = self.open.get_mut(&index) else {
             let kind = delta.kind;
             return Err(malformed(format_args!("a `{kind}` for block {index}, which is not open")));
@@ -187,7 +205,7 @@ impl MessageDecoder {
 
     fn close(&mut self, index: u64, incomplete: bool, out: &mut Events) -> Result<(), Error> {
         if let Some(call) = self.open.get_mut(&index).filter(|open| open.is_call()) {
-            call.close_call(incomplete, out);
+            call.close_call(incomplete, out)?;
             self.after_empty_call = call.is_empty_call() && !incomplete;
             return Ok(());
         }
@@ -205,11 +223,21 @@ impl MessageDecoder {
 
     fn end(&mut self, out: &mut Events) -> Result<(), Error> {
         let stop = self.stop.take().ok_or_else(|| malformed("the message has no stop reason"))?;
-        let stop = stop_reason(stop, self.has_call);
+        let stop = match stop.as_str() {
+            reason if promises_a_call(reason) && !self.has_call => missing_call(),
+            "pause_turn" | "compaction" => StopReason::Paused,
+            "schema_enforcement_failed" => StopReason::Withdrawn,
+            // It takes a quarter of an hour at least, so asking again is for the user to decide.
+            "server_timeout" => StopReason::Other(stop),
+            _ => stop_reason(stop)?,
+        };
         let is_clean = stop == StopReason::Done;
         let left = self.open.iter().filter(|(_, open)| is_clean || !open.is_call());
         for index in left.map(|(&index, _)| index).collect::<Vec<_>>() {
             self.close(index, !is_clean, out)?;
+        }
+        if is_clean {
+            self.open.values_mut().try_for_each(|open| open.settle(out))?;
         }
         // One more block would pass for the model moving on from a call that may have been cut.
         if is_clean || !self.after_empty_call {
@@ -271,17 +299,4 @@ fn unreadable(event: &sse::Event<'_>, error: serde_json::Error) -> Result<(), Er
 
 fn container_id(container: Option<&RawValue>) -> Option<String> {
     read(container?).ok()?.get("id")
-}
-
-fn stop_reason(reason: String, has_call: bool) -> StopReason {
-    match reason.as_str() {
-        "tool_use" if !has_call => missing_call(),
-        "tool_use" | "end_turn" | "stop_sequence" => StopReason::Done,
-        "pause_turn" | "compaction" => StopReason::Paused,
-        "max_tokens" => StopReason::MaxTokens,
-        "model_context_window_exceeded" => StopReason::ContextFull,
-        "refusal" => StopReason::Refusal,
-        "schema_enforcement_failed" => StopReason::Withdrawn,
-        _ => StopReason::Other(reason),
-    }
 }

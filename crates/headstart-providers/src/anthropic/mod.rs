@@ -24,7 +24,7 @@ pub use self::{
 use self::{decode::MessageDecoder, options::Settings, threads::Threads};
 use headstart_model::{Error, Model, ModelInfo, ReplyStream, Request, RequestKind, WarmUp};
 
-use crate::wire::{Body, Decoder, Endpoint, explained};
+use crate::wire::{Body, Decoder, Endpoint, explained, split_think_tags};
 
 /// The name on the vendor data of this wire.
 const WIRE: &str = "anthropic";
@@ -100,7 +100,7 @@ impl Model for Anthropic {
         let sent = request::sent(&self.settings, &request);
         let (settings, choice) = (self.settings.clone(), request.tool_choice);
         let reply = reply.map_err(move |error| advice::name_the_option(error, &settings, &choice));
-        explained(Box::pin(reply), sent, self.endpoint.fields())
+        explained(split_think_tags(Box::pin(reply), || None), sent, self.endpoint.fields())
     }
 
     fn info(&self) -> ModelInfo {

@@ -42,7 +42,11 @@ pub enum ThinkingDisplay {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Effort {
-    /// The fewest.
+    /// No reasoning at all. Only OpenAI's APIs have this level.
+    None,
+    /// Hardly any reasoning. Only OpenAI's APIs have this level.
+    Minimal,
+    /// Few.
     Low,
     /// More than `Low`.
     Medium,
@@ -57,6 +61,8 @@ pub enum Effort {
 impl Effort {
     pub(crate) fn name(self) -> &'static str {
         match self {
+            Self::None => "none",
+            Self::Minimal => "minimal",
             Self::Low => "low",
             Self::Medium => "medium",
             Self::High => "high",

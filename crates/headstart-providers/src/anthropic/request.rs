@@ -12,13 +12,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    PromptCache, ThinkingDisplay, ThinkingMode, ToolSearch,
+    PromptCache, ThinkingDisplay, ThinkingMode, ToolSearch, WIRE,
     message::{attached, encoded, ours},
     options::{MIN_BUDGET, Settings},
     strict,
     tool_changes::{Change, Declaration},
 };
-use crate::wire::{Body, Object, push_json};
+use crate::wire::{Body, Object, push_json, with_server_ids};
 
 const CACHE_CONTROL: &str = "cache_control";
 const EAGER_INPUT: &str = "eager_input_streaming";
@@ -92,11 +92,13 @@ pub(super) fn warm(
     if is_empty || settings.cache == PromptCache::Off {
         return None;
     }
-    // The API refuses these when no tokens may be written.
-    prefix.output_schema = None;
-    if matches!(prefix.tool_choice, ToolChoice::Any | ToolChoice::Tool(_)) {
-        prefix.tool_choice = ToolChoice::Auto;
-    }
+    // A cache entry serves only requests with the same options, and the API refuses these when no
+    // tokens may be written. The request then asks for the shortest reply, which nobody reads.
+    let is_forced = matches!(prefix.tool_choice, ToolChoice::Any | ToolChoice::Tool(_));
+    prefix.max_tokens = Some(match settings.thinking {
+        Some(ThinkingMode::Budget(budget)) => budget + 1,
+        _ => u32::from(is_forced || prefix.output_schema.is_some()),
+    });
     let mut purpose = Purpose::WarmHistory;
     if prefix.messages.is_empty() {
         prefix.messages = Arc::new(vec![Message::user(".")]);
@@ -112,7 +114,8 @@ fn body(
     purpose: Purpose,
     thread: Option<Thread<'_>>,
 ) -> Result<Body, Error> {
-    let messages: Vec<_> = request.messages.iter().map(encoded).collect::<Result<_, _>>()?;
+    let messages: Vec<_> =
+        with_server_ids(&request.messages, WIRE).map(encoded).collect::<Result<_, _>>()?;
     if messages.iter().all(|message| message.json.is_empty()) {
         return Err(invalid("the request has no message with any content"));
     }
@@ -133,15 +136,14 @@ fn body(
     let mut out = Vec::with_capacity(size + system.map_or(0, str::len) + 1024);
     let mut body = Object::with_extras(&mut out, extras);
     body.field("model", &settings.model);
-    let max_tokens = if purpose == Purpose::Reply {
-        let max_tokens =
-            request.output_limit(Some(settings.max_tokens)).unwrap_or(settings.max_tokens);
-        body.field("max_tokens", &max_tokens).field("stream", &true);
-        max_tokens
+    let max_tokens = request.output_limit(Some(settings.max_tokens)).unwrap_or(settings.max_tokens);
+    if purpose == Purpose::Reply {
+        body.field("max_tokens", &max_tokens);
     } else {
-        body.key("max_tokens").push(b'0');
-        0
-    };
+        // A limit among the user's own fields is not for a warm-up.
+        push_json(body.key("max_tokens"), &max_tokens);
+    }
+    body.optional("stream", (purpose == Purpose::Reply || max_tokens > 0).then_some(true));
     body.optional("thinking", thinking(settings, max_tokens))
         .optional("output_config", output_config(settings, request)?)
         .optional("container", container)

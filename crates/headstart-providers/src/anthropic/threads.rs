@@ -30,8 +30,12 @@ const THREAD_LIFETIME: Duration = Duration::from_secs(300);
 /// How to go on from a reply.
 enum Handle {
     /// Continue the thread that ends in the message with this id.
-    Thread(String),
-    /// The server took this conversation only without a thread, so do not ask it again.
+    Thread {
+        id: String,
+        /// Whether the thread was created because the server had lost the last one.
+        is_replacement: bool,
+    },
+    /// The server refuses this conversation's threads or keeps losing them, so do not ask again.
     Unthreaded,
 }
 
@@ -58,11 +62,17 @@ impl Threads {
                 settings: settings.clone(),
                 request: request.clone(),
                 slot,
+                is_replacement: false,
             };
             match known {
-                Some(Known { handle: Handle::Thread(id), messages }) => {
+                Some(Known { handle: Handle::Thread { id, is_replacement }, messages }) => {
                     let thread = Thread::Continue { previous_message_id: &id, known: messages };
-                    or_else(sender.send(Some(thread)), may_be_about_the_thread, || sender.create())
+                    or_else(sender.send(Some(thread)), may_be_about_the_thread, move || {
+                        match is_replacement {
+                            true => sender.send(None),
+                            false => Sender { is_replacement: true, ..sender }.create(),
+                        }
+                    })
                 }
                 Some(Known { handle: Handle::Unthreaded, .. }) => sender.send(None),
                 None => sender.create(),
@@ -82,6 +92,7 @@ struct Sender {
     settings: Arc<Settings>,
     request: Request,
     slot: HandleSlot<Handle>,
+    is_replacement: bool,
 }
 
 impl Sender {
@@ -94,6 +105,7 @@ impl Sender {
             inner: MessageDecoder::new(&self.settings.model),
             is_threaded: thread.is_some(),
             slot: self.slot.clone(),
+            is_replacement: self.is_replacement,
         };
         let body = request::streamed(&self.settings, self.endpoint.fields(), &self.request, thread);
         self.endpoint.stream(body, decoder)
@@ -105,6 +117,7 @@ struct ThreadDecoder {
     inner: MessageDecoder,
     is_threaded: bool,
     slot: HandleSlot<Handle>,
+    is_replacement: bool,
 }
 
 impl Decoder for ThreadDecoder {
@@ -112,7 +125,9 @@ impl Decoder for ThreadDecoder {
         self.inner.event(event, out)?;
         if let Some(ModelEvent::End(_)) = out.back() {
             *lock(&self.slot) = match self.inner.message_id() {
-                Some(id) if self.is_threaded => Some(Handle::Thread(id.to_owned())),
+                Some(id) if self.is_threaded => {
+                    Some(Handle::Thread { id: id.to_owned(), is_replacement: self.is_replacement })
+                }
                 _ => Some(Handle::Unthreaded),
             };
         }

@@ -1,11 +1,11 @@
 //! Attributes a reply's token counts to the models that used them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use headstart_model::{ModelEvent, message::Tokens};
 use serde::Deserialize;
 
-use super::catalog::FAST_SUFFIX;
+use super::catalog::{FAST_SUFFIX, US_SUFFIX};
 use crate::wire::Events;
 
 /// A `usage` object. Its counts are cumulative, and one that is absent has not changed.
@@ -21,6 +21,7 @@ pub(super) struct Counts {
     kind: Option<String>,
     model: Option<String>,
     speed: Option<String>,
+    inference_geo: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -52,8 +53,15 @@ pub(super) struct Meter {
     totals: Tokens,
     /// Whether `iterations` has been seen. It covers work that the totals leave out.
     is_itemised: bool,
-    /// The models that the server says it ran in fast mode.
-    fast: BTreeSet<String>,
+    /// How the server says that it ran each model.
+    premiums: BTreeMap<String, Premiums>,
+}
+
+/// The ways of serving a model that have prices of their own.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Premiums {
+    is_fast: bool,
+    is_in_us: bool,
 }
 
 impl Meter {
@@ -64,7 +72,7 @@ impl Meter {
             current,
             totals: Tokens::default(),
             is_itemised: false,
-            fast: BTreeSet::new(),
+            premiums: BTreeMap::new(),
         }
     }
 
@@ -73,11 +81,19 @@ impl Meter {
     }
 
     pub(super) fn report(&mut self, counts: &Counts, out: &mut Events) {
+        let known = self.premiums.get(&self.current).copied().unwrap_or_default();
         let is_fast =
             counts.speed.as_deref() == Some("fast") && !self.current.ends_with(FAST_SUFFIX);
-        if is_fast && self.fast.insert(self.current.clone()) && self.totals != Tokens::default() {
-            // Counts that were reported under the plain name move to the fast one.
-            out.push_back(ModelEvent::Usage(self.current.clone(), Tokens::default()));
+        let premiums = Premiums {
+            is_fast: known.is_fast || is_fast,
+            is_in_us: known.is_in_us || counts.inference_geo.as_deref() == Some("us"),
+        };
+        if premiums != known {
+            if self.totals != Tokens::default() {
+                // Counts that were reported under the earlier name move to the new one.
+                out.push_back(self.usage(&self.current, Tokens::default()));
+            }
+            self.premiums.insert(self.current.clone(), premiums);
         }
         self.totals = counts.over(self.totals);
         let iterations = counts.iterations.as_deref().unwrap_or_default();
@@ -101,9 +117,11 @@ impl Meter {
         out.extend(models.into_iter().map(|(model, used)| self.usage(model, used)));
     }
 
-    /// Fast mode has a price of its own, so its tokens are reported under a name of their own.
+    /// Tokens that have a price of their own are reported under a name of their own.
     fn usage(&self, model: &str, tokens: Tokens) -> ModelEvent {
-        let suffix = if self.fast.contains(model) { FAST_SUFFIX } else { "" };
-        ModelEvent::Usage(format!("{model}{suffix}"), tokens)
+        let premiums = self.premiums.get(model).copied().unwrap_or_default();
+        let place = if premiums.is_in_us { US_SUFFIX } else { "" };
+        let speed = if premiums.is_fast { FAST_SUFFIX } else { "" };
+        ModelEvent::Usage(format!("{model}{place}{speed}"), tokens)
     }
 }

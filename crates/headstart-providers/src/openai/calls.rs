@@ -1,19 +1,18 @@
 //! Sorts the fragments of `tool_calls` into calls.
 //!
-//! Servers leave out indexes, ids or both, give every call index 0, repeat the id and the name, and
-//! send the name late. So no one member can be the key.
+//! Servers leave out indexes, ids or both, give every call index 0, repeat the id and the name,
+//! change the id with every fragment, and send the name late. So no one member can be the key.
 
-use std::mem;
+use std::{collections::BTreeMap, mem};
 
 use headstart_model::{
-    CallStart, Error, ErrorKind, Json, ModelEvent,
-    internal::{Scan, Scanner},
-    message::Vendor,
+    CallStart, Error, ErrorKind, Json, ModelEvent, StopReason,
+    message::{Vendor, VendorRole},
 };
 use serde_json::value::RawValue;
 
 use super::{WIRE, chunk::Fragment};
-use crate::wire::{Events, malformed};
+use crate::wire::{Arguments, Events, needs_keeping, pass_input};
 
 const MAX_CALLS: usize = 4_096;
 /// Stands in for a name that never came. The model reads it in the error result.
@@ -25,30 +24,15 @@ struct Call {
     index: Option<i64>,
     id: String,
     name: String,
-    vendor: Option<Vendor>,
-    /// Input that has not been passed on.
+    /// The members that go back with the call.
+    others: BTreeMap<String, Json>,
+    arguments: Arguments,
+    /// Input that waits for the call's name, or for the finish reason.
     held: String,
-    /// For a call with no id, whose end is the only sign that what follows is another call.
-    scanner: Scanner,
-    input: Input,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Input {
-    #[default]
-    Empty,
-    Open,
-    Closed,
-    /// The name came again after the close. If input follows, that began the next call.
-    Renamed,
-}
-
-/// A fragment, with empty text for whatever it lacks.
-struct Piece {
-    index: Option<i64>,
-    id: String,
-    name: String,
-    input: String,
+    /// Whether a later fragment had another id, so that a new id is no sign of a new call.
+    has_changed_id: bool,
+    /// Whether the name came again after the input. If more input follows, that began the next call.
+    is_named_again: bool,
 }
 
 #[derive(Debug, Default)]
@@ -57,8 +41,8 @@ pub(super) struct Calls {
     /// How many have been opened. They open in order, each once it has a name.
     opened: usize,
     wait_for_finish: bool,
-    /// The bytes that have been held back so far.
-    pub(super) held: usize,
+    /// The bytes that have arrived so far, some of which the runtime has not seen.
+    pub(super) bytes: usize,
 }
 
 impl Calls {
@@ -73,20 +57,13 @@ impl Calls {
     /// Takes a fragment. `open_block` gives a new call its position.
     pub(super) fn push(
         &mut self,
-        fragment: Fragment<'_>,
+        mut fragment: Fragment<'_>,
         open_block: impl FnOnce(&mut Events) -> Result<usize, Error>,
         out: &mut Events,
     ) -> Result<(), Error> {
-        let function = fragment.function.unwrap_or_default();
-        let mut piece = Piece {
-            index: fragment.index,
-            id: fragment.id.unwrap_or_default(),
-            name: function.name.unwrap_or_default(),
-            input: function.arguments.map_or(Ok(String::new()), arguments)?,
-        };
-        let number = match self.owner(&mut piece) {
+        let number = match self.owner(&mut fragment) {
             Some(number) => number,
-            None if piece.id.is_empty() && piece.name.is_empty() && piece.is_blank() => {
+            None if fragment.id.is_empty() && fragment.name.is_empty() && fragment.is_blank() => {
                 return Ok(());
             }
             None if self.calls.len() == MAX_CALLS => {
@@ -95,131 +72,151 @@ impl Calls {
             }
             None => {
                 let at = open_block(out)?;
-                self.calls.push(Call { at, index: piece.index, ..Call::default() });
+                self.calls.push(Call { at, index: fragment.index, ..Call::default() });
                 self.calls.len() - 1
             }
         };
         let call = &mut self.calls[number];
-        if let Some(extra) = fragment.extra_content {
-            self.held += extra.as_str().len();
-            let members: Json = format!(r#"{{"extra_content":{extra}}}"#).parse()?;
-            call.vendor = Some(Vendor::new(WIRE, members));
-        }
-        call.follow(&piece)?;
-        for (known, given) in [(&mut call.id, piece.id), (&mut call.name, piece.name)] {
-            if known.is_empty() {
-                self.held += given.len();
-                *known = given;
+        let was_blank = call.arguments.is_blank();
+        self.bytes += call.take(fragment)?;
+        // This server sends no placeholders, so an earlier `{}` was a call's real input.
+        if was_blank && call.arguments.began_directly() && !self.wait_for_finish {
+            for (place, earlier) in self.calls[..number].iter_mut().enumerate() {
+                if earlier.arguments.is_placeholder() {
+                    earlier.held = earlier.arguments.settle()?;
+                    if place < self.opened {
+                        pass_input(earlier.at, mem::take(&mut earlier.held), out);
+                    }
+                }
             }
         }
-        let is_open = number < self.opened;
-        if self.wait_for_finish || !is_open {
-            self.held += piece.input.len();
-            call.held.push_str(&mem::take(&mut piece.input));
+        if number < self.opened && !self.wait_for_finish {
+            let call = &mut self.calls[number];
+            pass_input(call.at, mem::take(&mut call.held), out);
         }
-        if !piece.input.is_empty() {
-            out.push_back(ModelEvent::CallInput(call.at, piece.input));
-        }
-        self.open_named(out);
-        Ok(())
+        self.open_named(out)
     }
 
     /// Passes on whatever was held back, now that no more will come.
-    pub(super) fn release(&mut self, out: &mut Events) {
+    pub(super) fn release(&mut self, stop: &StopReason, out: &mut Events) -> Result<(), Error> {
         for call in self.calls.iter_mut().filter(|call| call.name.is_empty()) {
             call.name = NO_NAME.into();
         }
-        self.open_named(out);
-        for call in self.calls.iter_mut().filter(|call| !call.held.is_empty()) {
-            out.push_back(ModelEvent::CallInput(call.at, last_revision(mem::take(&mut call.held))));
+        self.open_named(out)?;
+        for call in &mut self.calls {
+            if *stop == StopReason::Done {
+                call.held.push_str(&call.arguments.settle()?);
+            }
+            pass_input(call.at, last_revision(mem::take(&mut call.held)), out);
         }
+        Ok(())
     }
 
-    fn open_named(&mut self, out: &mut Events) {
+    fn open_named(&mut self, out: &mut Events) -> Result<(), Error> {
         while let Some(call) = self.calls.get_mut(self.opened).filter(|call| !call.name.is_empty())
         {
             self.opened += 1;
-            let (id, name, vendor) = (call.id.clone(), call.name.clone(), call.vendor.take());
-            out.push_back(ModelEvent::CallStart(
-                call.at,
-                CallStart::new(id, name).with_vendor(vendor),
-            ));
-            if !self.wait_for_finish && !call.held.is_empty() {
-                out.push_back(ModelEvent::CallInput(call.at, mem::take(&mut call.held)));
+            out.push_back(ModelEvent::CallStart(call.at, call.start()?));
+            if !self.wait_for_finish {
+                pass_input(call.at, mem::take(&mut call.held), out);
             }
         }
+        Ok(())
     }
 
-    /// The call that a piece belongs to, or `None` if it begins one.
-    fn owner(&self, piece: &mut Piece) -> Option<usize> {
-        let index = piece.index;
+    /// The call that a fragment belongs to, or `None` if it begins one.
+    fn owner(&self, fragment: &mut Fragment<'_>) -> Option<usize> {
+        let index = fragment.index;
         let at_index =
             |call: &Call| index.is_none() || call.index.is_none_or(|_| call.index == index);
-        let is_renamed = |call: &Call| {
-            !piece.name.is_empty() && !call.name.is_empty() && piece.name != call.name
-        };
-        if !piece.id.is_empty() {
-            let same = |call: &Call| call.id == piece.id && at_index(call) && !is_renamed(call);
+        if !fragment.id.is_empty() {
+            let same = |call: &Call| {
+                call.id == fragment.id && at_index(call) && !call.is_renamed_by(fragment)
+            };
             if let Some(number) = self.calls.iter().rposition(same) {
                 return Some(number);
             }
         }
         let number = self.calls.iter().rposition(at_index)?;
         let call = &self.calls[number];
-        if !call.id.is_empty() {
-            return (piece.id.is_empty() && !is_renamed(call)).then_some(number);
+        if !call.is_followed_by(fragment) {
+            return Some(number);
         }
-        let is_named = !piece.name.is_empty() && !call.name.is_empty();
-        let begins = match call.input {
-            _ if is_renamed(call) => true,
-            _ if call.name.is_empty() => false,
-            Input::Empty | Input::Open => false,
-            _ if !piece.id.is_empty() => true,
-            Input::Closed => is_named && !piece.is_blank(),
-            Input::Renamed => !piece.is_blank(),
-        };
-        if begins && piece.name.is_empty() && call.input == Input::Renamed {
-            piece.name.clone_from(&call.name);
+        if fragment.name.is_empty() && call.is_named_again {
+            fragment.name.clone_from(&call.name);
         }
-        (!begins).then_some(number)
-    }
-}
-
-impl Piece {
-    fn is_blank(&self) -> bool {
-        self.input.trim().is_empty()
+        None
     }
 }
 
 impl Call {
-    /// Follows the input of a call that has no id, to know when it has closed.
-    fn follow(&mut self, piece: &Piece) -> Result<(), Error> {
-        match self.input {
-            _ if !self.id.is_empty() || !piece.id.is_empty() => {}
-            Input::Closed if !piece.name.is_empty() && !self.name.is_empty() => {
-                self.input = Input::Renamed;
-            }
-            Input::Empty if piece.input.trim() == "null" => self.input = Input::Closed,
-            Input::Empty | Input::Open if !piece.is_blank() => {
-                let mut rest = piece.input.as_str();
-                self.input = loop {
-                    match self.scanner.push(rest)? {
-                        Scan::Open => break Input::Open,
-                        Scan::Member(read) => rest = &rest[read..],
-                        Scan::Closed(_) => break Input::Closed,
-                    }
-                };
-            }
-            _ => {}
-        }
-        Ok(())
+    fn is_renamed_by(&self, fragment: &Fragment<'_>) -> bool {
+        !fragment.name.is_empty() && !self.name.is_empty() && fragment.name != self.name
     }
-}
 
-fn arguments(raw: &RawValue) -> Result<String, Error> {
-    match raw.get() {
-        string if string.starts_with('"') => serde_json::from_str(string).map_err(malformed),
-        object => Ok(object.to_owned()),
+    /// Whether a fragment at this call's index, with another id or none, begins the next call.
+    fn is_followed_by(&self, fragment: &Fragment<'_>) -> bool {
+        let has_name = !fragment.name.is_empty();
+        let has_other_id = !fragment.id.is_empty() && !self.id.is_empty();
+        if self.is_renamed_by(fragment) {
+            return true;
+        }
+        if self.name.is_empty() {
+            return has_other_id && has_name;
+        }
+        if !self.arguments.is_whole() {
+            let are_both_blank = self.arguments.is_blank() && fragment.is_blank();
+            return has_other_id && has_name && (fragment.index.is_none() || are_both_blank);
+        }
+        let ids_tell = !self.has_changed_id && (!self.id.is_empty() || !fragment.id.is_empty());
+        if !ids_tell {
+            return (has_name || self.is_named_again) && !fragment.is_blank();
+        }
+        let has_other_input = fragment.input.trim_start().starts_with('{')
+            && !self.arguments.is_held()
+            && !self.arguments.is_placeholder()
+            && !self.arguments.is_restated_by(&fragment.input);
+        !fragment.id.is_empty() && (has_name || has_other_input)
+    }
+
+    /// Takes a fragment of this call, and returns how many bytes it has added.
+    fn take(&mut self, fragment: Fragment<'_>) -> Result<usize, Error> {
+        self.has_changed_id |= fragment.index.is_some()
+            && !self.arguments.is_whole()
+            && ![&self.id, &fragment.id].iter().any(|id| id.is_empty())
+            && self.id != fragment.id;
+        self.is_named_again |= self.arguments.is_whole()
+            && fragment.is_blank()
+            && !self.name.is_empty()
+            && !fragment.name.is_empty();
+        let mut bytes = fragment.input.len();
+        self.held.push_str(&self.arguments.push(&fragment.input)?);
+        for (known, given) in [(&mut self.id, fragment.id), (&mut self.name, fragment.name)] {
+            if known.is_empty() {
+                bytes += given.len();
+                *known = given;
+            }
+        }
+        for (name, value) in fragment.others.0 {
+            bytes += name.len() + value.get().len();
+            self.others.insert(name, Json::encode(value)?);
+        }
+        Ok(bytes)
+    }
+
+    fn start(&mut self) -> Result<CallStart, Error> {
+        let mut members = mem::take(&mut self.others);
+        let role = members.is_empty().then_some(VendorRole::Metadata);
+        if needs_keeping(&self.id) {
+            members.insert("id".to_owned(), Json::encode(&self.id)?);
+        }
+        let mut start = CallStart::new(&self.id, &self.name);
+        if !members.is_empty() {
+            let mut vendor = Vendor::new(WIRE, Json::encode(&members)?);
+            vendor.role = role;
+            start.vendor = Some(vendor);
+        }
+        Ok(start)
     }
 }
 

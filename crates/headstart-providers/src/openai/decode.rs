@@ -1,18 +1,22 @@
 //! From a reply's chunks to model events. No I/O, no clock.
 
 use headstart_model::{
-    Error, ErrorKind, ModelEvent, StopReason, internal::check_reply_size, message::Block,
+    Error, ErrorKind, Json, ModelEvent, StopReason,
+    internal::check_reply_size,
+    message::{Block, Tokens, Vendor, VendorRole},
 };
 use serde_json::value::RawValue;
 
 use super::{
+    WIRE,
     calls::Calls,
-    chunk::{Choice, Chunk, Delta, Part, Usage},
-    reasoning::{Detail, Field, Reasoning},
+    chunk::{Choice, Chunk, Delta, Part, Usage, parse},
+    reasoning::{Field, Reasoning},
+    unknown::Unknown,
 };
 use crate::{
     sse,
-    wire::{Decoder, Events, malformed, missing_call, reported},
+    wire::{Decoder, Events, malformed, missing_call, promises_a_call, reported, stop_reason},
 };
 
 #[derive(Debug)]
@@ -23,7 +27,9 @@ pub(super) struct ChatDecoder {
     stop: Option<StopReason>,
     /// Whether the finish reason says that the reply has a call.
     promises_call: bool,
-    detail_bytes: usize,
+    /// The members of the message that are not read here, and are no reasoning.
+    unknown: Unknown,
+    unknown_bytes: usize,
 }
 
 /// The wire has no blocks. Here one ends when the model moves on to content of another kind.
@@ -52,13 +58,25 @@ impl ChatDecoder {
             calls,
             stop: None,
             promises_call: false,
-            detail_bytes: 0,
+            unknown: Unknown::default(),
+            unknown_bytes: 0,
         }
     }
 
     /// How much has been kept here that the runtime has not seen, and so cannot count.
     fn held(&self) -> usize {
-        self.calls.held + self.detail_bytes
+        self.calls.bytes + self.unknown_bytes
+    }
+
+    /// Some servers put empty counts in every chunk, even after the real ones.
+    fn count(&self, usage: Option<&RawValue>, out: &mut Events) {
+        match usage.map(|usage| parse::<Usage>(usage).map(Tokens::from)) {
+            Some(Ok(tokens)) if tokens != Tokens::default() => {
+                out.push_back(ModelEvent::Usage(self.model.clone(), tokens));
+            }
+            Some(Err(error)) => tracing::warn!(%error, "the reply's usage cannot be read"),
+            _ => {}
+        }
     }
 
     fn choice(&mut self, choice: Choice<'_>, out: &mut Events) -> Result<(), Error> {
@@ -66,8 +84,10 @@ impl ChatDecoder {
             return Err(reported(error.get()));
         }
         let (held, events) = (self.held(), out.len());
-        if let Some(delta) = choice.delta {
-            self.delta(delta, out)?;
+        // Beside deltas, a whole message only repeats them.
+        let whole = choice.message.filter(|_| self.blocks.next == 0);
+        if let Some(delta) = choice.delta.filter(|delta| !delta.0.is_empty()).or(whole) {
+            self.delta(Delta::read(delta)?, out)?;
         }
         check_reply_size(self.held())?;
         if self.held() > held && out.len() == events {
@@ -77,7 +97,7 @@ impl ChatDecoder {
         if let Some(reason) = choice.finish_reason.filter(|reason| !reason.is_empty())
             && matches!(self.stop, None | Some(StopReason::Done))
         {
-            self.promises_call |= matches!(reason.as_str(), "tool_calls" | "tool_use");
+            self.promises_call |= promises_a_call(&reason);
             self.stop = Some(stop_reason(reason)?);
         }
         Ok(())
@@ -91,11 +111,16 @@ impl ChatDecoder {
             (None, Some(text)) => self.blocks.think(text, Some(Field::Reasoning), out)?,
             (None, None) => {}
         }
-        if let Some(details) = delta.reasoning_details {
-            let parsed = parse::<Vec<Detail>>(details)?;
-            self.detail_bytes += if parsed.is_empty() { 0 } else { details.get().len() };
-            for detail in parsed {
-                self.blocks.with_reasoning(out, |reasoning| reasoning.add_detail(detail))?;
+        for (name, raw) in delta.others.0 {
+            let is_reasoning = Reasoning::includes(&name);
+            // Any other plain value, such as a token's id, is about the chunk and not the message.
+            if is_reasoning || raw.get().starts_with(['[', '{']) {
+                self.unknown_bytes += name.len() + raw.get().len();
+                let Ok(value) = parse(raw) else { continue };
+                match is_reasoning {
+                    true => self.blocks.with_reasoning(out, |it| it.members.add(name, value))?,
+                    false => self.unknown.add(name, value),
+                }
             }
         }
         match delta.content {
@@ -107,7 +132,7 @@ impl ChatDecoder {
             self.stop = Some(StopReason::Refusal);
             self.blocks.write(text, out)?;
         }
-        for fragment in delta.tool_calls.into_iter().flatten() {
+        for fragment in delta.fragments {
             self.calls.push(fragment, |out| self.blocks.open_call(out), out)?;
         }
         Ok(())
@@ -138,16 +163,14 @@ impl Decoder for ChatDecoder {
             // An event that is a gateway's own.
             Err(_) => return Ok(()),
         };
-        match chunk.usage.map(parse::<Usage>) {
-            Some(Ok(usage)) => out.push_back(ModelEvent::Usage(self.model.clone(), usage.into())),
-            Some(Err(error)) => tracing::warn!(%error, "the reply's usage cannot be read"),
-            None => {}
-        }
+        let mut choices = chunk.choices.into_iter().flatten();
+        let choice = choices.find(|choice| choice.index.is_none_or(|index| index == 0));
+        self.count(choice.as_ref().and_then(|choice| choice.usage), out);
+        self.count(chunk.usage, out);
         if chunk.error.is_some() {
             return Err(reported(&event.data));
         }
-        let mut choices = chunk.choices.into_iter().flatten();
-        match choices.find(|choice| choice.index.is_none_or(|index| index == 0)) {
+        match choice {
             Some(choice) => self.choice(choice, out),
             None => Ok(()),
         }
@@ -160,7 +183,12 @@ impl Decoder for ChatDecoder {
         };
         self.blocks.close(out)?;
         if matches!(stop, StopReason::Done | StopReason::MaxTokens | StopReason::ContextFull) {
-            self.calls.release(out);
+            self.calls.release(&stop, out)?;
+        }
+        if !self.unknown.is_empty() && self.blocks.next > 0 {
+            let members = Vendor::new(WIRE, Json::encode(&self.unknown)?);
+            let block = Block::Vendor(members.with_role(VendorRole::Metadata));
+            out.push_back(ModelEvent::Block(self.blocks.next, block));
         }
         let lacks_call = stop == StopReason::Done && self.promises_call && self.calls.is_empty();
         out.push_back(ModelEvent::End(if lacks_call { missing_call() } else { stop }));
@@ -229,24 +257,4 @@ impl Blocks {
         out.push_back(ModelEvent::Block(self.next - 1, block));
         Ok(())
     }
-}
-
-fn parse<T: serde::de::DeserializeOwned>(raw: &RawValue) -> Result<T, Error> {
-    serde_json::from_str(raw.get()).map_err(malformed)
-}
-
-fn stop_reason(reason: String) -> Result<StopReason, Error> {
-    Ok(match reason.to_ascii_lowercase().as_str() {
-        "stop" | "tool_calls" | "eos" | "eos_token" => StopReason::Done,
-        // Gateways pass on the words of the model behind them.
-        "end_turn" | "tool_use" | "stop_sequence" => StopReason::Done,
-        "length" | "max_tokens" => StopReason::MaxTokens,
-        "model_length" => StopReason::ContextFull,
-        "content_filter" | "refusal" => StopReason::Refusal,
-        "error" | "insufficient_system_resource" => {
-            let message = format!("the provider ended the reply with `{reason}`");
-            return Err(Error::new(ErrorKind::Server, message));
-        }
-        _ => StopReason::Other(reason),
-    })
 }

@@ -4,12 +4,12 @@ use bytes::Bytes;
 use headstart_model::{
     Error, ErrorKind, Json,
     internal::Members,
-    message::{Block, Media, MediaSource, Message, Role, ToolCall, ToolResult},
+    message::{Block, Media, MediaSource, Message, Role, ToolCall, ToolResult, VendorRole},
 };
 use serde::Serialize;
 
-use super::{WIRE, reasoning::Reasoning};
-use crate::wire::{Object, left_out, legal_name, push_json};
+use super::{WIRE, reasoning::Reasoning, unknown::Unknown};
+use crate::wire::{Object, THINK, THINK_END, left_out, legal_name, push_json};
 
 /// Any number of JSON objects, with commas between them.
 pub(super) struct Encoded(pub(super) Bytes);
@@ -129,22 +129,33 @@ pub(crate) fn media_url(media: &Media) -> String {
 }
 
 fn assistant(message: &Message, out: &mut Vec<u8>) -> Result<(), Error> {
+    let mut unknown = Unknown::default();
     for block in message.blocks() {
         let what = match block {
             Block::Image(_) => "an image",
             Block::Document(_) => "a document",
             Block::Result(_) => "a result",
-            Block::Vendor(vendor) if vendor.wire == WIRE => "a vendor block",
+            Block::Vendor(vendor) if vendor.wire == WIRE => {
+                if vendor.role == Some(VendorRole::Metadata) {
+                    unknown.extend(vendor.json.decode()?);
+                    continue;
+                }
+                "a vendor block"
+            }
             _ => continue,
         };
         return Err(unsupported(&format!("{what} in the assistant's message")));
     }
-    let text = Some(message.text()).filter(|text| !text.trim().is_empty());
+    let mut text = Some(message.text()).filter(|text| !text.trim().is_empty());
     let calls = message.calls().map(call).collect::<Result<Vec<_>, _>>()?;
     if text.is_none() && calls.is_empty() {
         return Ok(());
     }
-    let reasoning = Reasoning::gather(message.blocks())?;
+    let (reasoning, tagged) = Reasoning::gather(message.blocks())?;
+    // A model needs the reasoning that led to its calls, and not that of an earlier answer.
+    if let Some(tagged) = tagged.filter(|_| !calls.is_empty()) {
+        text = Some(format!("{THINK}{tagged}{THINK_END}\n\n{}", text.unwrap_or_default()));
+    }
     let mut object = begin(out, "assistant");
     // A text that is there and blank is sent as "", which recovery uses for a server that refuses null.
     let has_text = message.blocks().iter().any(|block| block.as_text().is_some());
@@ -152,8 +163,8 @@ fn assistant(message: &Message, out: &mut Vec<u8>) -> Result<(), Error> {
     if let Some(field) = reasoning.field {
         object.field(field.name(), &reasoning.text);
     }
-    if !reasoning.details.is_empty() {
-        object.field("reasoning_details", &reasoning.details);
+    for (name, value) in reasoning.members.0.iter().chain(&unknown.0) {
+        object.field(name, value);
     }
     if !calls.is_empty() {
         object.array("tool_calls", calls);
@@ -169,7 +180,9 @@ fn call(call: &ToolCall) -> Result<Vec<u8>, Error> {
     object.field("id", &call.id).field("type", "function").field("function", &function);
     if let Some(vendor) = call.vendor.as_ref().filter(|vendor| vendor.wire == WIRE) {
         for (name, value) in vendor.json.decode::<Members<'_>>()?.0 {
-            push_json(object.key(&name), value);
+            if name != "id" {
+                push_json(object.key(&name), value);
+            }
         }
     }
     object.end();

@@ -10,17 +10,18 @@ mod redirect;
 mod request;
 pub(crate) mod setup;
 mod strict;
+mod unknown;
 
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
 
 pub use self::builder::OpenAiBuilder;
-use self::decode::ChatDecoder;
+use self::{decode::ChatDecoder, reasoning::Reasoning};
 pub(super) use self::{message::media_url, strict::tighten};
 use headstart_model::{Error, Model, ModelInfo, ReplyStream, Request, WarmUp, message::Price};
 
-use crate::wire::{Body, Decoder, Endpoint, explained};
+use crate::wire::{Body, Decoder, Endpoint, explained, split_think_tags};
 
 /// The name on the vendor data of this wire.
 const WIRE: &str = "openai";
@@ -94,6 +95,7 @@ impl Model for OpenAi {
     fn stream(&self, request: Request) -> ReplyStream {
         let reply = self.endpoint.stream(self.body(&request), self.decoder());
         let reply = Box::pin(reply.map_err(redirect::point_to_responses));
+        let reply = split_think_tags(reply, Reasoning::tagged);
         explained(reply, request::sent(&self.settings, &request), self.endpoint.fields())
     }
 

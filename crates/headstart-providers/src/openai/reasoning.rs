@@ -5,9 +5,9 @@ use headstart_model::{
     message::{Block, Thinking, Vendor},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Value, json};
 
-use super::WIRE;
+use super::{WIRE, unknown::Unknown};
 
 /// The member of a message that holds the text of its reasoning.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -33,50 +33,49 @@ pub(super) struct Reasoning {
     pub(super) text: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) field: Option<Field>,
-    /// OpenRouter's `reasoning_details`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(super) details: Vec<Detail>,
+    /// Whether the text came in `<think>` tags, at the start of the content.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    in_tags: bool,
+    /// The member `reasoning_details`, as journals of formats 1 and 2 have it.
+    #[serde(default, skip_serializing)]
+    details: Vec<Value>,
+    /// The other members that hold reasoning or its signature.
+    #[serde(default, skip_serializing_if = "Unknown::is_empty")]
+    pub(super) members: Unknown,
 }
 
-pub(super) type Detail = Map<String, Value>;
-
 impl Reasoning {
-    /// The reasoning among `blocks` that came from this wire.
-    pub(super) fn gather(blocks: &[Block]) -> Result<Self, Error> {
-        let mut all = Self::default();
+    /// Whether a member of a message is part of its reasoning, by its name.
+    pub(super) fn includes(member: &str) -> bool {
+        ["reasoning", "think", "thought", "signature"].iter().any(|word| member.contains(word))
+    }
+
+    /// The vendor data of reasoning that came in tags.
+    pub(super) fn tagged() -> Option<Vendor> {
+        Some(Vendor::new(WIRE, json!({ "in_tags": true })))
+    }
+
+    /// The reasoning among `blocks` that came from this wire: that in members, and that in tags.
+    pub(super) fn gather(blocks: &[Block]) -> Result<(Self, Option<&str>), Error> {
+        let (mut all, mut tagged) = (Self::default(), None);
         for block in blocks {
             if let Block::Thinking(Thinking { text, vendor: Some(vendor), .. }) = block
                 && vendor.wire == WIRE
             {
-                let Self { field, details, .. } = vendor.json.decode()?;
+                let Self { field, in_tags, details, members, .. } = vendor.json.decode()?;
+                if in_tags {
+                    tagged = Some(text.as_str());
+                    continue;
+                }
                 all.text.push_str(text);
                 all.field = all.field.or(field);
-                details.into_iter().for_each(|detail| all.add_detail(detail));
-            }
-        }
-        Ok(all)
-    }
-
-    /// Adds an entry, or the next piece of the last one: its text grows, and the rest is repeated.
-    pub(super) fn add_detail(&mut self, piece: Detail) {
-        let is_set = |value: &Value| !value.is_null() && value != "";
-        let continues = |last: &&mut Detail| {
-            ["type", "index"].iter().all(|key| last.get(*key) == piece.get(*key))
-                && !["data", "signature"].iter().any(|key| last.get(*key).is_some_and(is_set))
-        };
-        let Some(last) = self.details.last_mut().filter(continues) else {
-            return self.details.push(piece);
-        };
-        for (key, value) in piece.into_iter().filter(|(_, value)| is_set(value)) {
-            match (last.get_mut(&key), value) {
-                (Some(Value::String(so_far)), Value::String(more))
-                    if key == "text" || key == "summary" =>
-                {
-                    so_far.push_str(&more);
+                if !details.is_empty() {
+                    all.members.add("reasoning_details".to_owned(), details.into());
                 }
-                (_, value) => drop(last.insert(key, value)),
+                all.members.extend(members);
             }
         }
+        Ok((all, tagged))
     }
 
     pub(super) fn into_block(self) -> Result<Block, Error> {

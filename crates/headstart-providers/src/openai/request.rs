@@ -7,8 +7,12 @@ use headstart_model::{
 };
 use serde_json::json;
 
-use super::{Settings, WIRE, message, strict};
-use crate::wire::{Body, Object};
+use super::{
+    Settings, WIRE, message,
+    setup::{CACHE_CONTROL, cache_mark},
+    strict,
+};
+use crate::wire::{Body, Object, with_server_ids};
 
 const STREAM_OPTIONS: &str = "stream_options";
 const PARALLEL: &str = "parallel_tool_calls";
@@ -21,6 +25,7 @@ pub(super) fn sent(settings: &Settings, request: &Request) -> Sent {
     if !request.tools.is_empty() && !request.single_call && !settings.is_official {
         optional_fields.push(PARALLEL);
     }
+    optional_fields.extend(cache_mark(&settings.model, request).map(|_| CACHE_CONTROL));
     let max_tokens = request.output_limit(settings.max_tokens);
     Sent { optional_fields, max_tokens, is_chat: true, ..Sent::default() }
 }
@@ -32,8 +37,8 @@ pub(super) fn encode(
 ) -> Result<Body, Error> {
     let tools = request.tools.iter().map(|spec| spec.memo().get_or_try(|| tool(spec)));
     let tools = tools.collect::<Result<Vec<_>, _>>()?;
-    let messages =
-        request.messages.iter().map(|one| one.memo().get_or_try(|| message::encode(one)));
+    let messages = with_server_ids(&request.messages, WIRE);
+    let messages = messages.map(|one| one.memo().get_or_try(|| message::encode(one)));
     let messages = messages.collect::<Result<Vec<_>, _>>()?;
     let mut system = Vec::new();
     if let Some(text) = request.system.as_deref().filter(|text| !text.trim().is_empty()) {
@@ -51,6 +56,7 @@ pub(super) fn encode(
     body.field("model", &settings.model)
         .field("stream", &true)
         .optional(STREAM_OPTIONS, request.sends(STREAM_OPTIONS).then_some(usage))
+        .optional(CACHE_CONTROL, cache_mark(&settings.model, request))
         .optional(limit, request.output_limit(settings.max_tokens))
         .optional("response_format", request.output_schema.as_ref().map(format).transpose()?);
     let choice = tool_choice(request)?;

@@ -1,6 +1,7 @@
 //! What the builders of Chat Completions and Responses have in common.
 
-use headstart_model::Error;
+use headstart_model::{Error, Request, RequestKind};
+use serde_json::{Value, json};
 
 use crate::wire::{Auth, Endpoint, Options, Provider, Secret, config};
 
@@ -9,6 +10,16 @@ const OPENAI: Provider = Provider {
     url_variable: "OPENAI_BASE_URL",
     keys: &[("OPENAI_API_KEY", Auth::Bearer)],
 };
+
+pub(crate) const CACHE_CONTROL: &str = "cache_control";
+
+/// The request's `cache_control`, if it needs one. Other models cache a prompt unasked, but Claude
+/// behind a gateway does so only with this mark.
+pub(crate) fn cache_mark(model: &str, request: &Request) -> Option<Value> {
+    let is_wanted =
+        model.to_ascii_lowercase().contains("claude") && request.kind != RequestKind::Side;
+    (is_wanted && request.sends(CACHE_CONTROL)).then(|| json!({ "type": "ephemeral" }))
+}
 
 /// Checks the options, and returns the endpoint at `path` under the base URL.
 pub(crate) fn endpoint(

@@ -45,6 +45,13 @@ impl ResponsesBuilder {
         self
     }
 
+    /// Sets whether the model's reasoning is summarised, as text to show. It is off by default,
+    /// because OpenAI refuses it to organisations that it has not verified.
+    pub fn reasoning_summary(mut self, summary: bool) -> Self {
+        self.settings.reasoning_summary = summary;
+        self
+    }
+
     /// Adds a tool that the provider runs, such as `{"type": "web_search"}`. Its items stay in the
     /// history, and are sent back unchanged.
     ///

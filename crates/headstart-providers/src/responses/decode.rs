@@ -6,11 +6,12 @@ use serde_json::{Value, value::RawValue};
 
 use super::{
     event::{Event, Response, Usage},
-    output::{Address, Output},
+    output::Output,
+    streamed::Address,
 };
 use crate::{
     sse,
-    wire::{Decoder, Events, malformed, reported},
+    wire::{Decoder, Events, malformed, reported, stop_reason},
 };
 
 #[derive(Debug)]
@@ -40,20 +41,17 @@ impl ResponseDecoder {
             kind => kind.and_then(|kind| kind.strip_prefix("response.")).unwrap_or_default(),
         };
         let index = optional(event.output_index);
-        let address = || match index {
-            Some(index) => Address::Index(index),
-            None => optional(event.item_id).map_or(Address::Unstated, Address::Id),
-        };
+        let address = || Address { index, id: optional(event.item_id) };
         let delta = || required::<String>(event.delta, "delta");
         let output = &mut self.output;
         match kind {
             "output_item.added" => output.open_item(index, required(event.item, "item")?, out),
             "output_item.done" => output.close_item(index, required(event.item, "item")?, out),
-            "output_text.delta" | "refusal.delta" => output.add_text(&address(), delta()?, out),
+            "output_text.delta" | "refusal.delta" => output.add_text(address(), delta()?, out),
             "reasoning_summary_text.delta" | "reasoning_text.delta" => {
-                output.add_reasoning(&address(), optional(event.summary_index), delta()?, out)
+                output.add_reasoning(address(), optional(event.summary_index), delta()?, out)
             }
-            "function_call_arguments.delta" => output.add_arguments(&address(), delta()?, out),
+            "function_call_arguments.delta" => output.add_arguments(&address(), &delta()?, out),
             "function_call_arguments.done" => match optional::<String>(event.arguments) {
                 Some(arguments) => output.set_arguments(&address(), &arguments, out),
                 None => Ok(()),
@@ -85,7 +83,7 @@ impl ResponseDecoder {
             return Err(failure(response.error.map_or("a failed response", RawValue::get)));
         }
         let stop = if ended_as("incomplete") {
-            incomplete(response.incomplete_details.and_then(|details| details.reason))
+            incomplete(response.incomplete_details.and_then(|details| details.reason))?
         } else {
             self.output.close_remaining(&response.output.unwrap_or_default(), out)?;
             if self.output.has_refusal() {
@@ -115,12 +113,10 @@ impl Decoder for ResponseDecoder {
     }
 }
 
-fn incomplete(reason: Option<String>) -> StopReason {
-    match reason.as_deref() {
-        Some("max_output_tokens" | "max_tokens") => StopReason::MaxTokens,
-        Some("content_filter") => StopReason::Refusal,
-        _ => StopReason::Other(reason.unwrap_or_else(|| "incomplete".to_owned())),
-    }
+fn incomplete(reason: Option<String>) -> Result<StopReason, Error> {
+    let unexplained = StopReason::Other("incomplete".to_owned());
+    let stop = reason.map(stop_reason).transpose()?;
+    Ok(stop.filter(|stop| *stop != StopReason::Done).unwrap_or(unexplained))
 }
 
 /// The error in an `error` event or a failed response. Without a status, its code has to

@@ -45,6 +45,7 @@ pub(super) struct Usage {
     input_tokens: Option<u64>,
     output_tokens: Option<u64>,
     input_tokens_details: Option<InputDetails>,
+    cached_tokens: Option<u64>,
 }
 
 #[derive(Default, Deserialize)]
@@ -56,7 +57,7 @@ struct InputDetails {
 impl From<Usage> for Tokens {
     fn from(usage: Usage) -> Self {
         let details = usage.input_tokens_details.unwrap_or_default();
-        let cache_read = details.cached_tokens.unwrap_or(0);
+        let cache_read = details.cached_tokens.max(usage.cached_tokens).unwrap_or(0);
         let cache_write = details.cache_write_tokens.unwrap_or(0);
         let prompt = usage.input_tokens.unwrap_or(0);
         let input = prompt.saturating_sub(cache_read).saturating_sub(cache_write);

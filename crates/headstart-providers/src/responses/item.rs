@@ -29,6 +29,9 @@ pub(super) struct Kept {
     /// and rejects the one without the other.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) after_reasoning: bool,
+    /// A call's `call_id`, if the history cannot hold it as it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) id: Option<String>,
 }
 
 impl Kept {

@@ -11,10 +11,10 @@ use headstart_model::{
 use serde::Serialize;
 use serde_json::json;
 
-use super::item::{CallKind, FreeText, Kept, Parts, own_data};
+use super::item::{CallKind, FreeText, Kept, Parts, WIRE, own_data};
 use crate::{
     openai::media_url,
-    wire::{Object, left_out, legal_name, push_json},
+    wire::{Object, left_out, legal_name, push_json, with_server_ids},
 };
 
 /// A message as this wire sends it.
@@ -22,8 +22,16 @@ use crate::{
 pub(super) struct Encoded {
     /// Any number of items, with commas between them.
     pub(super) items: Bytes,
-    /// The message's calls that are not to functions, by id. Their results have types of their own.
-    special_calls: HashMap<String, CallKind>,
+    /// The message's calls, by id.
+    calls: HashMap<String, Answered>,
+}
+
+/// What a result repeats of its call.
+#[derive(Debug)]
+struct Answered {
+    kind: CallKind,
+    /// The program that made the call, if the model did not make it directly.
+    caller: Option<Json>,
 }
 
 /// Encodes each message from the position `from` on, or takes what an earlier request encoded.
@@ -31,7 +39,7 @@ pub(super) fn encode(messages: &[Message], from: usize) -> Result<Vec<&Encoded>,
     // A result is in the message after its call, so that one is needed even if it is not sent.
     let first = from.saturating_sub(1);
     let mut encoded: Vec<&Encoded> = Vec::with_capacity(messages.len() - first);
-    for message in &messages[first..] {
+    for message in with_server_ids(&messages[first..], WIRE) {
         let previous = encoded.last().copied();
         encoded.push(message.memo().get_or_try(|| match message.role() {
             Role::Assistant => assistant(message),
@@ -84,8 +92,8 @@ fn user(message: &Message, previous: Option<&Encoded>) -> Result<Encoded, Error>
     let mut parts = Vec::new();
     for block in message.blocks() {
         if let Block::Result(result) = block {
-            let kind = previous.and_then(|previous| previous.special_calls.get(&result.id));
-            write_result(items.next(), result, kind.copied().unwrap_or(CallKind::Function));
+            let call = previous.and_then(|previous| previous.calls.get(&result.id));
+            write_result(items.next(), result, call);
         } else {
             parts.extend(part(block)?);
         }
@@ -97,9 +105,11 @@ fn user(message: &Message, previous: Option<&Encoded>) -> Result<Encoded, Error>
     Ok(Encoded { items: items.0.into(), ..Encoded::default() })
 }
 
-fn write_result(out: &mut Vec<u8>, result: &ToolResult, kind: CallKind) {
+fn write_result(out: &mut Vec<u8>, result: &ToolResult, call: Option<&Answered>) {
+    let kind = call.map_or(CallKind::Function, |call| call.kind);
     let mut item = Object::new(out);
     item.field("type", kind.output_type()).field("call_id", &result.id);
+    item.optional("caller", call.and_then(|call| call.caller.as_ref()));
     if kind == CallKind::ApplyPatch {
         let status = if result.is_error() { "failed" } else { "completed" };
         item.field("status", status).field("output", &result.text());
@@ -147,15 +157,13 @@ fn assistant(message: &Message) -> Result<Encoded, Error> {
     }
     let keep_ids = !has_lost_reasoning(&blocks)?;
     let mut items = Items::default();
-    let mut special_calls = HashMap::new();
+    let mut calls = HashMap::new();
     for block in blocks {
         let item = match block {
             Block::Text(text) => text_item(text)?,
             Block::Call(call) => {
-                let (kind, item) = call_item(call)?;
-                if kind != CallKind::Function {
-                    special_calls.insert(call.id.clone(), kind);
-                }
+                let (answered, item) = call_item(call)?;
+                calls.insert(call.id.clone(), answered);
                 item
             }
             Block::Thinking(thinking) => match &thinking.vendor {
@@ -176,7 +184,7 @@ fn assistant(message: &Message) -> Result<Encoded, Error> {
             push_json(items.next(), &members);
         }
     }
-    Ok(Encoded { items: items.0.into(), special_calls })
+    Ok(Encoded { items: items.0.into(), calls })
 }
 
 fn is_sent(block: &Block) -> bool {
@@ -219,7 +227,7 @@ fn text_item(text: &Text) -> Result<Json, Error> {
     Json::encode(&members)
 }
 
-fn call_item(call: &ToolCall) -> Result<(CallKind, Json), Error> {
+fn call_item(call: &ToolCall) -> Result<(Answered, Json), Error> {
     let opened = match Kept::read(call.vendor.as_ref())? {
         Some(kept) => kept.item,
         None => json!({"type": "function_call"}).into(),
@@ -249,7 +257,8 @@ fn call_item(call: &ToolCall) -> Result<(CallKind, Json), Error> {
         _ => item.field(member, call.input.as_str()),
     };
     item.end();
-    Ok((kind, String::from_utf8_lossy(&out).parse()?))
+    let answered = Answered { kind, caller: members.get::<Option<Json>>("caller").flatten() };
+    Ok((answered, String::from_utf8_lossy(&out).parse()?))
 }
 
 fn unsupported(what: &str) -> Error {

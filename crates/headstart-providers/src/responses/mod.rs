@@ -10,6 +10,7 @@ mod request;
 mod settings;
 #[cfg(feature = "websocket")]
 mod socket;
+mod streamed;
 #[cfg(feature = "websocket")]
 mod websocket;
 
@@ -19,7 +20,7 @@ pub use self::builder::ResponsesBuilder;
 use self::{decode::ResponseDecoder, request::Form, settings::Settings};
 use headstart_model::{Error, Model, ModelInfo, ReplyStream, Request, WarmUp};
 
-use crate::wire::{Body, Decoder, Endpoint, explained};
+use crate::wire::{Body, Decoder, Endpoint, explained, split_think_tags};
 
 /// A model behind OpenAI's Responses API, or behind any server that speaks it.
 ///
@@ -92,12 +93,13 @@ impl Model for Responses {
 
     fn stream(&self, request: Request) -> ReplyStream {
         let sent = request::sent(&self.settings, &request);
+        let read =
+            |reply| explained(split_think_tags(reply, || None), sent, self.endpoint.fields());
         #[cfg(feature = "websocket")]
         if let Some(websockets) = &self.websockets {
-            return explained(websockets.stream(&request), sent, self.endpoint.fields());
+            return read(websockets.stream(&request));
         }
-        let reply = self.endpoint.stream(self.body(&request), self.decoder());
-        explained(reply, sent, self.endpoint.fields())
+        read(self.endpoint.stream(self.body(&request), self.decoder()))
     }
 
     fn info(&self) -> ModelInfo {

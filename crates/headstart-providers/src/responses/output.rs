@@ -3,95 +3,35 @@
 use std::collections::HashSet;
 
 use headstart_model::{
-    CallStart, Error, ErrorKind, Json, ModelEvent,
-    internal::{Members, check_block_count, check_reply_size},
-    message::{Block, Text, Thinking, Vendor},
+    Error, ErrorKind, Json, ModelEvent,
+    internal::{check_block_count, check_reply_size},
+    message::{Block, Thinking},
 };
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 
-use super::item::{CallKind, FreeText, Kept, Parts, WIRE};
-use crate::wire::{Events, malformed};
+use super::{
+    item::{CallKind, FreeText, Parts},
+    streamed::{Address, Item, Kind, OpenItem},
+};
+use crate::wire::{Arguments, Events, malformed, pass_input};
 
 /// How many items may be open at once. Each delta is matched against them.
 const MAX_OPEN_ITEMS: usize = 1_000;
 
-/// How an event says which item it is about. Some servers change an item's id with every event, so
-/// the index counts wherever there is one. Others give no index.
-#[derive(Debug)]
-pub(super) enum Address {
-    Index(u64),
-    Id(String),
-    Unstated,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Kind {
-    Message,
-    Reasoning,
-    Call(CallKind),
-    /// An item that the server runs, or one that is unknown.
-    Other,
-}
-
-/// An item in an event, read as far as is the same for every type.
-struct Item<'a> {
-    raw: &'a RawValue,
-    members: Members<'a>,
-    kind: Kind,
-}
-
-impl<'a> Item<'a> {
-    fn parse(raw: &'a RawValue) -> Result<Self, Error> {
-        let members: Members<'a> = serde_json::from_str(raw.get()).map_err(malformed)?;
-        let kind = match members.get::<String>("type").as_deref() {
-            Some("message") => Kind::Message,
-            Some("reasoning") => Kind::Reasoning,
-            Some(other) => CallKind::from_item_type(other).map_or(Kind::Other, Kind::Call),
-            None => return Err(malformed("an output item has no type")),
-        };
-        Ok(Self { raw, members, kind })
-    }
-
-    fn ids(&self) -> Vec<String> {
-        let ids = ["id", "call_id"].into_iter().filter_map(|name| self.members.get::<String>(name));
-        ids.filter(|id| !id.is_empty()).collect()
-    }
-
-    /// The id that pairs a call with its result.
-    fn call_id(&self) -> Option<String> {
-        let id = self.members.get::<String>("call_id");
-        id.filter(|id| !id.is_empty() && matches!(self.kind, Kind::Call(_)))
-    }
-
-    fn parts(&self) -> Result<Parts, Error> {
-        serde_json::from_str(self.raw.get()).map_err(malformed)
-    }
-}
-
-#[derive(Debug)]
-struct OpenItem {
-    /// Its block's position in the reply.
-    position: usize,
-    index: Option<u64>,
-    ids: Vec<String>,
-    call_id: Option<String>,
-    kind: Kind,
-    after_reasoning: bool,
-    /// The text, reasoning or arguments that have been passed on.
-    streamed: String,
-    /// Which part of a reasoning summary is being written.
-    summary_index: u64,
-}
+const FUNCTION: Kind = Kind::Call(CallKind::Function);
 
 /// The output of one reply.
 #[derive(Debug, Default)]
 pub(super) struct Output {
     open: Vec<OpenItem>,
-    closed_indexes: HashSet<u64>,
-    closed_ids: HashSet<String>,
+    /// The keys of the items that have closed.
+    closed_keys: HashSet<String>,
+    /// Their indexes, each with the item's digest.
+    closed_places: HashSet<(u64, u64)>,
+    /// The kinds of item that have opened.
+    kinds: Vec<Kind>,
     item_count: usize,
-    item_bytes: usize,
-    has_reasoning: bool,
+    bytes: usize,
     has_refusal: bool,
     /// The position and input of a closed call that is not a function's. Nothing in such input shows
     /// whether it was cut, so it is held until the model moves on or the reply completes.
@@ -110,41 +50,45 @@ impl Output {
         out: &mut Events,
     ) -> Result<(), Error> {
         let item = Item::parse(item)?;
-        let is_open = index.is_some() && self.open.iter().any(|open| open.index == index);
-        let has_closed = index.is_none_or(|index| self.closed_indexes.contains(&index))
-            && item.ids().iter().any(|id| self.closed_ids.contains(id));
-        if is_open || has_closed {
-            return Err(malformed("an output item opened twice"));
+        let key = item.key();
+        let is_same = |open: &OpenItem| {
+            let is_same_key = open.key == key || (open.key.is_none() && !item.kind.is_call());
+            open.kind == item.kind && open.address.index == index && is_same_key
+        };
+        let is_open = (index.is_some() || key.is_some()) && self.open.iter().any(is_same);
+        let has_closed = key.as_ref().is_some_and(|key| self.closed_keys.contains(key));
+        if item.kind.is_call() && (has_closed || (is_open && key.is_none())) {
+            return Err(malformed("a call opened twice"));
         }
-        if self.open.len() == MAX_OPEN_ITEMS {
-            let message = format!("the reply has over {MAX_OPEN_ITEMS} items open at once");
-            return Err(Error::new(ErrorKind::Limit, message));
+        if !is_open {
+            let open = self.begin(index, &item, out)?;
+            self.open.push(open);
         }
-        let open = self.begin(index, &item, out)?;
-        self.open.push(open);
         Ok(())
     }
 
     pub(super) fn add_text(
         &mut self,
-        address: &Address,
+        address: Address,
         piece: String,
         out: &mut Events,
     ) -> Result<(), Error> {
-        let open = self.find(address, Kind::Message)?;
-        open.streamed.push_str(&piece);
-        out.push_back(ModelEvent::Text(open.position, piece));
+        if !piece.is_empty() {
+            let open = self.find_or_open(address, Kind::Message, out)?;
+            open.streamed.push_str(&piece);
+            out.push_back(ModelEvent::Text(open.position, piece));
+        }
         Ok(())
     }
 
     pub(super) fn add_reasoning(
         &mut self,
-        address: &Address,
+        address: Address,
         summary_index: Option<u64>,
         mut piece: String,
         out: &mut Events,
     ) -> Result<(), Error> {
-        let open = self.find(address, Kind::Reasoning)?;
+        let open = self.find_or_open(address, Kind::Reasoning, out)?;
         if let Some(summary_index) = summary_index
             && summary_index > open.summary_index
         {
@@ -159,12 +103,15 @@ impl Output {
     pub(super) fn add_arguments(
         &mut self,
         address: &Address,
-        piece: String,
+        piece: &str,
         out: &mut Events,
     ) -> Result<(), Error> {
-        let open = self.find(address, Kind::Call(CallKind::Function))?;
-        open.streamed.push_str(&piece);
-        out.push_back(ModelEvent::CallInput(open.position, piece));
+        self.count(piece.len())?;
+        let Some(at) = self.find(address, FUNCTION) else {
+            return Err(malformed("arguments belong to no open call"));
+        };
+        let open = &mut self.open[at];
+        pass_input(open.position, open.arguments.push(piece)?, out);
         Ok(())
     }
 
@@ -172,10 +119,16 @@ impl Output {
     pub(super) fn set_arguments(
         &mut self,
         address: &Address,
-        arguments: &str,
+        whole: &str,
         out: &mut Events,
     ) -> Result<(), Error> {
-        self.find(address, Kind::Call(CallKind::Function))?.complete_arguments(arguments, out)
+        self.count(whole.len())?;
+        // The item's close has them too, whether it has come or is still to come.
+        if let Some(at) = self.find(address, FUNCTION) {
+            let open = &mut self.open[at];
+            pass_input(open.position, open.arguments.restate(whole)?, out);
+        }
+        Ok(())
     }
 
     /// Takes the final form of an item. One that never opened opens and closes here.
@@ -186,63 +139,51 @@ impl Output {
         out: &mut Events,
     ) -> Result<(), Error> {
         let item = Item::parse(item)?;
-        let ids = item.ids();
-        let addressed = match index {
-            Some(_) => self.open.iter().position(|open| open.index == index),
-            None => self.open.iter().position(|open| open.ids.iter().any(|id| ids.contains(id))),
-        };
-        // Taking a misnumbered or a repeated event for a new item would run a call twice.
-        let call_id = item.call_id();
-        let is_same_call = |open: &OpenItem| call_id.is_some() && open.call_id == call_id;
-        let same_call = match addressed {
-            Some(at) if is_same_call(&self.open[at]) => Some(at),
-            _ => self.open.iter().position(is_same_call),
-        };
-        let has_closed = ids.iter().all(|id| self.closed_ids.contains(id));
-        if call_id.is_some() && same_call.is_none() && has_closed {
-            return Ok(());
-        }
-        let found = same_call.or(addressed);
-        let is_repeat = match index {
-            Some(index) => !self.closed_indexes.insert(index),
-            None => ids.iter().any(|id| self.closed_ids.contains(id)),
-        };
-        if found.is_none() && is_repeat {
-            return Ok(());
-        }
-        let earliest = self.open.iter().position(|it| it.index.is_none() && it.kind == item.kind);
-        let open = match found.or(earliest) {
+        let open = match self.find_by_key(index, &item) {
             Some(at) => self.open.remove(at),
-            None => self.begin(index, &item, out)?,
+            // Taking a misnumbered or a repeated event for a new item would run a call twice.
+            None if self.has_closed(index, &item) => return Ok(()),
+            None => match self.find_by_place(index, &item) {
+                Some(at) => self.open.remove(at),
+                None if item.kind == Kind::Message && item.parts()?.text().is_empty() => {
+                    return Ok(());
+                }
+                None => self.begin(index, &item, out)?,
+            },
         };
-        self.closed_ids.extend(ids);
-        if open.kind != item.kind {
-            return Err(malformed("an output item closed with another type than it opened with"));
-        }
-        self.count(&item)?;
-        match item.kind {
-            Kind::Call(kind) => self.close_call(open, kind, &item, out),
-            _ => self.close_block(&open, &item, out),
-        }
+        self.close(open, index, &item, out)
     }
 
-    /// Takes the list of items in the reply's last event. It can be empty or in another order, so it
-    /// serves only for items that had no closing event of their own.
+    /// Takes the list of items in the reply's last event. It can be empty, in another order or have
+    /// other ids, so it serves only for items that are open, and kinds that no event has shown.
     pub(super) fn close_remaining(
         &mut self,
         listed: &[&RawValue],
         out: &mut Events,
     ) -> Result<(), Error> {
-        let had_no_items = self.item_count == 0;
-        for (index, item) in (0..).zip(listed) {
-            if had_no_items || self.open.iter().any(|open| open.index == Some(index)) {
-                self.close_item(Some(index), item, out)?;
+        let shown = self.kinds.clone();
+        for (index, raw) in (0..).zip(listed) {
+            let (index, item) = (Some(index), Item::parse(raw)?);
+            let is_content = item.kind == Kind::Message || item.kind.is_call();
+            let is_unshown = shown.is_empty() || (is_content && !shown.contains(&item.kind));
+            let is_open = self.find_by_key(index, &item).is_some()
+                || (!item.kind.is_call() && self.find_by_place(index, &item).is_some());
+            if is_unshown || is_open {
+                self.close_item(index, raw, out)?;
             }
         }
-        // With no input, such a call would be taken for one that has no arguments.
-        for open in &self.open {
-            if matches!(open.kind, Kind::Call(_)) && open.streamed.is_empty() {
-                out.push_back(ModelEvent::CallCut(open.position));
+        for mut open in self.open.drain(..) {
+            match open.kind {
+                // With no input, such a call would be taken for one that has no arguments.
+                Kind::Call(_) if open.arguments.is_blank() => {
+                    out.push_back(ModelEvent::CallCut(open.position));
+                }
+                Kind::Call(_) => pass_input(open.position, open.arguments.settle()?, out),
+                Kind::Reasoning if !open.streamed.is_empty() => {
+                    let block = Block::Thinking(Thinking::new(open.streamed));
+                    out.push_back(ModelEvent::Block(open.position, block));
+                }
+                _ => {}
             }
         }
         Ok(())
@@ -262,20 +203,9 @@ impl Output {
         item: &Item<'_>,
         out: &mut Events,
     ) -> Result<OpenItem, Error> {
-        self.release_held_call(out);
-        let open = OpenItem {
-            position: self.item_count,
-            index,
-            ids: item.ids(),
-            call_id: item.call_id(),
-            kind: item.kind,
-            after_reasoning: self.has_reasoning,
-            streamed: String::new(),
-            summary_index: 0,
-        };
-        self.item_count += 1;
-        self.has_reasoning |= item.kind == Kind::Reasoning;
-        self.count(item)?;
+        self.count(item.raw.get().len())?;
+        let mut open = self.new_item(Address { index, id: item.text("id") }, item.kind, out)?;
+        (open.key, open.name) = (item.key(), item.text("name"));
         out.push_back(match item.kind {
             Kind::Call(kind) => ModelEvent::CallStart(open.position, open.call_start(kind, item)?),
             _ => ModelEvent::Working,
@@ -283,26 +213,113 @@ impl Output {
         Ok(open)
     }
 
-    /// Counts what the runtime cannot: an item is kept whole, beside the text that it shows.
-    fn count(&mut self, item: &Item<'_>) -> Result<(), Error> {
-        self.item_bytes += item.raw.get().len();
-        check_reply_size(self.item_bytes)?;
-        check_block_count(self.item_count)
+    fn new_item(
+        &mut self,
+        address: Address,
+        kind: Kind,
+        out: &mut Events,
+    ) -> Result<OpenItem, Error> {
+        if self.open.len() == MAX_OPEN_ITEMS {
+            let message = format!("the reply has over {MAX_OPEN_ITEMS} items open at once");
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
+        self.release_held_call(out);
+        let open = OpenItem {
+            position: self.item_count,
+            kind,
+            key: address.id.clone(),
+            address,
+            name: None,
+            after_reasoning: self.kinds.contains(&Kind::Reasoning),
+            streamed: String::new(),
+            arguments: Arguments::default(),
+            summary_index: 0,
+        };
+        if !self.kinds.contains(&kind) {
+            self.kinds.push(kind);
+        }
+        self.item_count += 1;
+        check_block_count(self.item_count)?;
+        Ok(open)
     }
 
-    /// The open item that a delta belongs to. The latest of its kind stands in for an unknown id.
-    fn find(&mut self, address: &Address, kind: Kind) -> Result<&mut OpenItem, Error> {
-        let latest = || self.open.iter().rposition(|open| open.kind == kind);
-        let found = match address {
-            Address::Index(index) => self.open.iter().position(|open| open.index == Some(*index)),
-            Address::Id(id) => {
-                self.open.iter().position(|open| open.ids.contains(id)).or_else(latest)
-            }
-            Address::Unstated => latest(),
+    /// Counts what the runtime cannot: an item is kept whole, beside the text that it shows.
+    fn count(&mut self, bytes: usize) -> Result<(), Error> {
+        self.bytes += bytes;
+        check_reply_size(self.bytes)
+    }
+
+    /// The open item that a delta belongs to: by its id, else by its index, else the latest.
+    fn find(&self, address: &Address, kind: Kind) -> Option<usize> {
+        let fit = |open: &OpenItem| {
+            let has_id =
+                address.id.is_some() && [&open.address.id, &open.key].contains(&&address.id);
+            (has_id, address.index.is_none() || address.index == open.address.index)
         };
-        match found {
-            Some(at) if self.open[at].kind == kind => Ok(&mut self.open[at]),
-            _ => Err(malformed("a delta belongs to no open item of its type")),
+        let fits = self.open.iter().enumerate().filter(|(_, open)| open.kind == kind);
+        let (best, at) = fits.map(|(at, open)| (fit(open), at)).max()?;
+        (best != (false, false)).then_some(at)
+    }
+
+    /// Text and reasoning need no announced item.
+    fn find_or_open(
+        &mut self,
+        address: Address,
+        kind: Kind,
+        out: &mut Events,
+    ) -> Result<&mut OpenItem, Error> {
+        let found = self.find(&address, kind);
+        if found.is_none() {
+            let open = self.new_item(address, kind, out)?;
+            self.open.push(open);
+        }
+        let at = found.unwrap_or(self.open.len() - 1);
+        Ok(&mut self.open[at])
+    }
+
+    /// The open item with this item's key. Among several, the index decides.
+    fn find_by_key(&self, index: Option<u64>, item: &Item<'_>) -> Option<usize> {
+        let key = item.key();
+        let is_same = |open: &OpenItem| key.is_some() && open.key == key && open.kind == item.kind;
+        let at_index = self.open.iter().position(|it| is_same(it) && it.address.index == index);
+        at_index.or_else(|| self.open.iter().position(is_same))
+    }
+
+    /// The open item of this kind and name at this index, or else the earliest that has none.
+    fn find_by_place(&self, index: Option<u64>, item: &Item<'_>) -> Option<usize> {
+        let name = item.text("name");
+        let at = |index| {
+            self.open.iter().position(|open| {
+                open.kind == item.kind
+                    && open.address.index == index
+                    && (name.is_none() || open.name == name)
+            })
+        };
+        at(index).or_else(|| at(None))
+    }
+
+    fn has_closed(&self, index: Option<u64>, item: &Item<'_>) -> bool {
+        item.key().is_some_and(|key| self.closed_keys.contains(&key))
+            || (self.find_by_place(index, item).is_none()
+                && index.is_some_and(|at| self.closed_places.contains(&(at, item.digest()))))
+    }
+
+    fn close(
+        &mut self,
+        open: OpenItem,
+        index: Option<u64>,
+        item: &Item<'_>,
+        out: &mut Events,
+    ) -> Result<(), Error> {
+        self.count(item.raw.get().len())?;
+        self.closed_keys.extend(item.key().into_iter().chain(open.key.clone()));
+        self.closed_places.extend(index.map(|index| (index, item.digest())));
+        match item.kind {
+            Kind::Call(kind) => self.close_call(open, kind, item, out),
+            kind => {
+                self.has_refusal |= kind == Kind::Message && item.parts()?.has_refusal();
+                open.close(item, out)
+            }
         }
     }
 
@@ -322,11 +339,12 @@ impl Output {
         let missing = || malformed(format_args!("a call closed without its `{member}`"));
         let input = match kind {
             CallKind::Function => {
-                match item.members.get::<String>(member) {
-                    Some(arguments) => open.complete_arguments(&arguments, out)?,
-                    None if open.streamed.is_empty() => return Err(missing()),
+                match item.arguments()? {
+                    Some(whole) => pass_input(open.position, open.arguments.restate(&whole)?, out),
+                    None if open.arguments.is_blank() => return Err(missing()),
                     None => {}
                 }
+                pass_input(open.position, open.arguments.settle()?, out);
                 out.push_back(ModelEvent::CallEnd(open.position));
                 return Ok(());
             }
@@ -338,74 +356,5 @@ impl Output {
         self.release_held_call(out);
         self.held_call = Some((open.position, input));
         Ok(())
-    }
-
-    fn close_block(
-        &mut self,
-        open: &OpenItem,
-        item: &Item<'_>,
-        out: &mut Events,
-    ) -> Result<(), Error> {
-        let json = Json::encode(item.raw)?;
-        // What no delta has shown.
-        let unseen = |text: &str| {
-            text.strip_prefix(&open.streamed).filter(|rest| !rest.is_empty()).map(str::to_owned)
-        };
-        let block = match item.kind {
-            Kind::Message => {
-                let parts = item.parts()?;
-                self.has_refusal |= parts.has_refusal();
-                let mut text = parts.text();
-                if text.is_empty() {
-                    text.clone_from(&open.streamed);
-                }
-                out.extend(unseen(&text).map(|rest| ModelEvent::Text(open.position, rest)));
-                let kept = Kept { item: json, after_reasoning: open.after_reasoning };
-                Block::Text(Text::new(text).with_vendor(kept.into_vendor()?))
-            }
-            Kind::Reasoning => {
-                let text = item.parts()?.reasoning();
-                out.extend(unseen(&text).map(|rest| ModelEvent::Thinking(open.position, rest)));
-                Block::Thinking(Thinking::new(text).with_vendor(Vendor::new(WIRE, json)))
-            }
-            _ => Block::Vendor(Vendor::new(WIRE, json)),
-        };
-        out.push_back(ModelEvent::Block(open.position, block));
-        Ok(())
-    }
-}
-
-impl OpenItem {
-    fn call_start(&self, kind: CallKind, item: &Item<'_>) -> Result<CallStart, Error> {
-        let id: String = item.members.get("call_id").unwrap_or_default();
-        let name = match kind {
-            CallKind::ApplyPatch => CallKind::APPLY_PATCH.to_owned(),
-            _ => item.members.get("name").unwrap_or_default(),
-        };
-        if name.is_empty() {
-            return Err(malformed("a call has no name"));
-        }
-        // The block itself holds these.
-        let mut members = item.members.clone();
-        members.remove(&["call_id", "name", kind.input_member()]);
-        let kept = Kept { item: Json::encode(&members)?, after_reasoning: self.after_reasoning };
-        Ok(CallStart::new(id, name).with_vendor(kept.into_vendor()?))
-    }
-
-    /// Passes on whatever the deltas have left out of the whole `arguments`.
-    fn complete_arguments(&mut self, arguments: &str, out: &mut Events) -> Result<(), Error> {
-        if let Some(rest) = arguments.strip_prefix(&self.streamed) {
-            if !rest.is_empty() {
-                self.streamed.push_str(rest);
-                out.push_back(ModelEvent::CallInput(self.position, rest.to_owned()));
-            }
-            return Ok(());
-        }
-        // A gateway may write the same value again in its own way, or not repeat it.
-        let value = |text: &str| serde_json::from_str::<Value>(text).ok();
-        if arguments.is_empty() || value(arguments) == value(&self.streamed) {
-            return Ok(());
-        }
-        Err(malformed("a call's final arguments differ from those that were streamed"))
     }
 }

@@ -14,7 +14,10 @@ use super::{
     settings::Settings,
 };
 use crate::{
-    openai::tighten,
+    openai::{
+        setup::{CACHE_CONTROL, cache_mark},
+        tighten,
+    },
     wire::{Body, Object},
 };
 
@@ -27,6 +30,7 @@ pub(super) fn sent(settings: &Settings, request: &Request) -> Sent {
     if !request.tools.is_empty() && !request.single_call {
         optional_fields.push(PARALLEL);
     }
+    optional_fields.extend(cache_mark(&settings.model, request).map(|_| CACHE_CONTROL));
     let max_tokens = request.output_limit(settings.max_tokens);
     Sent { optional_fields, max_tokens, ..Sent::default() }
 }
@@ -66,7 +70,6 @@ pub(super) fn encode(
         tools.push(&spec.memo().get_or_try(|| encode_tool(spec))?.0);
     }
     let instructions = request.system.as_deref().filter(|text| !text.trim().is_empty());
-    let reasoning = settings.effort.map(|effort| json!({"effort": effort.name()}));
     let tool_choice = tool_choice(request, !tools.is_empty())?;
 
     let size: usize = tools.iter().map(|tool| tool.len() + 1).sum();
@@ -83,7 +86,8 @@ pub(super) fn encode(
         .optional(INCLUDE, request.sends(INCLUDE).then_some(["reasoning.encrypted_content"]))
         .optional("instructions", instructions)
         .optional("max_output_tokens", request.output_limit(settings.max_tokens))
-        .optional("reasoning", reasoning)
+        .optional("reasoning", reasoning(settings))
+        .optional(CACHE_CONTROL, cache_mark(&settings.model, request))
         .optional("text", request.output_schema.as_ref().map(text_options).transpose()?);
     if !tools.is_empty() {
         // llama.cpp allows one call unless it is told otherwise.
@@ -95,6 +99,14 @@ pub(super) fn encode(
     let at = body.key("input").len();
     body.end();
     Ok(Body::splice(&out, at, messages.iter().map(|message| &message.items)))
+}
+
+fn reasoning(settings: &Settings) -> Option<Value> {
+    let mut reasoning = settings.effort.map(|effort| json!({"effort": effort.name()}));
+    if settings.reasoning_summary {
+        reasoning.get_or_insert_default()["summary"] = "auto".into();
+    }
+    reasoning
 }
 
 #[derive(Serialize)]

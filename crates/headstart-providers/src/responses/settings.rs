@@ -9,6 +9,7 @@ pub(super) struct Settings {
     pub(super) model: String,
     pub(super) max_tokens: Option<u32>,
     pub(super) effort: Option<Effort>,
+    pub(super) reasoning_summary: bool,
     pub(super) server_tools: Vec<Json>,
     /// Whether one of the server tools is `tool_search`.
     pub(super) searches_tools: bool,

@@ -35,10 +35,13 @@ static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 pub(crate) struct Digest(u64);
 
 impl Digest {
-    /// The digest of the system prompt and the tools, for a server that holds those too.
+    /// The digest of all but the messages, for a server that holds that too and lets none of it change.
     pub(crate) fn of_preamble(request: &Request) -> Self {
         let mut hasher = KEYS.build_hasher();
         request.system.hash(&mut hasher);
+        let schema = request.output_schema.as_ref().map(Json::as_str);
+        let choice = format!("{:?}", request.tool_choice);
+        (choice, request.single_call, schema, &request.adjustments.omitted).hash(&mut hasher);
         for tool in request.tools.iter() {
             Self::of_tool(tool).hash(&mut hasher);
         }
@@ -212,7 +215,8 @@ impl Transcript {
         for (at, (CallStart { id, name, vendor, .. }, input)) in self.calls {
             let input =
                 if input.trim().is_empty() { Json::empty_object() } else { input.parse().ok()? };
-            self.blocks.insert(at, Block::Call(ToolCall::new(id, name, input).with_vendor(vendor)));
+            let call = ToolCall::new(ToolCall::legal_id(&id), name, input).with_vendor(vendor);
+            self.blocks.insert(at, Block::Call(call));
         }
         Some(Message::new(Role::Assistant, self.blocks.into_values()))
     }

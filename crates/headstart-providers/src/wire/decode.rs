@@ -71,9 +71,8 @@ impl<D: Decoder> BodyDecoder<D> {
     /// Takes the end of the body. The items that remain close with the reply's end or an error.
     pub(super) fn finish(&mut self) {
         if let Some(event) = self.parser.finish() {
-            self.body_start = None;
             // An event that was cut is malformed, but the error should name the early end instead.
-            let error = self.decoder.event(&event, &mut self.events).err();
+            let error = self.take_event(&event).err();
             self.error = error.filter(|error| error.kind() != headstart_model::ErrorKind::Protocol);
         }
         if self.error.is_some() || matches!(self.events.back(), Some(ModelEvent::End(_))) {
@@ -104,15 +103,27 @@ impl<D: Decoder> BodyDecoder<D> {
         has_new_bytes.then_some(Ok(ModelEvent::Alive))
     }
 
+    /// Takes a failure of the connection. A reply that has had its stop reason is whole all the same.
+    pub(super) fn fail(&mut self, error: Error) {
+        if self.decoder.finish(&mut self.events).is_err() {
+            self.error = Some(error);
+        }
+    }
+
+    fn take_event(&mut self, event: &sse::Event<'_>) -> Result<(), Error> {
+        self.body_start = None;
+        // Some proxies wrap their own comments in `data:`.
+        if event.data.trim_start().starts_with(':') {
+            return Ok(());
+        }
+        self.decoder.event(event, &mut self.events)
+    }
+
     fn decode_one(&mut self) -> Result<(), Error> {
         let mut rest = &self.chunk[..];
         let event = self.parser.next(&mut rest)?;
-        if let Some(event) = event {
-            self.body_start = None;
-            self.decoder.event(&event, &mut self.events)?;
-        }
         self.chunk.advance(self.chunk.len() - rest.len());
-        Ok(())
+        event.map_or(Ok(()), |event| self.take_event(&event))
     }
 }
 
@@ -125,10 +136,16 @@ pub(crate) fn replay<'a>(
     let mut body_decoder = BodyDecoder::new(decoder);
     let mut items = Vec::new();
     let mut is_over = false;
+    let mut splitter = super::think_tags::Splitter::new(|| None);
     while !matches!(items.last(), Some(Ok(ModelEvent::End(_)) | Err(_))) {
         match body_decoder.next() {
             Some(Ok(ModelEvent::Alive)) => {}
-            Some(item) => items.push(item),
+            Some(Ok(event)) => {
+                let mut split = Events::new();
+                splitter.push(event, &mut split);
+                items.extend(split.into_iter().map(Ok));
+            }
+            Some(error) => items.push(error),
             None if is_over => break,
             None => match chunks.next() {
                 Some(chunk) => body_decoder.feed(Bytes::copy_from_slice(chunk)),

@@ -94,7 +94,7 @@ pub(super) fn compressed(encoding: &str) -> Error {
 }
 
 /// The start of a server's text, on one line and with no control characters.
-fn quote(text: &str) -> String {
+pub(super) fn quote(text: &str) -> String {
     let head = &text[..text.floor_char_boundary(MAX_QUOTE_BYTES)];
     let words = head.split(|c: char| c.is_whitespace() || c.is_control());
     let mut words: Vec<_> = words.filter(|word| !word.is_empty()).collect();

@@ -53,7 +53,10 @@ impl<D: Decoder> OpenReply<D> {
                     self.response = None;
                     self.body_decoder.finish();
                 }
-                Err(error) => return Some((Err(redact(error, &self.secrets)), None)),
+                Err(error) => {
+                    self.response = None;
+                    self.body_decoder.fail(error);
+                }
             }
         }
     }

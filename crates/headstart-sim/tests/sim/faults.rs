@@ -38,8 +38,8 @@ async fn a_broken_stream_is_a_retryable_error() {
         for (fault, kind) in faults {
             let (sim, events) = breaking(turn(), fault);
             let client = via.connect(&sim).await;
-            // Whether a finish reason with no `[DONE]` is an ending is for that client to say.
-            for n in 0..events - usize::from(!FULL.contains(&via)) {
+            // A reply that lacks only its terminator is whole.
+            for n in 0..events - 1 {
                 let error = client.go().await.unwrap_err();
                 assert_eq!(error.kind(), kind, "{via:?}, {fault:?} after {n}: {error}");
                 assert!(error.is_retryable());

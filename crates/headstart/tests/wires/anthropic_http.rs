@@ -249,7 +249,7 @@ async fn dropping_the_stream_cancels_the_request() {
 #[tokio::test]
 async fn warming_fills_the_cache_and_writes_nothing() {
     let server = Server::start([Response::ok("{}")]).await;
-    let model = builder(&server).thinking(ThinkingMode::Budget(2_000)).build().unwrap();
+    let model = builder(&server).build().unwrap();
     model.warm_up(Some(Request::new([]).with_system("Be brief."))).await.unwrap();
     let mark = json!({ "type": "ephemeral" });
     let expected = json!({
@@ -261,4 +261,20 @@ async fn warming_fills_the_cache_and_writes_nothing() {
     assert_eq!(server.last().json(), expected);
     model.warm_up(Some(prompt())).await.unwrap();
     assert_eq!(server.last().json()["cache_control"], mark);
+}
+
+#[tokio::test]
+async fn warming_keeps_the_options_that_the_cache_entry_depends_on() {
+    let server = Server::start([Response::ok(says("Hello"))]).await;
+    let mut typed = prompt();
+    typed.output_schema = Some(json!({ "type": "object", "properties": {} }).into());
+    let thinks = builder(&server).thinking(ThinkingMode::Budget(2_000));
+    for (model, request, limit) in [(builder(&server), typed, 1), (thinks, prompt(), 2_001)] {
+        let model = model.build().unwrap();
+        headstart::model::Reply::read(model.stream(request.clone())).await.unwrap();
+        let mut expected = server.last().json();
+        expected["max_tokens"] = limit.into();
+        model.warm_up(Some(request)).await.unwrap();
+        assert_eq!(server.last().json(), expected);
+    }
 }

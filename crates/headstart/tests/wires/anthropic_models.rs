@@ -62,13 +62,15 @@ fn a_reply_under_anthropics_id_is_charged_as_the_model_that_was_asked_for() {
 }
 
 #[tokio::test]
-async fn fast_mode_costs_double_when_the_server_says_that_it_was_used() {
-    for (first, last, dollars) in [
-        (json!("fast"), Value::Null, 48.0),
-        (Value::Null, json!("fast"), 48.0),
-        (json!("standard"), Value::Null, 24.0),
+async fn fast_mode_and_us_inference_cost_more_when_the_server_says_that_they_were_used() {
+    for (first, last, place, cents) in [
+        (json!("fast"), Value::Null, "global", 4_800.0),
+        (Value::Null, json!("fast"), "global", 4_800.0),
+        (json!("standard"), Value::Null, "not_available", 2_400.0),
+        (Value::Null, Value::Null, "us", 2_640.0),
+        (Value::Null, json!("fast"), "us", 5_280.0),
     ] {
-        let usage = json!({ "input_tokens": 1_000_000, "speed": first });
+        let usage = json!({ "input_tokens": 1_000_000, "speed": first, "inference_geo": place });
         let message = json!({ "id": "m", "model": "claude-opus-5-5", "usage": usage });
         let usage = json!({ "output_tokens": 1_000_000, "speed": last });
         let body = event(json!({ "type": "message_start", "message": message }))
@@ -78,7 +80,8 @@ async fn fast_mode_costs_double_when_the_server_says_that_it_was_used() {
         let server = Server::start([Response::ok(body)]).await;
         let model = named("claude-opus-5-5", &server.url).body_field("speed", json!("fast"));
         let agent = Agent::builder(model.build().unwrap()).build().unwrap();
-        assert_eq!(agent.query("Hi").await.unwrap().usage.cost(), Some(dollars));
+        let dollars = agent.query("Hi").await.unwrap().usage.cost().unwrap();
+        assert_eq!((dollars * 100.0).round(), cents);
     }
 }
 

@@ -47,7 +47,7 @@ async fn every_stop_reason_has_its_meaning() {
 }
 
 #[tokio::test]
-async fn signed_thinking_goes_back_in_order_and_the_rest_is_dropped() {
+async fn thinking_goes_back_in_order_unless_nothing_follows_it() {
     let events = [
         thinking(0, "Hm.", "s0"),
         text(1, " \n"),
@@ -61,6 +61,7 @@ async fn signed_thinking_goes_back_in_order_and_the_rest_is_dropped() {
         { "type": "thinking", "thinking": "Hm.", "signature": "s0" },
         { "type": "tool_use", "id": "t2", "name": "f", "input": {} },
         { "type": "thinking", "thinking": "", "signature": "s3" },
+        { "type": "thinking", "thinking": "unsigned" },
         { "type": "tool_use", "id": "t5", "name": "f", "input": {} },
     ]);
     assert_eq!(content(&reply(&events, "tool_use").await).await, expected);
@@ -157,7 +158,7 @@ async fn a_reply_that_breaks_the_rules_is_a_protocol_fault() {
         (start(0, json!({ "type": "tool_use", "id": "t" })), "no name"),
         (call(0) + &begin(), "second `message_start`"),
         (event(json!({ "type": "message_stop" })), "no stop reason"),
-        (call(0) + &input(0, "{}") + &input(0, "{}"), "goes on"),
+        (call(0) + &input(0, r#"{"a":1}"#) + &input(0, r#"{"a":2}"#), "goes on"),
     ];
     for (events, cause) in cases {
         let error = read(Response::ok(message(&[events], "end_turn"))).await.unwrap_err();

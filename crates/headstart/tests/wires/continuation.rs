@@ -179,6 +179,31 @@ async fn lost_state_costs_one_whole_upload_and_no_retry() {
 }
 
 #[tokio::test]
+async fn a_server_that_keeps_losing_threads_gets_no_more() {
+    let server = Arc::new(serve([round(), round(), round()]).await);
+    let forgetful = server.clone();
+    let hooks = Hooks::new().before_request(move |request, _| {
+        forgetful.forget_conversations();
+        async { Ok(request) }
+    });
+    ask(World::default().agent(&threads(&server)).hooks(hooks)).await;
+    let requests = server.sim().requests();
+    let has_thread: Vec<_> = requests.iter().map(|it| body(it)["thread"].is_object()).collect();
+    assert_eq!(has_thread, [true, true, false, false]);
+}
+
+#[tokio::test]
+async fn a_new_tool_choice_begins_a_new_thread() {
+    let server = serve([round(), round()]).await;
+    let hooks = Hooks::new().before_request(|mut request, _| async {
+        request.single_call = request.messages.len() > 1;
+        Ok(request)
+    });
+    ask(World::default().agent(&threads(&server)).hooks(hooks)).await;
+    assert_eq!(uploads(&server), "WW+");
+}
+
+#[tokio::test]
 async fn a_reply_that_breaks_anywhere_loses_nothing_and_repeats_nothing() {
     let faults = [Fault::Disconnect, Fault::Eof, Fault::Error, Fault::MaxTokens];
     let breaking = || Turn::new().delta_size(64).write("b").text("And more.");
@@ -205,7 +230,10 @@ async fn a_reply_that_breaks_anywhere_loses_nothing_and_repeats_nothing() {
             let server = Server::start(sim).await.unwrap();
             let world = World::default();
             let session = world.agent(&connect(&server)).build().unwrap().session();
-            let mut outcome = session.send("Go.").await.unwrap();
+            let mut outcome = session.send("Go.").await.unwrap_or_else(|cut| {
+                assert_eq!(cut.kind(), ErrorKind::Limit);
+                cut.outcome().clone()
+            });
             if outcome.text != "Done." {
                 outcome = session.send("Go on.").await.unwrap();
             }

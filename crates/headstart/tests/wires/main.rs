@@ -8,6 +8,8 @@ mod anthropic_recordings;
 mod anthropic_requests;
 mod anthropic_streams;
 mod continuation;
+mod framing;
+mod gateways;
 mod hermes;
 mod hermes_requests;
 mod layered;

@@ -129,12 +129,12 @@ async fn another_name_begins_another_call_whatever_its_id() {
 #[tokio::test]
 async fn a_second_object_is_a_fault_unless_calls_wait_for_the_finish() {
     for (id, name) in [("", ""), ("1", "a")] {
-        let revised = fragments(&[(Some(0), "1", "a", "{}"), (Some(0), id, name, X1)]);
+        let revised = fragments(&[(Some(0), "1", "a", r#"{"x":0}"#), (Some(0), id, name, X1)]);
         let body = revised + &finish("stop");
         assert_eq!(read(&body).await.unwrap_err().kind(), ErrorKind::Protocol);
         assert_eq!(outline(&read_with(&body, true).await.unwrap()), BOTH[..1]);
     }
-    let cut = fragments(&[(Some(0), "1", "a", "{}"), (Some(0), "", "", "{")]) + &finish("length");
+    let cut = fragments(&[(Some(0), "1", "a", X1), (Some(0), "", "", "{")]) + &finish("length");
     assert_eq!(outline(&read_with(&cut, true).await.unwrap()), ["cut a"]);
 }
 
@@ -158,20 +158,43 @@ async fn input_is_passed_on_before_the_reply_ends_unless_it_waits() {
 
 #[tokio::test]
 async fn a_call_with_no_input_needs_a_clean_finish() {
-    let calls = fragments(&[(Some(0), "1", "a", ""), (Some(1), "2", "b", "{}")]);
+    let calls = [(Some(0), "1", "a", ""), (Some(1), "2", "b", X1), (Some(2), "3", "c", "{}")];
+    let calls = fragments(&calls);
     for (reason, stop) in [
         ("length", StopReason::MaxTokens),
         ("model_length", StopReason::ContextFull),
         ("content_filter", StopReason::Refusal),
-        ("abort", StopReason::Other("abort".into())),
+        ("novel", StopReason::Other("novel".into())),
     ] {
         let reply = read(&format!("{calls}{}{}", finish(reason), finish("stop"))).await.unwrap();
-        assert_eq!((outline(&reply), reply.stop), (vec!["b {}".into(), "cut a".into()], stop));
+        assert_eq!(outline(&reply), [r#"b {"x":1}"#, "cut a", "cut c"]);
+        assert_eq!(reply.stop, stop);
     }
     for end in ["", "data: [DONE]\n\n"] {
         let error = read(&format!("{calls}{end}")).await.unwrap_err();
         assert!(error.is_retryable() && error.to_string().contains("no finish reason"), "{error}");
     }
+}
+
+#[tokio::test]
+async fn an_empty_object_is_real_once_a_later_call_begins_without_one() {
+    let (a, b) = (Some(0), Some(1));
+    let body = fragments(&[(a, "1", "a", "{}"), (b, "2", "b", "{")]) + &finish("length");
+    assert_eq!(outline(&read(&body).await.unwrap()), ["a {}", "cut b"]);
+    let heads = [(a, "1", "a", "{}"), (b, "2", "b", "{}")];
+    check(&[heads, [(b, "", "", r#"{"x":2}"#), (a, "", "", X1)]].concat(), BOTH).await;
+}
+
+#[tokio::test]
+async fn a_piece_that_begins_like_the_input_is_restated_only_if_it_cannot_be_nested() {
+    let pieces = |pieces: &[&'static str]| -> Vec<Fragment<'static>> {
+        pieces.iter().map(|piece| (Some(0), "1", "a", *piece)).collect()
+    };
+    check(&pieces(&[r#"{"x":"#, X1, "}"]), &[r#"a {"x":{"x":1}}"#]).await;
+    check(&pieces(&[r#"{"x":"#, X1]), &BOTH[..1]).await;
+    check(&pieces(&[r#"{"x":1"#, r#"{ "x": 1}"#, "{}"]), &BOTH[..1]).await;
+    let cut = fragments(&pieces(&[r#"{"x":"#, X1])) + &finish("length");
+    assert_eq!(outline(&read(&cut).await.unwrap()), ["cut a"]);
 }
 
 #[tokio::test]

@@ -24,7 +24,7 @@ pub(crate) fn go() -> Request {
     Request::new([Message::user("Go.")])
 }
 
-fn event(kind: &str, mut fields: Value) -> String {
+pub(crate) fn event(kind: &str, mut fields: Value) -> String {
     fields["type"] = format!("response.{kind}").into();
     format!("data: {fields}\n\n")
 }
@@ -111,8 +111,7 @@ async fn a_call_never_takes_the_arguments_of_another() {
 
     let reordered = event("completed", json!({"response": {"output": [b, a]}}));
     let reply = read(&[opened, done(1, b), reordered]).await.unwrap();
-    assert!(reply.message.calls().all(|call| call.id == "b"), "{reply:?}");
-    assert_eq!(reply.cut[0], "get");
+    assert_eq!(outline(&reply), [r#"get {"key":1}"#, r#"get {"key":2}"#]);
 }
 
 #[tokio::test]
@@ -184,7 +183,7 @@ async fn each_failure_has_its_kind() {
         event("failed", json!({"response": {"error": {"code": code, "message": "No."}}}))
     };
     let flat = json!({"type": "error", "code": "rate_limit_exceeded", "message": "No."});
-    let revised = [added(0, call("a", "")), arguments(0, "{}"), done(0, call("a", r#"{"b":1}"#))];
+    let revised = arguments(0, r#"{"a":1}"#) + &done(0, call("a", r#"{"b":1}"#));
     let failures = [
         (failed("server_error"), ErrorKind::Server, true),
         (failed("rate_limit_exceeded"), ErrorKind::RateLimited, true),
@@ -197,7 +196,7 @@ async fn each_failure_has_its_kind() {
         ("data: [DONE]\n\n".into(), ErrorKind::Connection, true),
         (arguments(3, "{}"), ErrorKind::Protocol, true),
         (done(0, call("a", "{}")) + &added(0, call("a", "")), ErrorKind::Protocol, true),
-        (revised.concat(), ErrorKind::Protocol, true),
+        (added(0, call("a", "")) + &revised, ErrorKind::Protocol, true),
     ];
     for (body, kind, is_retryable) in failures {
         let error = read(&[body]).await.unwrap_err();

@@ -66,11 +66,11 @@ async fn events_before_a_bad_one_in_its_chunk_come_first() {
         (b"event: content_block_delta\ndata: {\"type\":\n\n", "malformed event"),
     ];
     for (bad, cause) in bad {
-        let good = begin() + &call(0) + &input(0, "{}");
+        let good = begin() + &call(0) + &input(0, r#"{"a":1}"#);
         let items =
             items(Response::ok([good.as_bytes(), bad, end("tool_use").as_bytes()].concat()));
         let [.., Ok(before), Err(error)] = &items.await[..] else { panic!("no error") };
-        assert_eq!(*before, ModelEvent::CallInput(0, "{}".into()));
+        assert_eq!(*before, ModelEvent::CallInput(0, r#"{"a":1}"#.into()));
         assert_eq!(error.kind(), ErrorKind::Protocol);
         assert!(error.to_string().contains(cause), "{error}");
     }
@@ -88,7 +88,11 @@ async fn a_good_status_with_a_bad_body_names_the_cause() {
         (Response::ok("It works"), ErrorKind::Protocol, "It works"),
         (Response::ok(""), ErrorKind::Connection, "no `message_start`"),
         (Response::ok(begin() + &text(0, "Hi")), ErrorKind::Connection, "no `message_stop`"),
-        (Response::ok(&whole[..whole.len() - 6]), ErrorKind::Connection, "no `message_stop`"),
+        (
+            Response::ok(&whole[..whole.find("end_turn").unwrap()]),
+            ErrorKind::Connection,
+            "no `message_stop`",
+        ),
         (Response::ok(begin()).disconnect(), ErrorKind::Connection, "connection was lost"),
     ];
     for (response, kind, cause) in cases {
