@@ -170,7 +170,10 @@ impl Call {
         }
         let ids_tell = !self.has_changed_id && (!self.id.is_empty() || !fragment.id.is_empty());
         if !ids_tell {
-            return (has_name || self.is_named_again) && !fragment.is_blank();
+            let is_same_input =
+                self.arguments.is_placeholder() || self.arguments.is_restated_by(&fragment.input);
+            let is_named_anew = has_name && !(self.has_changed_id && is_same_input);
+            return (is_named_anew || self.is_named_again) && !fragment.is_blank();
         }
         let has_other_input = fragment.input.trim_start().starts_with('{')
             && !self.arguments.is_held()

@@ -2,7 +2,7 @@
 
 use headstart_model::{
     Error, ErrorKind, Json, ModelEvent, StopReason,
-    internal::check_reply_size,
+    internal::{Members, check_reply_size},
     message::{Block, Tokens, Vendor, VendorRole},
 };
 use serde_json::value::RawValue;
@@ -30,6 +30,8 @@ pub(super) struct ChatDecoder {
     /// The members of the message that are not read here, and are no reasoning.
     unknown: Unknown,
     unknown_bytes: usize,
+    /// The whole message that came in place of any delta.
+    whole: Option<Json>,
 }
 
 /// The wire has no blocks. Here one ends when the model moves on to content of another kind.
@@ -60,6 +62,7 @@ impl ChatDecoder {
             promises_call: false,
             unknown: Unknown::default(),
             unknown_bytes: 0,
+            whole: None,
         }
     }
 
@@ -84,10 +87,11 @@ impl ChatDecoder {
             return Err(reported(error.get()));
         }
         let (held, events) = (self.held(), out.len());
-        // Beside deltas, a whole message only repeats them.
-        let whole = choice.message.filter(|_| self.blocks.next == 0);
-        if let Some(delta) = choice.delta.filter(|delta| !delta.0.is_empty()).or(whole) {
+        if let Some(delta) = choice.delta {
             self.delta(Delta::read(delta)?, out)?;
+        }
+        if let Some(message) = choice.message {
+            self.message(message, out)?;
         }
         check_reply_size(self.held())?;
         if self.held() > held && out.len() == events {
@@ -101,6 +105,26 @@ impl ChatDecoder {
             self.stop = Some(stop_reason(reason)?);
         }
         Ok(())
+    }
+
+    /// Takes a whole message. Beside deltas, it only repeats them.
+    fn message(&mut self, message: Members<'_>, out: &mut Events) -> Result<(), Error> {
+        if self.blocks.next > 0 && self.whole.is_none() {
+            return Ok(());
+        }
+        let json = Json::encode(&message)?;
+        let message = Delta::read(message)?;
+        let has_content = message.content.is_some() || !message.fragments.is_empty();
+        match &self.whole {
+            None if has_content => {
+                self.whole = Some(json);
+                self.delta(message, out)
+            }
+            Some(first) if has_content && *first != json => {
+                Err(malformed("it has a second whole message, and no delta"))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn delta(&mut self, delta: Delta<'_>, out: &mut Events) -> Result<(), Error> {

@@ -46,7 +46,7 @@ impl Kept {
 }
 
 /// The kinds of call that the client runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum CallKind {
     /// Its `arguments` are a JSON object, written as a string.
     Function,

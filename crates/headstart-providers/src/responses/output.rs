@@ -25,7 +25,9 @@ const FUNCTION: Kind = Kind::Call(CallKind::Function);
 pub(super) struct Output {
     open: Vec<OpenItem>,
     /// The keys of the items that have closed.
-    closed_keys: HashSet<String>,
+    closed_keys: HashSet<(Kind, String)>,
+    /// Every id that a delta could name a closed call by.
+    closed_call_ids: HashSet<String>,
     /// Their indexes, each with the item's digest.
     closed_places: HashSet<(u64, u64)>,
     /// The kinds of item that have opened.
@@ -56,7 +58,8 @@ impl Output {
             open.kind == item.kind && open.address.index == index && is_same_key
         };
         let is_open = (index.is_some() || key.is_some()) && self.open.iter().any(is_same);
-        let has_closed = key.as_ref().is_some_and(|key| self.closed_keys.contains(key));
+        let has_closed =
+            key.clone().is_some_and(|key| self.closed_keys.contains(&(item.kind, key)));
         if item.kind.is_call() && (has_closed || (is_open && key.is_none())) {
             return Err(malformed("a call opened twice"));
         }
@@ -258,7 +261,11 @@ impl Output {
         };
         let fits = self.open.iter().enumerate().filter(|(_, open)| open.kind == kind);
         let (best, at) = fits.map(|(at, open)| (fit(open), at)).max()?;
-        (best != (false, false)).then_some(at)
+        let (has_id, has_index) = best;
+        // A late event of a closed call must not give its input to the next call at that index.
+        let is_late = kind.is_call()
+            && address.id.as_ref().is_some_and(|id| self.closed_call_ids.contains(id));
+        (has_id || (has_index && !is_late)).then_some(at)
     }
 
     /// Text and reasoning need no announced item.
@@ -299,7 +306,7 @@ impl Output {
     }
 
     fn has_closed(&self, index: Option<u64>, item: &Item<'_>) -> bool {
-        item.key().is_some_and(|key| self.closed_keys.contains(&key))
+        item.key().is_some_and(|key| self.closed_keys.contains(&(item.kind, key)))
             || (self.find_by_place(index, item).is_none()
                 && index.is_some_and(|at| self.closed_places.contains(&(at, item.digest()))))
     }
@@ -312,7 +319,12 @@ impl Output {
         out: &mut Events,
     ) -> Result<(), Error> {
         self.count(item.raw.get().len())?;
-        self.closed_keys.extend(item.key().into_iter().chain(open.key.clone()));
+        let keys = [item.key(), open.key.clone()].into_iter().flatten();
+        if item.kind.is_call() {
+            let ids = [item.text("id"), open.address.id.clone()].into_iter().flatten();
+            self.closed_call_ids.extend(ids.chain(keys.clone()));
+        }
+        self.closed_keys.extend(keys.map(|key| (item.kind, key)));
         self.closed_places.extend(index.map(|index| (index, item.digest())));
         match item.kind {
             Kind::Call(kind) => self.close_call(open, kind, item, out),

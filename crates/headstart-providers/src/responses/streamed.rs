@@ -12,7 +12,7 @@ use serde_json::{Value, value::RawValue};
 use super::item::{CallKind, Kept, Parts, WIRE};
 use crate::wire::{Arguments, Events, arguments_text, malformed, needs_keeping};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Kind {
     Message,
     Reasoning,

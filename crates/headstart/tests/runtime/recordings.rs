@@ -7,7 +7,7 @@ use std::{
 };
 
 use headstart::{
-    Agent, Json,
+    Agent, Dispatch, Effects, Json, Resource,
     event::{EventKind, Stop},
     message::CallStatus::Finished,
     tool::{DynTool, raw_tool},
@@ -30,6 +30,7 @@ fn tool(world: &World, name: &str) -> DynTool {
         world.note(json!([logged, input.decode::<Value>().unwrap()]).to_string());
         async { Ok("ok") }
     })
+    .effects(|_| Effects::writes(Resource::new("log")))
 }
 
 #[tokio::test]
@@ -109,7 +110,8 @@ async fn check(path: &Path) -> usize {
     let opens_mid_turn = blocks.first().is_some_and(|block| block.get("tool_use_id").is_some());
     let sim = Sim::new([turn, "Done.".into()]).with_checks(!opens_mid_turn);
     let server = Server::start(sim).await.unwrap();
-    let agent = Agent::builder(anthropic(&server)).tools(tools).max_retry_delay(ms(0));
+    let agent = Agent::builder(anthropic(&server)).tools(tools).dispatch(Dispatch::Eager);
+    let agent = agent.max_retry_delay(ms(0));
     let mut run = agent.build().unwrap().query("Go.");
     while let Some(event) = run.next().await {
         if matches!(event.kind, EventKind::CallFinished { .. }) {

@@ -237,6 +237,32 @@ async fn a_whole_message_counts_only_in_place_of_deltas() {
 }
 
 #[tokio::test]
+async fn two_whole_messages_are_no_answer() {
+    let whole =
+        |text| format!("data: {}\n\n", json!({ "choices": [{ "message": { "content": text } }] }));
+    let body = whole("H") + &whole("i.") + &finish("stop");
+    let error = Wire::Chat.exchange(go(), Response::ok(body)).await.0.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Protocol);
+}
+
+#[tokio::test]
+async fn a_late_event_of_a_closed_call_is_not_the_next_call_s() {
+    let (a, b) = (r#"{"key":1}"#, r#"{"key":2}"#);
+    let body = [
+        done(0, responses::call("a", a)),
+        event("output_item.added", json!({ "output_index": 0, "item": responses::call("b", "") })),
+        event(
+            "function_call_arguments.done",
+            json!({ "output_index": 0, "item_id": "fc_a", "arguments": a }),
+        ),
+        done(0, responses::call("b", b)),
+        completed(),
+    ];
+    let reply = Wire::Responses.read(&body.concat()).await;
+    assert_eq!(outline(&reply), [format!("get {a}"), format!("get {b}")]);
+}
+
+#[tokio::test]
 async fn responses_items_are_known_by_their_ids() {
     let about = |step: &str, item| event(step, json!({ "output_index": 0, "item": item }));
     let shell = json!({ "type": "message", "id": "rs_1", "content": [] });

@@ -198,6 +198,13 @@ async fn a_piece_that_begins_like_the_input_is_restated_only_if_it_cannot_be_nes
 }
 
 #[tokio::test]
+async fn a_call_whose_id_changes_is_not_made_again_by_its_restatement() {
+    let at = Some(0);
+    check(&[(at, "1", "a", r#"{"x""#), (at, "2", "a", ":1}"), (at, "3", "a", X1)], &BOTH[..1])
+        .await;
+}
+
+#[tokio::test]
 async fn content_comes_in_any_of_its_forms() {
     let parts = json!([{ "thinking": [{ "text": "Hm" }] }, { "type": "text", "text": "So" }]);
     let call = json!({ "function": { "name": "a", "arguments": { "x": 1 } } });
