@@ -321,9 +321,9 @@ fn reading_ahead_learns_from_the_past_of_one_file_only() {
         (saved, &figures["guesses"], &figures["guesses_taken"]),
         (4000, &json!(7), &json!(5))
     );
-    // Asking ahead also hides the reply that asks for the order.
+    // Asking ahead hides the order's read, and the answer's first token too.
     let first_words = |key: &str| figures[key].as_u64().unwrap();
-    assert_eq!(first_words("first_word_ms") - first_words("ask_ahead_first_word_ms"), 5 * 1000);
+    assert_eq!(first_words("first_word_ms") - first_words("ask_ahead_first_word_ms"), 5 * 900);
 }
 
 #[test]

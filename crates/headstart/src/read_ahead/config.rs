@@ -96,7 +96,7 @@ impl ReadAhead {
     /// the model read. By default they must be equal.
     ///
     /// A word with a digit must still match exactly, signs and separators included. So must the word
-    /// after it, which may be its unit.
+    /// after it, which may be its unit, and any word with a capital after its first letter.
     #[must_use]
     pub fn ignore_case_and_punctuation(self, ignores: bool) -> Self {
         Self { ignores_case_and_punctuation: ignores, ..self }

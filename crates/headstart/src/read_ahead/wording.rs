@@ -3,7 +3,8 @@
 /// Whether the texts differ only in letter case, white space and the punctuation of sentences.
 ///
 /// A word with a digit must match exactly, and so must the word after it, which may be its unit:
-/// `5 mW` is not `5 MW`, and `1,500` is not `1.500`.
+/// `5 mW` is not `5 MW`, and `1,500` is not `1.500`. So must a word with a capital after its first
+/// letter, since the number before a unit may be spelt out.
 pub(crate) fn has_same_words(one: &str, other: &str) -> bool {
     words(one) == words(other)
 }
@@ -20,7 +21,8 @@ fn words(text: &str) -> Vec<String> {
             true => piece,
             false => piece.trim_start_matches(['¿', '¡']).trim_end_matches(SENTENCE_PUNCTUATION),
         };
-        if is_numeric(word) || follows_number {
+        let has_inner_capital = word.chars().skip(1).any(char::is_uppercase);
+        if is_numeric(word) || follows_number || has_inner_capital {
             words.push(word.to_owned());
         } else {
             words.push(word.to_lowercase());
@@ -58,6 +60,7 @@ mod tests {
             ("pay .5", "pay 5"),
             ("5 mW", "5 MW"),
             ("5mb", "5MB"),
+            ("five mW", "five MW"),
             ("pay $5", "pay €5"),
             ("take 5%", "take 5"),
             ("we're here", "were here"),

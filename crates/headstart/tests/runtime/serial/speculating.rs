@@ -115,7 +115,8 @@ fn tool(name: &'static str, author: &'static str, writes: &Writes) -> DynTool {
     let tool = tool.classify(move |input, _| {
         let key = Resource::new(key(&input));
         std::future::ready(Ok(if name == "write" {
-            Effects::writes(key)
+            // The notices that writes post have an order too.
+            Effects::writes(key).and(Effects::writes(Resource::new("audit").per_session()))
         } else {
             Effects::reads(key)
         }))
