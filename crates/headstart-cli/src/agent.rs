@@ -73,7 +73,7 @@ pub(crate) fn lead(
     model: &Arc<dyn Model>,
     workspace: Workspace,
 ) -> Result<AgentBuilder, Error> {
-    let system = prompt::lead(options.system.as_deref(), workspace.path())?;
+    let system = prompt::lead(options, &workspace)?;
     // Nothing is guessed unless an MCP file opts a tool in.
     let guesses = ReadAhead::new().learn(Learner::new());
     Ok(base(options, model).system(system).context(workspace).read_ahead(guesses))

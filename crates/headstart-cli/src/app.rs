@@ -84,7 +84,10 @@ impl App {
         let mcp = start_servers(servers.oauth(sign_in::oauth(&approver))).await;
         mcp.failures().iter().for_each(|failure| console::warn(&failure.to_string()));
         mcp.warnings().iter().for_each(|warning| console::warn(warning));
-        let agent = agent.permissions(rules::permissions(options, &mcp.tools(), approver));
+        let listed = mcp.tools();
+        let agent = agent
+            .permissions(rules::permissions(options, &listed, approver))
+            .hooks(rules::late_tool_guard(options, &listed));
         match open(agent, store, &mcp).await {
             Ok((agent, session)) => {
                 let messages = session.messages();

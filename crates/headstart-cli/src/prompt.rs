@@ -8,8 +8,9 @@ use std::{
 };
 
 use headstart::{AgentBuilder, Error, ErrorKind};
+use headstart_tools::Workspace;
 
-use crate::text;
+use crate::{args::Options, console, text};
 
 const ROLE: &str = "\
 You are a coding agent. Look before you change anything, keep changes small, and check your work. \
@@ -29,8 +30,14 @@ const INSTRUCTIONS: &str = "AGENTS.md";
 const MAX_INSTRUCTION_BYTES: u64 = 256 << 10;
 
 /// The prompt of the agent that the user talks to.
-pub(crate) fn lead(role: Option<&str>, workspace: &Path) -> Result<String, Error> {
-    let (role, batches) = (role.unwrap_or(ROLE), AgentBuilder::SAFE_BATCH_INSTRUCTION);
+pub(crate) fn lead(options: &Options, workspace: &Workspace) -> Result<String, Error> {
+    let denying = |file: &Path| {
+        let mut rules = options.deny.iter().chain(&options.kept_deny);
+        rules.find(|rule| workspace.is_unreadable_under(rule, file))
+    };
+    let workspace = workspace.path();
+    let (role, batches) =
+        (options.system.as_deref().unwrap_or(ROLE), AgentBuilder::SAFE_BATCH_INSTRUCTION);
     let mut prompt = format!("{role}\n\n{batches}\n\n{CALLS}\n\n{}", surroundings(workspace));
 
     let root = workspace.ancestors().find(|it| it.join(".git").exists()).unwrap_or(workspace);
@@ -38,6 +45,10 @@ pub(crate) fn lead(role: Option<&str>, workspace: &Path) -> Result<String, Error
     for file in folders.iter().rev().map(|folder| folder.join(INSTRUCTIONS)) {
         if file.is_file() {
             let name = file.display();
+            if let Some(rule) = denying(&file) {
+                console::warn(&format!("{name} is left out, since the rule `{rule}` denies it"));
+                continue;
+            }
             let text = instructions(&file, root).map_err(|why| {
                 Error::new(ErrorKind::Config, format!("cannot use {name}: {why}"))
             })?;

@@ -1,7 +1,7 @@
 //! `--permission-mode`, `--allow` and `--deny`.
 
 use headstart::{
-    policy::{Permissions, Rule},
+    policy::{Hooks, Permissions, Rule, Verdict},
     tool::DynTool,
 };
 
@@ -17,6 +17,23 @@ pub(crate) fn permissions(options: &Options, mcp: &[DynTool], approver: Approver
         permissions = permissions.deny(rule.clone());
     }
     permissions.approver(move |approval| approver.clone().ask(approval))
+}
+
+/// Enforces the kept rules for MCP tools that a server may yet list. [`Permissions`] would refuse
+/// them for naming no tool.
+pub(crate) fn late_tool_guard(options: &Options, mcp: &[DynTool]) -> Hooks {
+    let mut waiting = options.kept_deny.clone();
+    waiting.retain(|rule| rule.tool().starts_with("mcp__") && is_dormant(rule, options, mcp));
+    if waiting.is_empty() || options.mcp_config.is_empty() {
+        return Hooks::new();
+    }
+    Hooks::new().guard(move |call| {
+        let verdict = match waiting.iter().find(|rule| rule.names(call.name())) {
+            Some(rule) => Verdict::deny(format!("The rule `{rule}` forbids this call.")),
+            None => Verdict::Allow,
+        };
+        async { Ok(verdict) }
+    })
 }
 
 /// Whether a kept rule is for a tool that this start does not bring. It stays in the session.

@@ -8,8 +8,11 @@ use std::{
 
 use headstart::{
     Effects, Error, ErrorKind, Resource, RunContext,
+    policy::Rule,
     tool::{ToolContext, ToolError},
 };
+
+use crate::{files::READ_FILE, rules::PathPatterns};
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -94,6 +97,19 @@ impl Workspace {
     pub fn ignore(self, path: impl AsRef<Path>) -> Self {
         let ignored = self.ignored.iter().cloned().chain([self.root.join(path)]).collect();
         Self { ignored, ..self }
+    }
+
+    /// Whether `rule`, as a deny rule, keeps [`read_file`](crate::read_file) from `path`. Ask this
+    /// before you put a file into a prompt yourself. A relative path starts at the workspace. It
+    /// blocks.
+    pub fn is_unreadable_under(&self, rule: &Rule, path: impl AsRef<Path>) -> bool {
+        if !rule.names(READ_FILE) {
+            return false;
+        }
+        let Some(pattern) = rule.pattern() else { return true };
+        let patterns = PathPatterns::restricting(&[pattern.to_owned()], self);
+        patterns.matches(&self.root.join(&path))
+            || self.resolve(path).is_ok_and(|real| patterns.matches(&real))
     }
 
     /// The workspace of a run: the one in its context, or else the process's current folder.

@@ -183,3 +183,26 @@ async fn a_kept_deny_rule_waits_for_its_server() {
     rig.run(&run(["--mcp-config=other.json", "--allow=mcp__*"])).await.expect(0);
     rig.run(&run(["--mcp-config=mcp.json", "--allow=mcp__*"])).await.expect(0).says("denied");
 }
+
+/// The server lists `drain` only once `level` has been called.
+#[tokio::test]
+async fn a_kept_deny_rule_binds_a_tool_that_is_listed_late() {
+    let call = |name| Turn::new().call(name, json!({}));
+    let (level, drain) = ("mcp__tide__level", "mcp__tide__drain");
+    let rig = Rig::new(["Hi.".into(), call(level), call(level), call(drain), "No.".into()]).await;
+    let server = SERVER.replace("exec sleep 300", "");
+    let run = ["run", "Go.", "--session=s.jsonl", "--mcp-config=mcp.json", "--allow=mcp__tide__*"];
+    configure(&rig, &server.replace("level", "drain"), false);
+    rig.run(&[&run[..], &["--deny", drain]].concat()).await.expect(0);
+
+    let grows = r#"*'"tools/call"'*) more=',{"name":"drain","inputSchema":{"type":"object"}}'
+      echo '{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}';"#;
+    let server = server
+        .replace(r#""tools":{}"#, r#""tools":{"listChanged":true}"#)
+        .replace(r#""object"}}]"#, r#""object"}}'$more']"#)
+        .replace(r#"*'"tools/call"'*)"#, grows);
+    configure(&rig, &server, false);
+    rig.run(&run).await.expect(0);
+    let results = rig.results(4).concat();
+    assert!(results.contains("The rule `mcp__tide__drain` forbids"), "{results}");
+}

@@ -114,3 +114,20 @@ async fn instructions_that_are_ambiguous_or_link_to_a_secret_are_refused() {
     let [request] = rig.requests().try_into().unwrap();
     assert!(request.system().ends_with("Shared."));
 }
+
+#[tokio::test]
+async fn instructions_that_a_rule_denies_are_left_out() {
+    let rig = Rig::new(["Yes."; 4]).await;
+    rig.write("repo/CLAUDE.md", "Heron.");
+    symlink("CLAUDE.md", rig.path("repo/AGENTS.md")).unwrap();
+    for (rule, is_sent) in [
+        ("read_file(AGENTS.md)", false),
+        ("read_file(./CLAUDE.md)", false),
+        ("read_file", false),
+        ("write_file(*.md)", true),
+    ] {
+        let run = rig.run(&["run", "Hi.", "--cwd=repo", "--deny", rule]).await;
+        run.expect(0).says(if is_sent { "" } else { "AGENTS.md is left out" });
+        assert_eq!(rig.requests().pop().unwrap().system().contains("Heron."), is_sent, "{rule}");
+    }
+}

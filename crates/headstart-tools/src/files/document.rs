@@ -46,6 +46,7 @@ impl Document {
             let message = format!("a file over {MAX_MIB} MiB cannot be edited.");
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
         }
+        text::check_named(&bytes, named)?;
         let (decoded, encoding) = text::decode(&bytes, named)?;
         let document = Self::new(decoded, encoding, Encoding::for_bom(&bytes).is_some());
 

@@ -23,7 +23,7 @@ pub(crate) use self::{
     line_ends::LineEnds,
     request::{Cancellation, Request, reader},
     target::Target,
-    text::{Decoded, decode, named_encoding},
+    text::{Decoded, decode, is_legacy, is_unicode, named_encoding},
 };
 
 pub(crate) const READ_FILE: &str = "read_file";

@@ -77,9 +77,11 @@ impl Target {
         let hidden = self.hidden();
         self.matches(&hidden.patterns)
             || hidden.credentials.iter().any(|it| self.real.starts_with(it))
+            || protected::in_key_store(&self.workspace, &self.real)
+                && !protected::in_key_store(&self.workspace, &self.origin.real)
     }
 
-    /// Whether anything below it can be [restricted](Self::is_restricted).
+    /// Whether anything below it can be [restricted](Self::is_restricted), key stores apart.
     pub(crate) fn may_hide_files(&self) -> bool {
         let Hidden { patterns, credentials } = self.hidden();
         !patterns.is_empty() || !credentials.is_empty()
@@ -161,7 +163,11 @@ impl Target {
     }
 
     fn is_credential(&self) -> bool {
-        protected::credentials(&self.workspace).iter().any(|path| self.real.starts_with(path))
+        protected::in_key_store(&self.workspace, &self.real)
+            || protected::in_key_store(&self.workspace, &self.spelled)
+            || protected::credentials(&self.workspace)
+                .iter()
+                .any(|path| self.real.starts_with(path))
     }
 
     /// Whether it is one of the files that make programs run later. If that cannot be told, it

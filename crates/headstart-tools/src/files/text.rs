@@ -32,6 +32,40 @@ pub(crate) fn named_encoding(label: Option<&str>) -> io::Result<Option<&'static 
     }
 }
 
+/// Whether an encoding is neither UTF-8 nor UTF-16.
+pub(crate) fn is_legacy(encoding: &'static Encoding) -> bool {
+    encoding.output_encoding() != UTF_8
+}
+
+/// Whether a file is plainly in no legacy encoding: it is valid UTF-8 or marked UTF-16, and goes
+/// beyond ASCII.
+pub(crate) fn is_unicode(source: impl Read, cancellation: &Cancellation) -> io::Result<bool> {
+    let mut decoded = Decoded::new(source, None, cancellation)?;
+    let mut is_ascii = true;
+    while decoded.malformed.is_none() {
+        is_ascii &= decoded.text.is_ascii();
+        if decoded.source_ended {
+            return Ok(!is_ascii);
+        }
+        decoded.decode_next_chunk()?;
+    }
+    Ok(false)
+}
+
+/// Refuses to change a file in a legacy encoding that its bytes contradict.
+pub(super) fn check_named(bytes: &[u8], named: Option<&'static Encoding>) -> io::Result<()> {
+    let Some(named) = named.filter(|named| is_legacy(named)) else { return Ok(()) };
+    let actual = match Encoding::for_bom(bytes) {
+        Some((marked, _)) => format!("has the byte-order mark of {}", marked.name()),
+        None if !bytes.is_ascii() && str::from_utf8(bytes).is_ok() => {
+            "is valid UTF-8 with characters beyond ASCII".to_owned()
+        }
+        None => return Ok(()),
+    };
+    let named = named.name();
+    Err(io::Error::other(format!("it {actual}, so it is not {named}. Leave out `encoding`.")))
+}
+
 /// Why bytes are not text.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum NotText {

@@ -1,10 +1,14 @@
 //! The usual places of credentials.
 
-use std::{env, path::PathBuf};
+use std::{
+    env,
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
 
 use crate::workspace::Workspace;
 
-/// Names that mean credentials in the home folder, and at the top of a workspace too.
+/// Names that mean credentials in the home folder, and at any depth of a workspace.
 #[rustfmt::skip]
 const KEY_STORES: &[&str] = &[
     ".ssh", ".gnupg", ".password-store", ".netrc", ".pgpass", ".vault-token", ".aws", ".git-credentials",
@@ -21,7 +25,18 @@ const OTHERS: &[&str] = &[
     "/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/run/secrets",
 ];
 
-/// The real paths of the credentials, which need not exist. It blocks.
+/// Whether a file or folder of this name holds credentials. Case is folded, as many file systems do.
+pub(crate) fn is_key_store(name: &OsStr) -> bool {
+    KEY_STORES.iter().any(|it| name.eq_ignore_ascii_case(it))
+}
+
+/// Whether an absolute path is, or lies in, one of the [`KEY_STORES`] inside the workspace.
+pub(crate) fn in_key_store(workspace: &Workspace, path: &Path) -> bool {
+    path.strip_prefix(workspace.path()).is_ok_and(|inside| inside.iter().any(is_key_store))
+}
+
+/// The real paths of the credentials that are known without a search. They need not exist. It
+/// blocks.
 pub(crate) fn credentials(workspace: &Workspace) -> Vec<PathBuf> {
     let home = env::home_dir().unwrap_or_default();
     let in_home = KEY_STORES.iter().chain(OTHERS).map(|path| home.join(path));

@@ -13,7 +13,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub(crate) use self::credentials::credentials;
+pub(crate) use self::credentials::{credentials, in_key_store, is_key_store};
 use crate::workspace::Workspace;
 
 /// Protected files and folders, wherever they lie. A folder covers everything in it.

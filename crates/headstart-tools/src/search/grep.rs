@@ -21,7 +21,10 @@ use super::{
     tree::{Entry, Tree, matcher},
 };
 use crate::{
-    files::{Cancellation, Decoded, READ_FILE, Request, Target, named_encoding, reader},
+    files::{
+        Cancellation, Decoded, READ_FILE, Request, Target, is_legacy, is_unicode, named_encoding,
+        reader,
+    },
     output::{without_cut_end, without_cut_start},
 };
 
@@ -154,7 +157,14 @@ impl Search<'_> {
         if entry.is_restricted() {
             return Err(io::Error::other("a permission rule keeps it out of searches."));
         }
-        let mut text = Decoded::new(File::open(entry.path)?, self.encoding, self.cancellation)?;
+        // A folder may hold files in UTF-8 beside those in the named encoding.
+        let mut encoding = self.encoding;
+        if encoding.is_some_and(is_legacy)
+            && is_unicode(File::open(entry.path)?, self.cancellation)?
+        {
+            encoding = None;
+        }
+        let mut text = Decoded::new(File::open(entry.path)?, encoding, self.cancellation)?;
         if text.has_zeros() && !(is_named && self.encoding.is_some()) {
             found.note(Gap::Binary, entry.name());
             return Ok(());

@@ -15,6 +15,7 @@ use ignore::{DirEntry, ParallelVisitor, ParallelVisitorBuilder, WalkBuilder, Wal
 use super::findings::{Findings, Gap};
 use crate::{
     files::{Cancellation, Target},
+    protected::is_key_store,
     workspace::resource,
 };
 
@@ -157,10 +158,11 @@ impl<'a> Entry<'a> {
         Path::new(OsStr::from_bytes(below.strip_prefix(b"/").unwrap_or(below)))
     }
 
-    /// Whether it lies below the walk's root, and a deny or ask rule for `read_file` catches it.
+    /// Whether it lies below the walk's root, and holds credentials or falls under a deny or ask
+    /// rule for `read_file`.
     pub(super) fn is_restricted(&self) -> bool {
         self.depth > 0
-            && self.target.may_hide_files()
+            && (self.target.may_hide_files() || self.relative().iter().any(is_key_store))
             && self.target.below(self.relative()).is_restricted()
     }
 

@@ -16,6 +16,8 @@ use crate::{Workspace, protected, rules::PathPatterns};
 const MAX_FOLDERS: usize = 8;
 /// How many paths and folder entries are looked at for one script.
 const MAX_LOOKUPS: usize = 50_000;
+/// How many folder entries are searched for key stores, for one script. Build folders are large.
+const MAX_ENTRIES: usize = 1_000_000;
 
 /// Every folder that a script can be in, if they can be told. A `cd` may fail or be skipped, so
 /// each adds to the folders before it.
@@ -50,11 +52,18 @@ pub(super) struct PathChecker<'a> {
     /// The credentials that lie in the workspace, once they have been looked for.
     credentials: Option<Vec<PathBuf>>,
     lookups_left: usize,
+    entries_left: usize,
 }
 
 impl<'a> PathChecker<'a> {
     pub(super) fn new(workspace: &'a Workspace, folders: &'a [PathBuf]) -> Self {
-        Self { workspace, folders, credentials: None, lookups_left: MAX_LOOKUPS }
+        Self {
+            workspace,
+            folders,
+            credentials: None,
+            lookups_left: MAX_LOOKUPS,
+            entries_left: MAX_ENTRIES,
+        }
     }
 
     /// Whether every path is inside the workspace, from each folder that the script can be in.
@@ -107,14 +116,42 @@ impl<'a> PathChecker<'a> {
         let shows_files = reads.git.map_or(!reads.names_only, |git| git == GitUse::Searches);
         for path in self.paths(from, word)? {
             let real = self.resolve_inside(&path)?;
-            if reads.follows_links && real.is_dir() || shows_files && self.has_credentials(&real) {
+            if reads.follows_links && real.is_dir() {
+                return None;
+            }
+            if shows_files
+                && (protected::in_key_store(self.workspace, &path)
+                    || self.has_credentials(&real)
+                    || self.may_reach_key_store(&real, reads))
+            {
                 return None;
             }
         }
         Some(())
     }
 
-    /// Whether a path lies among credentials, or is a folder that holds some.
+    /// Whether a path lies in a key store, or is a folder in which the command may come upon one.
+    fn may_reach_key_store(&mut self, real: &Path, reads: &Reads) -> bool {
+        if protected::in_key_store(self.workspace, real) {
+            return true;
+        }
+        if !real.is_dir() {
+            return false;
+        }
+        let mut walk = WalkBuilder::new(real);
+        walk.standard_filters(reads.skips_ignored).hidden(false);
+        for entry in walk.filter_entry(|entry| entry.file_name() != ".git").build().flatten() {
+            if self.entries_left == 0
+                || entry.depth() > 0 && protected::is_key_store(entry.file_name())
+            {
+                return true;
+            }
+            self.entries_left -= 1;
+        }
+        false
+    }
+
+    /// Whether a path lies among the credentials at known places, or is a folder that holds some.
     fn has_credentials(&mut self, real: &Path) -> bool {
         let credentials = self.credentials.get_or_insert_with(|| {
             let all = protected::credentials(self.workspace).into_iter();

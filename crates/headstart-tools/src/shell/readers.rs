@@ -41,7 +41,11 @@ pub(super) fn reads(words: &[Word]) -> Option<Reads> {
         | "dirname" | "uname" | "whoami" | "nproc" => Some(Reads::text(words)),
         "which" | "type" | "printenv" | "id" | "df" | "ps" => Some(Reads::unbounded().names()),
         "command" => (words.first()?.as_literal()? == "-v").then(|| Reads::unbounded().names()),
-        "rg" => RG.parse(words).map(|found| search(found, "-L", true)),
+        "rg" => RG.parse(words).map(|found| {
+            // A glob outranks the ignore files.
+            let overrides = ["-u", "--no-ignore", "-g", "--glob", "--iglob"];
+            Reads { skips_ignored: !found.has(&overrides), ..search(found, "-L", true) }
+        }),
         "diff" => {
             DIFF.parse(words).map(|found| Reads { follows_links: true, ..Reads::operands(found) })
         }

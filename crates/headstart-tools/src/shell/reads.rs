@@ -14,6 +14,8 @@ pub(super) struct Reads {
     pub(super) names_only: bool,
     /// Whether the command follows the links that it finds in a folder.
     pub(super) follows_links: bool,
+    /// Whether the command leaves out what ignore files name, as ripgrep does by default.
+    pub(super) skips_ignored: bool,
     /// Whether the command may look at more than `paths`: at any file, or at the environment.
     pub(super) unbounded: bool,
     /// The folder that the command changes to, as `cd` and `git -C` do.

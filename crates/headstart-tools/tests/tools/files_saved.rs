@@ -150,3 +150,22 @@ async fn an_edit_that_the_encoding_would_not_keep_is_refused() {
         assert_eq!(folder.bytes("a"), bytes);
     }
 }
+
+#[tokio::test]
+async fn a_legacy_encoding_is_not_believed_of_a_unicode_file() {
+    let text = format!("{}café\n", "plain\n".repeat(20_000));
+    for (encoding, save) in ENCODINGS {
+        let folder = Folder::new().file("a", save(&text)).file("b", b"caf\xe9\n");
+        let write = ("write_file", json!({"path": "a", "content": "thé", "overwrite": true}));
+        for call in [edit("a", "caf", "é"), write] {
+            let error = folder.fails(naming("windows-1252", call)).await;
+            assert!(error.contains("so it is not windows-1252"), "{encoding}: {error}");
+        }
+        assert_eq!(folder.bytes("a"), save(&text), "{encoding}");
+        let grep = naming("windows-1252", ("grep", json!({"pattern": "café"})));
+        assert_eq!(folder.finishes(grep).await, "a:20001:café\nb:1:café", "{encoding}");
+    }
+    let ascii = Folder::new().file("a", "cafe");
+    ascii.finishes(naming("windows-1252", edit("a", "e", "é"))).await;
+    assert_eq!(ascii.bytes("a"), b"caf\xe9");
+}

@@ -316,3 +316,34 @@ async fn always_for_a_file_does_not_cover_discarding_what_the_model_has_not_seen
     run(folder.agent(calls).permissions(permissions)).await;
     assert_eq!(*offered.lock().unwrap(), [1, 0]);
 }
+
+#[tokio::test]
+async fn credentials_need_approval_at_any_depth() {
+    let folder = Folder::new()
+        .file("sub/deep/.aws/credentials", "key = hidden")
+        .file("sub/.netrc", "key = hidden")
+        .file("src/.awsome", "key = plain")
+        .link("alias", "sub/deep/.aws");
+    let accepts = || Permissions::new(Mode::AcceptEdits);
+    for call in [
+        read("sub/deep/.aws/credentials"),
+        read("alias/credentials"),
+        write("sub/.ssh/authorized_keys", ""),
+        ("grep", json!({"pattern": "key", "path": "sub/deep/.aws"})),
+        sh("cat sub/.netrc"),
+        sh("cd sub/deep && cat .aws/*"),
+        sh("cat alias/credentials"),
+        sh("grep -r key ."),
+        sh("rg --hidden key sub"),
+    ] {
+        assert!(is_denied(&folder, accepts(), call.clone()).await, "{call:?}");
+    }
+    for call in [read("src/.awsome"), sh("grep -r key src"), sh("ls -R sub")] {
+        assert!(!is_denied(&folder, accepts(), call.clone()).await, "{call:?}");
+    }
+    let found = folder.finishes(("grep", json!({"pattern": "key"}))).await;
+    assert!(found.contains("plain") && found.contains("sub/.netrc"), "{found}");
+    assert!(!found.contains("= hidden"), "{found}");
+    let approved = ("grep", json!({"pattern": "key", "path": "sub/deep/.aws"}));
+    assert!(folder.finishes(approved).await.contains("= hidden"));
+}
