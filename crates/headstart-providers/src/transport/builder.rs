@@ -62,8 +62,8 @@ impl TransportBuilder {
     /// [`ErrorKind::Config`] if the proxy's URL is malformed, if a PEM text holds no certificate, or
     /// if certificates are given without the `tls` feature.
     pub fn build(self) -> Result<Transport, Error> {
-        let mut settings = ClientSettings::default();
-        settings.connect_timeout = self.connect_timeout;
+        let mut settings =
+            ClientSettings { connect_timeout: self.connect_timeout, ..ClientSettings::default() };
         if let Some(url) = &self.proxy {
             settings.proxy = Some(parse_proxy(url.expose())?);
         }

@@ -19,7 +19,7 @@ pub(super) struct ClientSettings {
     pub(super) proxy: Option<Proxy>,
     pub(super) connect_timeout: Option<Duration>,
     #[cfg(feature = "tls-no-provider")]
-    roots: Vec<reqwest::Certificate>,
+    pub(super) roots: Vec<reqwest::Certificate>,
 }
 
 impl ClientSettings {
