@@ -19,8 +19,9 @@ const BUSY_PERIOD: Duration = Duration::from_secs(30);
 const LEAST_LIKELIHOOD: f64 = 0.05;
 /// How long guessing stops for a rate limit that names no longer time, and the longest stop.
 const PAUSES: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(600));
-/// A record begins as if this many guesses had been taken, just as foreseen.
-const BENEFIT_OF_DOUBT: f64 = 2.0;
+/// A record begins as if this many guesses had been taken, just as foreseen. A kind of guess that is
+/// not sent gathers no record, so a few early misses must not stop it.
+const BENEFIT_OF_DOUBT: f64 = 4.0;
 /// What remains of a record after each real request, so that guessing is tried again now and then.
 const RECORD_DECAY: f64 = 0.998;
 
@@ -83,8 +84,9 @@ impl Allowance {
         let scarcity = 1.0 - (self.balance / self.capacity()).min(1.0);
         let is_affordable = self.balance >= 1.0
             && self.paused_until.is_none_or(|until| until <= now)
-            // Squared, so that guesses which keep failing stop before they have used up the cap.
-            && likelihood * trust * trust >= scarcity.powi(2).max(LEAST_LIKELIHOOD);
+            && likelihood * trust >= scarcity.powi(2)
+            // Squared, so that guesses which keep failing stop long before they have used up the cap.
+            && likelihood * trust * trust >= LEAST_LIKELIHOOD;
         if is_affordable {
             self.balance -= 1.0;
         }

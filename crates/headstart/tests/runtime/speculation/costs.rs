@@ -64,7 +64,7 @@ async fn extra_requests_keep_to_their_cap_and_stop_if_they_do_not_pay() {
     assert!((210..=236).contains(&sim.request_count()), "{}", sim.request_count());
 
     let requests = requests_for_200_turns(in_turn(&["a"], 0.9).extra_requests(5.0)).await;
-    assert!((201..220).contains(&requests), "{requests}");
+    assert!((201..230).contains(&requests), "{requests}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -182,3 +182,14 @@ async fn a_draft_that_can_have_no_effect_is_an_error() {
     sleep(ms(5000)).await;
     assert_eq!(sim.request_count(), 1, "the guess went on in a closed session");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_few_false_pauses_at_the_start_do_not_turn_drafts_off() {
+    let sim = Sim::from_fn(|_| slow().text(ANSWER));
+    let session = agent(&World::default(), &sim, drafts_only()).build().unwrap().session();
+    for words in ["What", "What are", "What are a", "What are a and", ASK] {
+        session.draft(words).unwrap();
+        sleep(ms(100)).await;
+    }
+    assert_eq!(taken(&session.send(ASK).await.unwrap()), [false, false, false, false, true]);
+}
