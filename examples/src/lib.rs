@@ -15,40 +15,40 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
-    agent_sdk: "docs/agent-sdk.md",
-    anthropic: "docs/anthropic.md",
+    agent_sdk: "docs/reference/agent-sdk.md",
+    anthropic: "docs/reference/anthropic.md",
     architecture: "docs/architecture.md",
-    check: "docs/check.md",
+    check: "docs/reference/check.md",
     chat_and_voice: "docs/chat-and-voice.md",
-    cli: "docs/cli.md",
-    clouds: "docs/clouds.md",
-    coding_tools: "docs/coding-tools.md",
-    embedding: "docs/embedding.md",
-    glossary: "docs/glossary.md",
+    cli: "docs/reference/cli.md",
+    clouds: "docs/reference/clouds.md",
+    coding_agent: "docs/coding-agent.md",
+    service: "docs/service.md",
+    glossary: "docs/reference/glossary.md",
     guide: "docs/guide.md",
-    limits: "docs/limits.md",
-    mcp: "docs/mcp.md",
-    openai: "docs/openai.md",
+    limits: "docs/reference/limits.md",
+    mcp: "docs/reference/mcp.md",
+    openai: "docs/reference/openai.md",
     performance: "docs/performance.md",
-    permissions: "docs/permissions.md",
-    postgres: "docs/postgres.md",
-    read_ahead: "docs/read-ahead.md",
-    sandbox: "docs/sandbox.md",
-    scheduler: "docs/scheduler.md",
-    self_hosted: "docs/self-hosted.md",
-    server_state: "docs/server-state.md",
-    refusals: "docs/refusals.md",
-    sessions: "docs/sessions.md",
-    shell: "docs/shell.md",
-    skills: "docs/skills.md",
-    storage: "docs/storage.md",
-    sub_agents: "docs/sub-agents.md",
-    testing: "docs/testing.md",
-    tool_search: "docs/tool-search.md",
-    tools: "docs/tools.md",
-    traces: "docs/traces.md",
-    transport: "docs/transport.md",
-    waiting: "docs/waiting.md",
+    permissions: "docs/reference/permissions.md",
+    postgres: "docs/reference/postgres.md",
+    speculation: "docs/reference/speculation.md",
+    sandbox: "docs/reference/sandbox.md",
+    own_loop: "docs/own-loop.md",
+    self_hosted: "docs/reference/self-hosted.md",
+    server_state: "docs/reference/server-state.md",
+    refusals: "docs/reference/refusals.md",
+    sessions: "docs/reference/sessions.md",
+    shell: "docs/reference/shell.md",
+    skills: "docs/reference/skills.md",
+    storage: "docs/reference/storage.md",
+    sub_agents: "docs/reference/sub-agents.md",
+    testing: "docs/reference/testing.md",
+    tool_search: "docs/reference/tool-search.md",
+    tools: "docs/reference/tools.md",
+    traces: "docs/reference/traces.md",
+    transport: "docs/reference/transport.md",
+    waiting: "docs/reference/waiting.md",
 }
 
 #[cfg(test)]
@@ -132,10 +132,10 @@ mod tests {
 
     #[test]
     fn a_missing_file_or_anchor_does_not_resolve() {
-        let from = root().join("docs/sessions.md");
-        assert!(resolves(&from, "#a-second-send"));
-        assert!(resolves(&from, "storage.md#the-journals-format"));
-        assert!(!resolves(&from, "storage.md#a-second-send"));
+        let from = root().join("docs/architecture.md");
+        assert!(resolves(&from, "#invariants"));
+        assert!(resolves(&from, "../CONTRIBUTING.md#compatibility"));
+        assert!(!resolves(&from, "../CONTRIBUTING.md#invariants"));
         assert!(!resolves(&from, "nowhere.md"));
     }
 }

@@ -1,4 +1,4 @@
-//! The trace format, which docs/traces.md describes. Unknown fields are ignored.
+//! The trace format, which docs/reference/traces.md describes. Unknown fields are ignored.
 
 use std::{path::PathBuf, time::Duration};
 

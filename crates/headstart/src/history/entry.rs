@@ -1,4 +1,4 @@
-//! The stored format. `docs/storage.md` describes it; what has been released must open for ever.
+//! The stored format. `docs/reference/storage.md` describes it; what has been released must open for ever.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,4 @@
-//! An entry as one record of a store. `docs/storage.md` describes the format.
+//! An entry as one record of a store. `docs/reference/storage.md` describes the format.
 
 use serde::{Deserialize, Serialize};
 

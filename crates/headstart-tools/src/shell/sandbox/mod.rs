@@ -57,7 +57,7 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 /// A command can write only to the workspace, a private `/tmp` and the paths that are made
 /// [`writable`](Self::writable). It has no network, and cannot reach the host's sockets or
 /// processes. It can read the rest of the file system, except for the usual credential folders and
-/// what the rules for `read_file` catch. `docs/sandbox.md` lists exactly what is and is not confined.
+/// what the rules for `read_file` catch. `docs/reference/sandbox.md` lists exactly what is and is not confined.
 ///
 /// ```no_run
 /// use headstart_tools::{Bash, Sandbox, Workspace};
