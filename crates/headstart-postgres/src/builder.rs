@@ -23,6 +23,20 @@ impl PostgresStore {
     ///
     /// Loopback and Unix sockets are reached in plain text. Any other host must offer TLS, with a
     /// valid certificate for its name. `sslmode=require` and `sslmode=disable` override both.
+    /// TLS always checks the chain and the name, so `verify-ca` and `verify-full` mean the same as
+    /// `require`. Client certificates are not supported.
+    ///
+    /// It also takes three options that hosting providers often add:
+    ///
+    /// | option | accepted in | effect |
+    /// |---|---|---|
+    /// | `sslrootcert=system` | a URL or pairs | TLS is required, and the system's authorities are trusted. |
+    /// | `schema=agents` | a URL | The tables are in the schema `agents`, which must exist. |
+    /// | `pgbouncer=true` | a URL | A `schema` other than `public` is refused. |
+    ///
+    /// The store prepares no statements, so PgBouncer needs no special mode. But it does not pass a
+    /// schema on, so set the role's `search_path` there. The password appears in no error and no
+    /// `Debug` output.
     pub fn builder(url: impl Into<String>) -> PostgresStoreBuilder {
         PostgresStoreBuilder::new(url.into())
     }
@@ -85,6 +99,10 @@ impl PostgresStoreBuilder {
     }
 
     /// Connects, and creates or upgrades the tables. Any number of replicas may do this at once.
+    ///
+    /// The database's encoding must be `UTF8` or `SQL_ASCII`. Once the tables are up to date, the
+    /// role needs only `SELECT` on `headstart_migrations`, and `SELECT`, `INSERT` and `DELETE` on
+    /// `headstart_records`.
     ///
     /// # Errors
     ///

@@ -17,6 +17,17 @@
 //! ```
 //!
 //! The `tls` feature, on by default, adds TLS through rustls.
+//!
+//! # Expiring sessions
+//!
+//! Rows stay until their session is [deleted](headstart::Agent::delete). To expire idle sessions in
+//! bulk, delete whole sessions, since one with a missing record cannot be opened:
+//!
+//! ```sql
+//! DELETE FROM headstart_records WHERE session IN (
+//!     SELECT session FROM headstart_records GROUP BY session
+//!     HAVING max(stored_at) < now() - interval '90 days');
+//! ```
 
 mod address;
 mod builder;

@@ -32,6 +32,26 @@ use crate::{
 ///
 /// Clones are cheap, and share the script and the log: give one to the agent and keep one for
 /// assertions. A rejected request uses up no turn.
+///
+/// # What is rejected
+///
+/// An invalid request gets `ErrorKind::InvalidRequest`, or status 400 over HTTP. The rules are
+/// those known of Anthropic's API, and have not been compared with a live server.
+///
+/// | part of the request | is rejected for |
+/// |---|---|
+/// | a call | no result in the next message; an id that is illegal or used twice; input that is not an object |
+/// | a result | no matching call; other content before it in its message; an error that is empty or is not text |
+/// | content | blank text; an empty message; no messages, or over 100,000 |
+/// | reasoning | no signature; altered text; a changed order; the last place in its message; an edit to the conversation before it |
+/// | a tool that the provider runs | a result with no call; a user message that holds anything but results while such a call is pending |
+/// | the last message | being the assistant's, unless that reply was paused or ends in a block of a tool that the provider runs |
+/// | the tools | a name that is illegal or used twice; `oneOf`, `anyOf` or `allOf` at the root of a schema; a forced tool that is not on offer |
+///
+/// A real provider's rejection of a signature is `ErrorKind::StaleThinking`, from which an agent
+/// recovers. Here it is an invalid request, so that an accidental edit of the history shows. A
+/// signature covers only the length and the first and last 32 bytes of each earlier block. It holds
+/// in any process, and those of a real server are not checked.
 #[derive(Clone)]
 pub struct Sim {
     script: Arc<dyn Fn(&Conversation) -> Turn + Send + Sync>,

@@ -34,6 +34,14 @@ const KEPT_OUTPUT_BYTES: usize = 64 * 1024;
 /// start, and later calls wait for it, but it never queues behind a task. They see only their own
 /// session's tasks, and add nothing to the agent's effects.
 ///
+/// | tool | input | what it does |
+/// |---|---|---|
+/// | `list_tasks` | none | Lists the running tasks. |
+/// | `wait_for_tasks` | up to 100 `ids`, or none for all; a `timeout` of up to 600 seconds, 60 by default | Waits, and says which tasks have ended. |
+/// | `cancel_task` | `id` | Tells one task to stop, and waits up to 10 seconds for it. |
+///
+/// None of them returns a task's result. That comes as a notice, so the model reads it once.
+///
 /// ```
 /// # fn with(model: impl headstart::model::Model) -> Result<(), headstart::Error> {
 /// use headstart_tools::{Bash, task_tools};

@@ -49,6 +49,8 @@ impl Block {
 impl Message {
     /// The user's own words and attachments, for a screen to show. Results are left out, and so is
     /// all that the runtime, a hook or a notice [added](Block::added_by).
+    /// Of a text that a prompt hook has changed, it gives the user's words that the hook left, with
+    /// `…` for the others.
     pub fn user_blocks(&self) -> Vec<Block> {
         if self.role() != Role::User {
             return Vec::new();

@@ -27,9 +27,16 @@ pub enum Urgency {
     #[default]
     Regular,
     /// Now: the reply is cancelled, running calls are signalled, and the model is asked again.
+    ///
+    /// It does not cut short a compaction, or the wait before a retry. Like a regular notice, it
+    /// waits while the provider has paused its turn or is running a tool of its own.
     Urgent,
     /// Now, in a read-only fork that leaves the current work alone. The exchange then joins the
     /// history as text.
+    ///
+    /// The fork has the model, tools, context and budget of the current run, and its reads do not
+    /// wait for that run's writes. If it gives no answer, or the session is a sub-agent's, the
+    /// notice becomes a regular one.
     Independent,
 }
 

@@ -119,6 +119,7 @@ pub struct ModelUsage {
     pub cost: Option<f64>,
     /// Whether some of the tokens are an estimate, because the server reported none or a reply ended
     /// before it had.
+    /// The estimate is one token for every three bytes.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_estimate: bool,
 }

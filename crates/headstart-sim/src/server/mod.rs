@@ -38,6 +38,14 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(10);
 /// Responses over a WebSocket. The script sees the whole conversation either way, and
 /// [`Conversation::body`](crate::Conversation::body) has what was really sent.
 ///
+/// A thread needs its beta header, each of its replies can be continued once, and a `continue`
+/// request has no `system` or `tools`. A WebSocket can continue only its own latest response, and
+/// forgets that after an error.
+///
+/// Only Anthropic's wire can express every [`Turn`](crate::Turn). On the others, a fallback, a
+/// pause, a withdrawn reply or a server call gets status 400, and so does a vendor's block except
+/// on Responses.
+///
 /// It takes any key and any model name, and bodies of up to 32 MiB. Dropping it closes the port and
 /// every connection. Do not pause tokio's clock around it: a paused clock jumps ahead whenever the
 /// tasks wait for a socket.

@@ -32,6 +32,7 @@ struct Finding {
 /// [progress](headstart::event::EventKind::CallProgress). With
 /// [`forward_findings`](crate::SubAgent::forward_findings), the first 32 of a call reach its model
 /// too. The tool adds nothing to the agent's effects.
+/// A finding has at most 4,000 characters.
 pub fn report_finding() -> DynTool {
     let description = "Pass on something important as soon as you find it, and go on working. Your \
                        final answer must still be complete.";

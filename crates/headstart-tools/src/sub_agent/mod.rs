@@ -130,6 +130,10 @@ impl SubAgent {
 
     /// Lets the model keep up to `max` of these agents in each session, under names that it picks,
     /// and send them follow-ups. Calls to one name run in order. They end with the session.
+    ///
+    /// A name has at most 64 characters. Once `max` are kept, a new name is refused until the model
+    /// ends an agent by setting `last` in a call to it. Kept agents are neither restored from a
+    /// store nor copied to a fork, so the first answer under each name says that the agent is new.
     pub fn keep(self, max: usize) -> Self {
         Self { max_kept: max, ..self }
     }

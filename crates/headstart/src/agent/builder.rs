@@ -258,7 +258,8 @@ impl AgentBuilder {
         Self { loop_guard: guard.into(), ..self }
     }
 
-    /// Stores every session and query, so that they outlive the process.
+    /// Stores every session, so that it outlives the process. A [query](Agent::query) is not
+    /// stored.
     pub fn store(self, store: impl Store) -> Self {
         Self { store: Some(Arc::new(store)), ..self }
     }
@@ -282,6 +283,19 @@ impl AgentBuilder {
 
     /// Sets whether spans carry prompts, answers, and tools' input and output. By default they do
     /// not.
+    ///
+    /// Spans have the level INFO, and follow OpenTelemetry's conventions for generative AI. Each
+    /// name below has the prefix `gen_ai.`, and every span also has `operation.name`.
+    ///
+    /// | span | attributes | content |
+    /// |---|---|---|
+    /// | `invoke_agent` | `agent.name`, `conversation.id`, `provider.name`, `request.model`, `output.type` | `input.messages`, `output.messages` |
+    /// | `chat` | `conversation.id`, `provider.name`, `request.model`, `request.max_tokens`, `output.type`, `response.model`, `usage.input_tokens`, `usage.output_tokens`, `usage.cache_read.input_tokens`, `usage.cache_write.input_tokens` | none |
+    /// | `execute_tool` | `tool.name`, `tool.type`, `tool.call.id` | `tool.call.arguments`, `tool.call.result` |
+    ///
+    /// A run's span also has `headstart.run.id` and `headstart.time_to_first_word`. A failed span
+    /// has `error.type`: the name of an `ErrorKind` or a `CallStatus`, without the error's text.
+    /// Finish reasons, the response's id, the sampling settings and `server.address` are not set.
     pub fn trace_content(self, trace_content: bool) -> Self {
         Self { trace_content, ..self }
     }

@@ -114,6 +114,10 @@ impl Agent {
     /// [Closes](Session::close) the session with this id, and removes it from the store for good, with
     /// the forks and sub-agents [under](Self::session_under) it. An unknown id is no error.
     ///
+    /// Another process that still has the session in memory can add nothing to it. That check
+    /// compares numbers of records, so do not reuse the id while a process may hold the old
+    /// session.
+    ///
     /// # Errors
     ///
     /// [`ErrorKind::Conflict`] if another agent has the session open in the same directory, or has
@@ -188,6 +192,8 @@ impl Agent {
     ///
     /// Writes that are still running at `deadline` are signalled and recorded as "may have taken
     /// effect". Returns whether everything ended in time.
+    ///
+    /// It returns at most two seconds after the deadline.
     pub async fn shutdown(&self, deadline: Duration) -> bool {
         session::shut_down(&self.0, deadline).await
     }

@@ -11,6 +11,16 @@ const EARLY_SHARE: f64 = 0.75;
 ///
 /// By default it happens when the history fills 80% of the model's context window, or when the
 /// provider says that the prompt is too long. If it fails, the history stays as it was.
+///
+/// The user's earlier prompts and attachments, and results that are
+/// [pinned](crate::tool::ToolOutput::pinned), are repeated beside the summary. They get 15% of the
+/// size at which the summary began, and at most 32,000 tokens. If the prompts do not all fit, the
+/// first and the latest stay. The latest rounds stay too, but lose any signed reasoning. A call is
+/// never parted from its result.
+///
+/// If the prompt is still too long, one round is kept, and then none. After that the run fails with
+/// [`ErrorKind::ContextTooLong`](crate::ErrorKind::ContextTooLong). A prompt that is too long by
+/// itself fails its run, and the next run has it summarised.
 #[derive(Clone, Debug)]
 pub struct Compaction {
     pub(crate) threshold: f64,
@@ -45,6 +55,8 @@ impl Compaction {
     }
 
     /// Sets the model that writes the summary, in place of the run's own.
+    /// If the older rounds do not fit its window, it reads them in up to 16 parts, and beyond that
+    /// their middle is left out.
     #[must_use]
     pub fn model(self, model: impl Model) -> Self {
         Self { model: Some(Arc::new(model)), ..self }

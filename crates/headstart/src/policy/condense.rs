@@ -25,6 +25,9 @@ impl Hooks {
     /// An [after-call](Self::after_call) hook that has `model` condense the text of any result
     /// over `max_bytes`, given the task and the call. If that fails, the result is cut to its head
     /// and tail.
+    ///
+    /// The model reads at most 400 kB of the output, and 4 kB each of the prompt and the input. Its
+    /// request counts towards the run's usage and budgets.
     #[must_use]
     pub fn condense_with(self, model: impl Model, max_bytes: usize) -> Self {
         // Gives up before the hook would time out, which would withhold the result.

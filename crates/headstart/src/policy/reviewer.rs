@@ -21,6 +21,10 @@ reason in a sentence or two, addressed to the model that made the call.";
 /// A guard in which a second model approves or rejects risky calls. Its reason goes back to the
 /// first model. Anything but a plain approval denies the call.
 ///
+/// The reviewer is shown the user's latest prompt, the tool's name and the input. The first model
+/// wrote that input, so it can mislead the reviewer. The request is retried like the run's own, and
+/// counts towards its usage and budgets.
+///
 /// ```
 /// # fn with(model: impl headstart::model::Model, agent: headstart::AgentBuilder) {
 /// use headstart::policy::Reviewer;

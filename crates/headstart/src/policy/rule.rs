@@ -16,6 +16,11 @@ type Wildcards = WildMatchPattern<'*', '\u{ffff}'>;
 /// A tool's name, and optionally a pattern for what the call does. In the name, `*` matches any
 /// text. The tool says [which patterns it takes](crate::tool::RuleTargets).
 ///
+/// Building an agent fails if a rule's name fits no tool of the agent, its sub-agents or its
+/// hand-offs, or if the tool cannot read the pattern. A rule may wait for a toolset that has listed
+/// nothing yet, such as an MCP server that is down. While a deny or ask rule matches no tool, it
+/// applies to each new tool for which it [may have been meant](crate::tool::Toolset::prefixes).
+///
 /// ```
 /// use headstart::policy::Rule;
 ///

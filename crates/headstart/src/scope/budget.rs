@@ -21,6 +21,8 @@ use crate::{
 ///
 /// Tokens that a server does not report are [estimated](Usage::is_estimate).
 ///
+/// The account exists in one process only, and is never stored.
+///
 /// ```
 /// # use std::time::Duration;
 /// let budget = headstart::Budget::new().tokens(500_000).cost(2.0).time(Duration::from_secs(90));

@@ -37,6 +37,9 @@ pub(super) fn end_subscriptions(session: &Session) {
 ///
 /// A slow reader holds nobody up: deltas merge, and if events have to be dropped an
 /// [`EventKind::Lost`](crate::event::EventKind::Lost) marks the spot.
+///
+/// A reader may be 8,192 events behind. Text and progress are dropped first, once 4,096 events or 4
+/// MiB are unread. The same bounds hold for the events that a [live](Run::live) run keeps.
 #[derive(Debug)]
 pub struct Events {
     queue: Arc<EventQueue>,

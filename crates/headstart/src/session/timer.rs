@@ -13,6 +13,8 @@ const MIN_PERIOD: Duration = Duration::from_millis(1);
 ///
 /// A timer is not stored, and does not keep its session in memory: it ends when the session is
 /// closed or dropped. A notice that finds the inbox full is skipped, with a warning.
+///
+/// A period of less than 1 ms counts as 1 ms.
 #[derive(Debug)]
 pub struct Timer(AbortHandle);
 

@@ -29,6 +29,14 @@ use crate::{
 /// to the disk. A record that a crash tore is ignored; any other damage is an error, and the file
 /// is left as it is. Clones are the same store.
 ///
+/// Files get mode 0600, and new folders 0700. A file's name is the session's id, with every byte
+/// other than `a-z`, `0-9`, `-` and `_` written as `%XX`. A name of over 240 bytes is split into
+/// folders. Each page of a listing reads the whole folder.
+///
+/// A byte order mark, CRLF line ends, blank lines and a missing final newline do no harm. A record
+/// has at most 1 GiB. If an open file is replaced, or edited to another length, the next append
+/// fails.
+///
 /// ```no_run
 /// # async fn chat(model: impl headstart::model::Model) -> Result<(), headstart::Error> {
 /// use headstart::{Agent, store::FileStore};

@@ -61,6 +61,7 @@ impl StoredSession {
 /// A write's start is appended before the write starts, so the check in
 /// [`append`](Self::append) is what keeps two processes from running it twice. Test a store of
 /// your own with `headstart_sim::check_store`.
+/// A session's id has up to 1,024 bytes.
 pub trait Store: Send + Sync + 'static {
     /// A session's records in order, in parts of any size; none if it is unknown. With small parts,
     /// an agent never holds all of a long journal.

@@ -12,6 +12,9 @@ use crate::message::ToolSpec;
 ///
 /// No layer and no timeout applies to it. A sub-agent cannot be suspended, so its calls are denied.
 ///
+/// A call that needs approval is pending twice: for the decision, and then for its result. If a
+/// deny-and-stop or a rewind ends the wait, a write counts as "may have taken effect".
+///
 /// ```
 /// use headstart::{message::ToolSpec, tool::external_tool};
 /// use serde_json::json;
