@@ -23,6 +23,26 @@
 //! |---|---|
 //! | `aws` | `Bedrock` |
 //! | `google` | `Vertex` |
+//!
+//! # Servers
+//!
+//! | model | host |
+//! |---|---|
+//! | Bedrock, by an inference profile | `bedrock-runtime.REGION.amazonaws.com` |
+//! | Bedrock, by a plain id | `bedrock-mantle.REGION.api.aws` |
+//! | Vertex | `aiplatform.googleapis.com`, or the region's own |
+//! | Foundry | `RESOURCE.services.ai.azure.com` |
+//! | Azure OpenAI | `RESOURCE.openai.azure.com` |
+//!
+//! Tracing spans name the provider as `anthropic` or `openai`, whichever cloud serves the model.
+//!
+//! # What was tested
+//!
+//! No real cloud has been tried. `scripts/cloud/capture.py` saves what the Python SDKs `anthropic`
+//! 2.25.0 and `openai` 3.76.1 send to a mock server, and the tests compare this crate's requests
+//! with that: the path, the headers, Bedrock's signature and, except on Azure OpenAI, the default
+//! host and the whole body. On Bedrock that covers only `bedrock-mantle`. Vertex's tokens come from
+//! a mock. Google's application default credentials and AWS's default chain were never run.
 
 mod azure;
 #[cfg(feature = "aws")]

@@ -68,6 +68,10 @@ impl Vertex {
     /// Signs in with the first of these that works, when the first request is sent: the service
     /// account in `GOOGLE_APPLICATION_CREDENTIALS`, the login of `gcloud auth application-default`,
     /// the machine's metadata server, and the `gcloud` program.
+    ///
+    /// If the variable is set, it must name a service account's key, and nothing else is tried.
+    /// Tokens are fetched with no proxy, and the files of workload identity federation cannot be
+    /// read.
     pub fn application_default_credentials(mut self) -> Self {
         self.tokens = Some(TokenSource::ApplicationDefault);
         self

@@ -38,6 +38,9 @@ use crate::{
 /// assert_eq!(agent.query("Hi.").await?.text, "Hello.");
 /// # Ok(()) }
 /// ```
+///
+/// If a request was changed because the primary refused it, the spare gets it unchanged, and with
+/// the changes only if it refuses that. A request that only the spare refuses is not repaired.
 #[derive(Clone, Debug)]
 pub struct Fallback {
     /// The primary, then the spare.

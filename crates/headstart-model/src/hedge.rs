@@ -36,6 +36,10 @@ const MAX_CREDIT: f64 = 10.0;
 /// let agent = Agent::builder(Hedge::new(model).quantile(0.95).max_extra(0.05)).build()?;
 /// # Ok::<(), headstart::Error>(())
 /// ```
+///
+/// The percentile is that of the latest 200 first tokens, and nothing is hedged until 10 have been
+/// timed. A quiet spell saves up at most 10 extra requests. With none left, a slow request is
+/// simply awaited.
 #[derive(Clone, Debug)]
 pub struct Hedge {
     /// The models of the first request and of the second.

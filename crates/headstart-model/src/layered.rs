@@ -93,6 +93,9 @@ async fn answered(mut reply: ReplyStream) -> Result<ReplyStream, Error> {
 /// let model = Layered::new(model, limits);
 /// assert_eq!(model.info().context_window(), Some(200_000));
 /// ```
+///
+/// A wait inside a layer's own future, as behind tower's `Buffer`, does count as silence. No
+/// `Buffer` is needed, since the service need not be `Clone`.
 #[derive(Clone)]
 pub struct Layered {
     model: Arc<dyn Model>,

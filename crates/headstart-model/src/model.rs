@@ -35,6 +35,13 @@ pub type ReplyStream = Pin<Box<dyn Stream<Item = Result<ModelEvent, Error>> + Se
 ///     }
 /// }
 /// ```
+///
+/// # Limits
+///
+/// A reply may have 64 MiB, 20,000 blocks and 16 fallbacks by its provider. A call's input may have
+/// 16 MiB and 100 levels. Beyond those the run fails with
+/// [`ErrorKind::Limit`](crate::ErrorKind::Limit), and is not retried. A call's id is shortened to
+/// 40 characters.
 pub trait Model: Send + Sync + 'static {
     /// The model's id, such as `claude-sonnet-5-6`.
     fn name(&self) -> &str;

@@ -23,7 +23,8 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// Reads a stream to its end, by the same rules as a run and under its default deadlines.
+    /// Reads a stream to its end, by the same rules as a run and under its default deadlines: 5
+    /// minutes of silence, or 15 of only pings.
     ///
     /// # Errors
     ///

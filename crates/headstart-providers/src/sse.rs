@@ -10,6 +10,7 @@ use eventsource_stream::EventStream;
 use futures_util::{FutureExt, StreamExt, stream};
 use headstart_model::{Error, ErrorKind};
 
+/// A reply with a larger event fails, and is not retried.
 const MAX_EVENT_BYTES: usize = 32 << 20;
 
 /// The field parser copies the rest of its input after each line, so an event of many lines is

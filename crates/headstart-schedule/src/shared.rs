@@ -23,6 +23,12 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 ///
 /// This is exclusion for one call in one process, not a transaction. Another session can write
 /// between a session's read and its next write, and another process is not held back.
+///
+/// In an agent, a call lets go of its lock while it waits for a layer's permit. The guards of a
+/// call that needs approval run before the approver is asked, and again under the lock if another
+/// session has written its resources meanwhile. A background call holds its lock for all of its
+/// work. The calls of a sub-agent, and those after a hand-off, are ordered with the sessions of
+/// every agent involved, and an agent that a tool runs works under that tool's lock.
 #[derive(Clone, Debug)]
 pub struct SharedResources {
     listed: Arc<[Resource]>,

@@ -129,6 +129,11 @@ impl Sim {
     /// Gives the model a prompt cache, which keeps a prefix for `lifetime` after its last use. Each
     /// reply's usage then says how many tokens were read from it and written to it.
     ///
+    /// Over the Anthropic wire it follows the request's `cache_control` marks. Elsewhere it caches
+    /// up to the end of the system prompt, and of the conversation. It expires on tokio's clock.
+    /// Unlike a real cache, it has no minimum size, only one lifetime, and no delay before a write
+    /// can be read.
+    ///
     /// ```
     /// use std::time::Duration;
     ///

@@ -60,6 +60,20 @@ use crate::{Model, ModelInfo, ReplyStream, Request, ToolChoice, WarmUp, message:
 /// # Ok(())
 /// # }
 /// ```
+///
+/// # Departures from the format
+///
+/// | the model writes | what happens |
+/// |---|---|
+/// | the arguments before the name, as a string, under `parameters`, or not at all | the call runs |
+/// | an array of calls in one tag | each is a call, and can start when its object closes |
+/// | a whole object with no closing tag | the call runs |
+/// | a tag inside a JSON string | it is part of the string |
+/// | an object that never closes | the call does not run, and the model is told that it was cut off |
+/// | malformed JSON, or XML, in a closed tag | that call gets an error result, and later calls still run |
+///
+/// Several user messages in a row are merged, since many chat templates need the roles to
+/// alternate.
 #[derive(Clone, Debug)]
 pub struct Hermes {
     inner: Arc<dyn Model>,

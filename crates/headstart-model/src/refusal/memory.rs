@@ -1,4 +1,7 @@
 //! What has been learned about each model, so that no refusal is paid for twice.
+//!
+//! Changes to fields, to the output limit and to tools apply to all of an agent's sessions, unless
+//! the error may be about one history.
 
 use std::sync::Mutex;
 

@@ -7,6 +7,14 @@
 //!
 //! A server error is most often an outage, and a change that is accepted just as it ends would spoil
 //! a reply for nothing. So guesses wait until the retries are used up and the run would fail.
+//!
+//! The error must also have come three times, and the server must accept a small test request. Only
+//! the statuses 500 and 502 and errors inside a stream lead to guesses, and not if they speak of
+//! overload or name a wait.
+//!
+//! A change can be accepted by chance. So a later round goes without a change that was a guess,
+//! followed a server error, or left out a tool that an error named, and the change stays only if
+//! that request is refused.
 
 use std::{collections::VecDeque, time::Duration};
 

@@ -1,4 +1,9 @@
 //! Leaves tools out of a request, and finds out which ones a provider refuses.
+//!
+//! A bisection's requests have the tools and no history, and ask for 16 tokens. They are sent only
+//! if the error speaks of tools, there are more than 16, or a schema uses uncommon keywords, and
+//! never for tools that the run has had accepted. Tools that the conversation has used are left out
+//! last.
 
 use std::collections::HashSet;
 
@@ -13,7 +18,7 @@ use crate::{
 /// How many tools a warning names.
 const MAX_LISTED: usize = 50;
 
-/// How many refused tools one search finds.
+/// How many refused tools one bisection finds. The search goes on without those that it has found.
 const MAX_REFUSED: usize = 8;
 
 fn is_forced(request: &Request, name: &str) -> bool {

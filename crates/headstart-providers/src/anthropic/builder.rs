@@ -80,6 +80,10 @@ impl AnthropicBuilder {
     }
 
     /// Sets how the model reasons. The default is the model's own.
+    ///
+    /// If one request has a lower `max_tokens` of its own, a [budget](ThinkingMode::Budget) is
+    /// reduced to fit it. If the smallest budget does not fit, that request asks for no thinking
+    /// mode.
     pub fn thinking(mut self, mode: ThinkingMode) -> Self {
         self.settings.thinking = Some(mode);
         self
@@ -99,6 +103,15 @@ impl AnthropicBuilder {
     }
 
     /// Sets how long prompts are cached. The default is five minutes.
+    ///
+    /// A request has two cache marks: one after the tools and the system prompt, and one at the end
+    /// of the history. A [side request](headstart_model::RequestKind::Side) has none.
+    ///
+    /// The provider looks for a cached prefix only within 20 blocks before a mark, so a round that
+    /// adds more may write the history again. Consecutive calls, and consecutive results, are
+    /// reported to count as one block, so this mainly affects rounds with many calls to server
+    /// tools. A third mark inside the history would have to move, and so change bytes that were
+    /// already sent.
     pub fn cache(mut self, cache: PromptCache) -> Self {
         self.settings.cache = cache;
         self
@@ -106,12 +119,16 @@ impl AnthropicBuilder {
 
     /// Sets whether the server sends a call's input as it is written, without holding it back to
     /// check it. On by default, except for strict tools. The runtime checks input either way.
+    ///
+    /// Turn it off for a gateway that rejects the field.
     pub fn eager_input_streaming(mut self, eager: bool) -> Self {
         self.settings.eager_input = eager;
         self
     }
 
     /// Declares a tool that the provider runs, such as web search. It is never run here.
+    ///
+    /// A [side request](headstart_model::RequestKind::Side) gets no such tool.
     pub fn server_tool(mut self, declaration: impl Into<Json>) -> Self {
         self.settings.server_tools.push(declaration.into());
         self
@@ -126,6 +143,10 @@ impl AnthropicBuilder {
     /// Sets whether a change of tools, as after a local search, is sent as a message at the point
     /// where it happened. `tools` then stays as it was, and so do the prompt cache and the earlier
     /// reasoning. It is off by default: this is a beta, which older models and some gateways reject.
+    ///
+    /// The cache is still lost if the conversation began with no tools. It is also lost once if a
+    /// session is opened again after a change that did not come from a search, since those are held
+    /// only in memory.
     pub fn inline_tool_changes(mut self, inline: bool) -> Self {
         self.settings.inline_tool_changes = inline;
         self
@@ -137,6 +158,13 @@ impl AnthropicBuilder {
     ///
     /// If the server has lost a thread, or the history, the tools or the system prompt have changed,
     /// the whole history is sent as a new thread.
+    ///
+    /// Sending it again does not count as a retry. After a fork, only the side that asks first
+    /// continues the thread. If the server rejects a new thread, or loses two in a row, the request
+    /// is sent without one, and if that is accepted the conversation goes on without threads.
+    ///
+    /// A model remembers 10,000 threads, each for five minutes after its last reply. Beyond that
+    /// the oldest is forgotten. Bedrock and Vertex have no threads.
     pub fn threads(mut self, threads: bool) -> Self {
         self.threads = threads;
         self
@@ -149,6 +177,12 @@ impl AnthropicBuilder {
     }
 
     /// Sets the price of a model, under any date or platform, in place of the built-in one.
+    ///
+    /// Usage at a premium is reported under the model's name followed by `-us`, `-fast` or both.
+    /// Nothing is added to a price that is set here, so set one for those names too.
+    ///
+    /// A rate for long prompts is applied to the sum of a reply's input tokens, which can overstate
+    /// the cost of a reply that called server tools.
     pub fn price(mut self, model: impl Into<String>, price: Price) -> Self {
         self.settings.prices.insert(model.into(), price);
         self

@@ -49,6 +49,49 @@ const CONTAINER: &str = "container";
 /// assert_eq!(model.info().context_window(), Some(1_000_000));
 /// # Ok::<(), headstart::Error>(())
 /// ```
+///
+/// # What goes back to the model
+///
+/// The API checks parts of earlier replies against what it sent. So thinking, citations, calls to
+/// server tools and blocks of unknown types go back unchanged, down to the order of their keys and
+/// the digits of their numbers. What the API would reject is left out: blank text, thinking that
+/// ends a message, a call to a server tool that was cut off, and another wire's data.
+///
+/// If a reply used a code execution container, the following requests ask for the same one, until a
+/// user message holds no results. To keep a container longer, set the `container`
+/// [field](AnthropicBuilder::body_field).
+///
+/// Images must be JPEG, PNG, GIF or WebP, and documents PDF, UTF-8 text or a URL.
+///
+/// # Strict schemas
+///
+/// The schema of a strict tool or a typed answer is rewritten into the subset that the provider
+/// enforces. Objects are closed, `oneOf` becomes `anyOf`, and a constraint such as `maximum` moves
+/// into the description. Input is still checked against the original.
+///
+/// A map, a value of any type, a schema that refers to its own root and one that is over 64 levels
+/// deep are [`Unsupported`](headstart_model::ErrorKind::Unsupported). The provider itself rejects
+/// other recursion, and too many strict tools or optional fields.
+///
+/// # Stop reasons
+///
+/// | `stop_reason` | [`StopReason`](headstart_model::StopReason) |
+/// |---|---|
+/// | `tool_use`, `end_turn`, `stop_sequence` | `Done` |
+/// | `pause_turn`, `compaction` | `Paused` |
+/// | `max_tokens` | `MaxTokens` |
+/// | `model_context_window_exceeded` | `ContextFull` |
+/// | `refusal` | `Refusal` |
+/// | `schema_enforcement_failed` | `Withdrawn` |
+///
+/// # Limits
+///
+/// - Calls to Anthropic's browser and computer tools are ordered by their declared effects, like
+///   any others. To keep them in order, declare none, or have them all write one resource.
+/// - A warm-up that fills the cache is billed as a cache write. With an output schema, a forced
+///   call or a thinking budget, the API fills the cache only for a real reply, so the start of one
+///   is billed too.
+/// - The `resumption` beta is not used.
 #[derive(Clone, Debug)]
 pub struct Anthropic {
     endpoint: Endpoint,

@@ -22,6 +22,7 @@ use crate::{
 
 pub(super) const BETA: &str = "message-threads-2026-08-12";
 
+/// Beyond this many threads the oldest is forgotten, and its session sends its whole history again.
 const MAX_THREADS: usize = 10_000;
 
 /// How long the server is said to keep a thread after its last request.

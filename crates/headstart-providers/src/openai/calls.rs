@@ -14,6 +14,7 @@ use serde_json::value::RawValue;
 use super::{WIRE, chunk::Fragment};
 use crate::wire::{Arguments, Events, needs_keeping, pass_input};
 
+/// A reply with more calls than this fails, and is not retried.
 const MAX_CALLS: usize = 4_096;
 /// Stands in for a name that never came. The model reads it in the error result.
 const NO_NAME: &str = "tool_name_missing";

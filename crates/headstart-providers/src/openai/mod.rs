@@ -43,6 +43,27 @@ const WIRE: &str = "openai";
 /// assert_eq!(model.name(), "qwen3:8b");
 /// # Ok::<(), headstart::Error>(())
 /// ```
+///
+/// # Requests
+///
+/// The wire has no flag for a failed call, so the text of its result begins with `Error:`. A
+/// result's images and documents go in a user message after the results. A document is a PDF or
+/// UTF-8 text. OpenAI's own servers and Azure's get the limit on a reply as
+/// `max_completion_tokens`.
+///
+/// Reasoning, signatures and unknown members of a call go back as they came, even an empty
+/// `reasoning_content`, and so do a message's unknown lists and objects. Reasoning that follows a
+/// reply's last text or call is dropped.
+///
+/// Claude caches a prompt only when asked, so a model with `claude` in its name gets a top-level
+/// `cache_control`, here and on [`Responses`](super::Responses).
+///
+/// # Strict schemas
+///
+/// The schema of a strict tool or a typed answer is rewritten into the form that OpenAI accepts.
+/// Every object is closed, every property becomes required, and `oneOf` becomes `anyOf`. To keep a
+/// property optional, let it be `null`. A map, and a schema that is over 64 levels deep, are
+/// [`Unsupported`](headstart_model::ErrorKind::Unsupported).
 #[derive(Clone, Debug)]
 pub struct OpenAi {
     endpoint: Endpoint,

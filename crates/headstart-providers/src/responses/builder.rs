@@ -56,6 +56,10 @@ impl ResponsesBuilder {
     /// history, and are sent back unchanged.
     ///
     /// With `{"type": "tool_search"}`, the provider searches the agent's deferred tools.
+    ///
+    /// Give a hosted MCP server `"require_approval": "never"`, since the provider's requests for
+    /// approval are not answered. A [side request](headstart_model::RequestKind::Side) gets no such
+    /// tool.
     pub fn server_tool(mut self, tool: impl Into<Json>) -> Self {
         self.settings.server_tools.push(tool.into());
         self
@@ -70,6 +74,14 @@ impl ResponsesBuilder {
     ///
     /// The handshake goes through the model's transport, with its proxy, certificates and
     /// credential. The messages do not, so the transport's layers, log and recorder never see them.
+    ///
+    /// A client of the application's own must make the handshake over HTTP/1.1, and leave hyper's
+    /// `OnUpgrade` in the response's extensions. If the client or the server cannot open a
+    /// WebSocket, the request fails with [`Config`](headstart_model::ErrorKind::Config).
+    ///
+    /// A new conversation waits for its handshake, unless a warm-up has opened a connection. A
+    /// model keeps 256 idle connections, each for ten minutes, and reuses none that is over 45
+    /// minutes old.
     #[cfg(feature = "websocket")]
     pub fn websocket(mut self, websocket: bool) -> Self {
         self.settings.websocket = websocket;

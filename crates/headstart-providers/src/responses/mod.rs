@@ -39,6 +39,48 @@ use crate::wire::{Body, Decoder, Endpoint, explained, split_think_tags};
 /// assert_eq!(model.name(), "gpt-6-sol");
 /// # Ok::<(), headstart::Error>(())
 /// ```
+///
+/// # Calls
+///
+/// A call starts when its arguments form one whole JSON object. The API's events that close a call
+/// do not count, because they also come for a call that the token limit has cut. A call with no
+/// arguments starts when the model begins its next item or the response completes.
+///
+/// A tool is strict only if its spec says so, and its schema is then rewritten as for
+/// [`OpenAi`](crate::OpenAi). The API has no flag for a failed call, so the text of its result
+/// begins with `Error:`. Prompts and results can hold images and documents, which are PDF, UTF-8
+/// text or a URL.
+///
+/// Two special types of tool that the application runs are supported. Attach the declaration with
+/// [`ToolSpec::with_vendor`](headstart_model::message::ToolSpec::with_vendor), under the wire name
+/// `responses`. Their input does not show whether it was cut, so they start like a call with no
+/// arguments. Declaring the computer or the local shell tool is an error.
+///
+/// | declaration | the tool's input |
+/// |---|---|
+/// | `{"type": "custom"}`, with any `description` and `format` | `{"input": "the model's free text"}` |
+/// | `{"type": "apply_patch"}`, on a tool named `apply_patch` | the call's `operation` object |
+///
+/// # What goes back to the model
+///
+/// Each request repeats the output items of earlier replies, unchanged and in order, with these
+/// exceptions:
+///
+/// - A blank message is left out, and so is reasoning that no other item follows.
+/// - If the history has dropped a reply's reasoning, as a compaction does, its other items go
+///   without their ids, which the API would reject.
+/// - A call has the status `completed`, and a new `call_id` if the session had already used its
+///   own.
+/// - If a hook has edited a message, the new text is sent.
+///
+/// # How a response ends
+///
+/// | ending | [`StopReason`](headstart_model::StopReason) |
+/// |---|---|
+/// | `completed` | `Done`, or `Refusal` if a message holds a refusal |
+/// | `incomplete`, for `max_output_tokens` | `MaxTokens` |
+/// | `incomplete`, for `content_filter` | `Refusal` |
+/// | `failed`, or an `error` event | an error, which is retryable unless its code blames the request or the account |
 #[derive(Clone, Debug)]
 pub struct Responses {
     endpoint: Endpoint,

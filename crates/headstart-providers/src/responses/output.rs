@@ -1,4 +1,8 @@
 //! Follows the output items of one reply, from their opening to their close. No I/O, no clock.
+//!
+//! Other servers change, repeat or leave out ids and indexes, so an event finds its item by either.
+//! The list in the last event counts only for items that are still open, and for messages or calls
+//! if no event has shown any.
 
 use std::collections::HashSet;
 
@@ -15,7 +19,8 @@ use super::{
 };
 use crate::wire::{Arguments, Events, malformed, pass_input};
 
-/// How many items may be open at once. Each delta is matched against them.
+/// How many items may be open at once, since each delta is matched against them. A reply with more
+/// fails, and is not retried.
 const MAX_OPEN_ITEMS: usize = 1_000;
 
 const FUNCTION: Kind = Kind::Call(CallKind::Function);

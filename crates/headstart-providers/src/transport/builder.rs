@@ -25,6 +25,19 @@ impl Default for Transport {
 }
 
 /// The options of the built-in [`Transport`]. Its `Debug` does not show the proxy's URL.
+///
+/// The built-in transport behaves as follows.
+///
+/// - It uses HTTP/2 wherever the server offers that over TLS. A connection carries 100 replies, or
+///   the server's lower limit, which is noticed after about 0.2 s. Up to 256 connections to one
+///   server are opened, and further requests wait.
+/// - It follows no redirect, which would carry the key elsewhere.
+/// - It asks for no compression, since a server that compresses holds events back. A response that
+///   is compressed anyway is an error.
+/// - It probes a connection after 30 idle seconds, and closes it after 90. The error for a server
+///   that has vanished is retryable, and that for an untrusted certificate is not.
+/// - With neither the `tls` nor the `tls-no-provider` feature, an `https` URL is a
+///   [`Config`](ErrorKind::Config) error.
 #[derive(Clone)]
 #[must_use]
 pub struct TransportBuilder {
@@ -50,6 +63,8 @@ impl TransportBuilder {
     }
 
     /// Sets how long making a connection may take. The default is ten seconds.
+    ///
+    /// A request that runs into this limit is retried.
     pub fn connect_timeout(mut self, timeout: Duration) -> Self {
         self.connect_timeout = Some(timeout);
         self

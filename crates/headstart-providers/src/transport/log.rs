@@ -19,6 +19,11 @@ impl Transport {
     /// `headstart::wire` at the level `TRACE`.
     ///
     /// Credentials are hidden, even where the server repeats one. **The conversation is not.**
+    ///
+    /// What is hidden is the value of each header that was set on the model, and of each header or
+    /// query parameter whose name contains `auth`, `cookie`, `key`, `password`, `secret`,
+    /// `signature` or `token`. The latter, and a password in the base URL, are also hidden inside
+    /// errors and bodies, unless they are under 8 bytes long and so taken for placeholders.
     #[must_use]
     pub fn logged(self) -> Self {
         Self::from_fn(move |request| send_logged(self.clone(), request))

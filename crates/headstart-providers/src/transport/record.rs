@@ -34,6 +34,18 @@ impl Transport {
     ///
     /// Credentials are hidden, even where the server repeats one. **The conversation is not**, so on
     /// Unix only their owner can read the files.
+    ///
+    /// # Format
+    ///
+    /// The files are `0001.jsonl`, `0002.jsonl` and so on. Each line is one JSON object, whose `ms`
+    /// is the number of milliseconds since the request was sent.
+    ///
+    /// | the line describes | its other fields |
+    /// |---|---|
+    /// | the request | `method`, `url`, `headers`, `body` |
+    /// | the head of the response | `status`, `headers` |
+    /// | one chunk of the response | `chunk`, as text |
+    /// | a failure | `error` |
     #[must_use]
     pub fn recorded(self, folder: impl Into<PathBuf>) -> Self {
         let next_number = AtomicU64::new(1);

@@ -78,6 +78,9 @@ impl Transport {
 
     /// Wraps the transport in `layer`, which can be a whole `ServiceBuilder`. The layer that is
     /// added last sees a request first.
+    ///
+    /// A layer sees the finished request, with its credential. If it signs requests itself, give
+    /// the model an empty `api_key`, so that none is read from the environment.
     #[must_use]
     pub fn layer<L, S, B>(self, layer: L) -> Self
     where

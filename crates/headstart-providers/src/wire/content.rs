@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use headstart_model::{Error, message::ToolCall};
 
+/// A longer name, which only a model can have made up, is shortened when its call is sent back.
 const MAX_NAME_CHARS: usize = 64;
 
 /// The call's name, made legal. A model can make up any name, and a provider that rejects it would

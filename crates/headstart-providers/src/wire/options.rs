@@ -49,6 +49,8 @@ macro_rules! shared_setters {
         ///
         /// The callback's error keeps its kind if it is an [`Error`](headstart_model::Error). Any other is of
         /// kind [`Auth`](headstart_model::ErrorKind::Auth), and is not retried.
+        ///
+        /// A callback that takes over a minute fails the request, which is retried.
         pub fn credential<F>(mut self, callback: impl Fn() -> F + Send + Sync + 'static) -> Self
         where
             F: Future<Output = Result<$crate::transport::Credential, headstart_model::BoxError>>

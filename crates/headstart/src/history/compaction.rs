@@ -68,6 +68,16 @@ impl Compaction {
     /// between two requests. The run waits for it only if the threshold is reached first. Unless
     /// another [`model`](Self::model) writes it, its request extends the conversation, and so reads
     /// the provider's prompt cache. The model's context window must be known.
+    ///
+    /// A plain transcript is sent instead if the run forces a tool or an answer format, or if the
+    /// first try brings no summary. If that fails too, the run compacts at the threshold, and
+    /// waits.
+    ///
+    /// A summary outlasts its run, and the session's next run applies it. It is given up, and
+    /// charged for what it has used, when a query or a sub-agent ends or the session is closed. It
+    /// is dropped if a message that its writer has read is rewound or cut, and a fork does not get
+    /// it. Nothing is stored until it is applied. It may mention the rounds that stay beside it,
+    /// and rewinding those later does not change it.
     #[must_use]
     pub fn in_background(self, in_background: bool) -> Self {
         Self { in_background, ..self }

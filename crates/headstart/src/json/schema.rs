@@ -13,6 +13,8 @@ use serde_json::{Map, Value};
 use crate::error::BoxError;
 
 /// How many mismatches one message names.
+///
+/// A model reads at most 2 kB of the message.
 const MAX_FAULTS: usize = 5;
 /// The largest value for which more than the first mismatch is looked for.
 const MAX_LISTED_BYTES: usize = 4096;

@@ -24,6 +24,8 @@ const MAX_BYTES: usize = 4000;
 impl Hooks {
     /// A [triage](Self::triage) hook that asks `model`, which should be small and quick: a notice
     /// is not acknowledged until it has answered. An unclear answer means regular.
+    ///
+    /// The model reads the head and tail of the prompt and of the notice, 4 kB of each.
     #[must_use]
     pub fn triage_with(self, model: impl Model) -> Self {
         let model = Arc::new(model);

@@ -34,6 +34,11 @@ type After = dyn Fn(&Call, &ToolResult) -> Result<Vec<Guess>, BoxError> + Send +
 ///
 /// The functions that declare guesses are called in the run's own tasks, so they must return at
 /// once. If one fails or panics, that is logged and the run goes on without its guesses.
+///
+/// A session holds 64 guessed reads, of which the oldest gives way, and 8 guessed requests, each
+/// with up to 1 MiB of its reply. It follows the likeliest 32 histories, with 16 predictions each.
+/// A call whose input has over 4 KiB or 32 levels is not guessed, and a draft over 64 KiB starts no
+/// guess. A run with another model, other tools or other options takes no draft's reply.
 pub struct ReadAhead {
     on_prompt: Vec<Box<OnPrompt>>,
     after: Vec<(String, Box<After>)>,
@@ -276,6 +281,8 @@ impl Guess {
     ///
     /// The next request waits for the result until `wait` has passed since the guess began. A
     /// result that comes later goes with a later request, if it is still current then.
+    ///
+    /// The notice's source is `read_ahead`. No request is guessed during the wait.
     #[must_use]
     pub fn shown(self, wait: Duration) -> Self {
         Self { show_within: Some(wait), ..self }

@@ -18,7 +18,7 @@ use crate::{
     util::lock,
 };
 
-/// How many guessed requests a session holds at once, answered or not.
+/// How many guessed requests a session holds at once, answered or not. Further ones are not made.
 const MAX_HELD: usize = 8;
 /// How many of them one timeline lists.
 const MAX_LISTED: usize = 1024;

@@ -2,6 +2,10 @@
 //!
 //! A value changes only if the schema refuses it as it is and it has exactly one other reading.
 //! Everything else keeps its text, so long numbers keep their digits.
+//!
+//! These stay errors: `"1,500"` for a number, `"a, b"` or `""` for an array, and `null` for a field
+//! that is only marked `nullable`, where it may mean "clear this". An object that fits several
+//! branches of a union is not converted.
 
 use headstart_model::internal::schema::resolve;
 use serde_json::{Value, value::RawValue};

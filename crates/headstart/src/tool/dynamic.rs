@@ -213,6 +213,9 @@ impl<I> DynTool<I> {
 
     /// Makes a call that succeeds end the run, with its result as the answer and no further request.
     /// The other calls of its reply still finish. After a call that fails, the model is asked again.
+    ///
+    /// The history then ends with the results, and an `on_stop` hook gets this one in place of an
+    /// answer. If a notice is waiting, the model still answers it before the run ends.
     #[must_use]
     pub fn ends_run(mut self) -> Self {
         self.parts.ends_run = true;

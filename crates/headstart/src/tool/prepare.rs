@@ -11,6 +11,9 @@ pub(crate) type FieldSender = mpsc::Sender<(String, Json)>;
 
 /// The top-level fields of a call's input, each as it closes. They are valid JSON, but the schema
 /// has not been checked. See [`DynTool::prepare`](super::DynTool::prepare).
+///
+/// A preparation that is 64 fields behind misses further ones. On the Hermes wire, the fields come
+/// only when the whole call is complete.
 #[derive(Debug)]
 pub struct Fields(mpsc::Receiver<(String, Json)>);
 

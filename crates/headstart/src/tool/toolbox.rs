@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 use super::{DynTool, Toolset, registry::Registry};
 use crate::{effects::Effects, error::Error, util::lock};
 
-/// Up to this many tools of toolsets are checked on the spot.
+/// Up to this many tools of toolsets are checked on the spot. More are checked on a blocking
+/// thread, and other sessions keep their old tools meanwhile.
 const MAX_TOOLS_CHECKED_INLINE: usize = 256;
 
 type ToolList = Arc<[DynTool]>;

@@ -20,6 +20,15 @@ use crate::{
 /// It holds the names of tools and arguments, digests of field paths, and at most 65,536 weights.
 /// It holds no text that a person or a tool has said. A path may pass through the key of a map,
 /// though, and whoever guesses a whole path can check it against its digest.
+///
+/// An argument can come from a field, an item of a list, a key of a map, a line of text or words of
+/// a prompt. It can also be a constant that the tool's schema names, `true`, `false`, or a whole
+/// number up to 100. A value that the model works out, such as a date in another form or a list, is
+/// not foreseen.
+///
+/// The learner looks at the latest 32 prompts and calls, until it has read 128 KiB. Of each it
+/// takes 512 values of up to 128 bytes, and the first 16 of a list. It knows 64 forms of call with
+/// up to 8 arguments each, and forgets the form that was used longest ago.
 #[derive(Clone, Default)]
 pub struct Learner(Arc<RwLock<Knowledge>>);
 
