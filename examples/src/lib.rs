@@ -31,7 +31,6 @@ pages! {
     openai: "docs/reference/openai.md",
     performance: "docs/performance.md",
     permissions: "docs/reference/permissions.md",
-    postgres: "docs/reference/postgres.md",
     speculation: "docs/reference/speculation.md",
     sandbox: "docs/reference/sandbox.md",
     own_loop: "docs/own-loop.md",
