@@ -106,12 +106,30 @@ impl Server {
     ///
     /// It inherits only a short list of environment variables, such as `PATH` and `HOME`, so it
     /// does not see the model's API key. Pass others with [`env`](Self::env).
+    ///
+    /// The list also has the variables for the user, the locale, the display, temporary folders and
+    /// certificates, but no proxy setting. The program's standard error goes to the log, at the
+    /// debug level.
     pub fn command(program: impl Into<OsString>) -> Self {
         let program = Program { path: program.into(), ..Program::default() };
         Self::new(Source::External(Address::Program(program)))
     }
 
     /// A server that speaks streamable HTTP.
+    ///
+    /// Connecting may take 10 s. Up to 5 redirects are followed, and only 307 and 308 within one
+    /// origin. Up to 64 requests can await the start of their answers, and further ones wait their
+    /// turn.
+    ///
+    /// A broken stream of events is resumed, with 4 tries over about 1.5 s. If those fail, a call
+    /// on that stream has lost its answer, and a session's notifications are missed until there is
+    /// a new session.
+    ///
+    /// A call that is sent just as the server closes an idle connection would lose its answer. So
+    /// idle connections are closed first, after 50 s with TLS and 4 s without.
+    ///
+    /// A server has forgotten the session if it answers 404, or says so with 400, 401 or 410 and no
+    /// request id. It has not accepted the call, so the call is sent in a new session.
     pub fn http(url: impl Into<String>) -> Self {
         let endpoint = Endpoint { url: url.into(), ..Endpoint::default() };
         Self::new(Source::External(Address::Http(endpoint)))

@@ -29,6 +29,9 @@ const MAX_NAMES: usize = 64;
 ///     .effects("balance", EffectsTemplate::reads("accounts/{id}"))
 ///     .effects("transfer", transfer.irreversible());
 /// ```
+///
+/// A call also claims the parent if its arguments name over 64 resources, or one of them has over 4
+/// KiB.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EffectsTemplate {
     claims: Vec<Claim>,

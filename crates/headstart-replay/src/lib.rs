@@ -12,6 +12,22 @@
 //! ```
 //!
 //! Depending on this crate turns on tokio's `test-util` feature.
+//!
+//! # Method
+//!
+//! Each file is played by a fresh agent of the real runtime, with no limit on concurrent calls.
+//! Three rows follow those of the dispatch modes:
+//!
+//! - `read-ahead` opts every read in, with no maximum age. Its learner starts each file knowing
+//!   nothing, and sees only the past. A guess that the trace never asks for takes its tool's median
+//!   time.
+//! - `ask-ahead` also guesses replies, with `extra_requests(0.5)`. A trace holds no drafts, so
+//!   their gain comes on top.
+//! - `hedged` adds a default `Hedge`, and is an estimate. The second request's time to its first
+//!   token is drawn from the same file, with a fixed seed, as if the two requests were independent.
+//!
+//! A file has at most 256 MiB, and a time in it at most 30 days. Hidden files in a folder are
+//! skipped.
 
 mod files;
 mod guesses;

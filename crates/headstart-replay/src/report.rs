@@ -12,6 +12,19 @@ use crate::{
 
 /// What the traces took in each dispatch mode. It displays as a table and a bar, and serializes as
 /// the object that `headstart replay --json` prints.
+///
+/// Later versions may add keys to that object.
+///
+/// | key | value |
+/// |---|---|
+/// | `files`, `sessions`, `replies`, `calls` | how many of each were played |
+/// | `sequential_ms`, `after_message_ms`, `eager_reads_ms`, `eager_ms` | the total time in each dispatch mode |
+/// | `read_ahead_ms`, `guesses`, `guesses_taken` | the total time when reading ahead, the guesses that ran, and those that a call took |
+/// | `ask_ahead_ms`, `ask_ahead_extra_requests` | the total time when asking ahead, and the requests that it wasted |
+/// | `first_word_ms`, `ask_ahead_first_word_ms` | the wait for the first word in all runs together, by default and when asking ahead |
+/// | `hedged_ms`, `hedged_extra_requests` | the estimated total time when hedging, and the requests that were sent twice |
+/// | `saved_percent` | for each row but the baseline: the `total` saving, and the `min`, `median`, `p90` and `max` of single sessions |
+/// | `eager_split_ms` | the time under `eager-reads` that goes to `first_tokens`, `writing`, `guards` and `tools`, which is only what tools add after the reply |
 #[derive(Clone, Debug)]
 pub struct Report {
     pub(crate) files: usize,

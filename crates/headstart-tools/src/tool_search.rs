@@ -57,6 +57,27 @@ const MAX_SUMMARY_BYTES: usize = 160;
 /// # Ok(())
 /// # }
 /// ```
+///
+/// A search that adds a tool changes the request's list of tools, and so misses the provider's
+/// prompt cache. Do not defer the tools that most tasks need.
+///
+/// # Ranking
+///
+/// A name is split into words, as in `getUser` or `get_user`, and counts twice. A description
+/// includes its examples, limits, output format and cost hint. Each Han or kana character is one
+/// word. Tools with equal scores keep the order in which they were added.
+///
+/// A test measures the ranking, on model-written queries and 1,000 generated tools. For 20 queries
+/// in the catalogue's own words, the right tool is first every time. For 20 in other words, it is
+/// first for 5 and among the first five for 13.
+///
+/// The index is built on a blocking thread while the model writes its first query or, if hooks or
+/// rules turn preparation off, when the call runs. It is rebuilt only when the tools change.
+///
+/// # Limits
+///
+/// A query has at most 1,000 characters. It gets 5 matches unless its `limit` says otherwise, and
+/// at most 20. The first 16 KiB of each tool's text are searched.
 pub fn tool_search() -> DynTool {
     Search::default().tool()
 }

@@ -53,6 +53,9 @@ type Check = dyn Fn(Option<PathBuf>, &Workspace) -> BoxFuture<'static, Findings>
 /// let agent = agent.hooks(json.extensions(["json"]));
 /// # }
 /// ```
+///
+/// Findings of over 8 kB keep their start and their end. If a check cannot run or times out, the
+/// model is told so. Files that `bash` writes are not checked.
 pub struct Verify {
     check: Box<Check>,
     applies: Box<dyn Fn(&Path) -> bool + Send + Sync>,
@@ -114,6 +117,9 @@ impl Verify {
     /// The check runs when all the reply's calls have their results, if one of them wrote a chosen
     /// file. The model reads the outcome as a notice in its next request, even if all is well, so it
     /// need not spend a request on running the check itself.
+    ///
+    /// The check does not wait for background commands. If it is interrupted, it runs again after
+    /// the next reply that has calls.
     ///
     /// ```
     /// use headstart_tools::Verify;

@@ -32,6 +32,19 @@ const MAX_DEPTH: usize = 256;
 /// assert!(workspace.path().is_absolute());
 /// # Ok::<(), headstart::Error>(())
 /// ```
+///
+/// # Paths
+///
+/// A file call's resource is the place that its path leads to, with links followed. So two
+/// spellings of one file conflict, a folder conflicts with the files in it, and a search conflicts
+/// with a write to an ignore file above it. A call resolves its path only after the earlier calls
+/// that could change a link, such as `ln -s`, have ended.
+///
+/// Names that differ only in case count as one file, since many file systems treat them so. Names
+/// that differ in how their accents are composed count as two.
+///
+/// A call fails if its path is over 256 folders deep, or passes over 40 links or a link under
+/// `/proc`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Workspace {
     root: Arc<Path>,

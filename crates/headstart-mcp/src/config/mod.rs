@@ -46,6 +46,33 @@ const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
 /// assert!(config.into_servers().map(|(name, _)| name).eq(["fs", "wiki"]));
 /// # Ok::<(), headstart::Error>(())
 /// ```
+///
+/// # Other clients' files
+///
+/// The servers may be listed under `mcpServers`, `servers`, `mcp`, `mcp.servers`, `mcp_servers` or
+/// `context_servers`, or at the top level. Keys match in any case and with any separators.
+///
+/// | key | also written as |
+/// |---|---|
+/// | `env` | `environment` |
+/// | `url` | `serverUrl`, `httpUrl` |
+/// | `"disabled": true` | `"enabled": false`, or a top-level list such as `disabledMcpServers` or `mcp.excluded` |
+/// | `disabledTools` | `excludeTools` |
+/// | `enabledTools` | `includeTools`, `tools` |
+///
+/// A key that turns something off counts even with a slip in it. So does a name in `disabledTools`
+/// that no tool has. An unknown key is a mistake if it may list tools or stands inside `effects`,
+/// and otherwise a warning.
+///
+/// | in a string | becomes |
+/// |---|---|
+/// | `${NAME}`, `${env:NAME}`, `{env:NAME}`, `${NAME:-default}` | the environment variable, which must be set unless it has a default |
+/// | `$NAME`, `%NAME%` | the variable if it is set, but not in an argument with spaces, which may be a script |
+/// | `${workspaceFolder}`, `${workspaceFolderBasename}`, `${userHome}`, `${pathSeparator}` | what editors mean by them |
+/// | a leading `~/` | the home folder |
+/// | `$${` | a literal `${` |
+///
+/// A file has at most 16 MiB and 1,000 servers.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     servers: Vec<(String, Server)>,

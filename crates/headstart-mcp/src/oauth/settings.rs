@@ -13,15 +13,22 @@ type Callback = dyn Fn(SignIn) -> BoxFuture<'static, Result<String, BoxError>> +
 /// [`McpBuilder::oauth`](crate::McpBuilder::oauth).
 ///
 /// ```
+/// use headstart::BoxError;
 /// use headstart_mcp::{FileTokenStore, OAuth, SignIn};
 ///
-/// # async fn show_and_wait(_: &str, _: &str) -> Result<String, headstart::BoxError> { todo!() }
+/// async fn visit(sign_in: SignIn) -> Result<String, BoxError> {
+///     println!("Open {}, then paste the address that it leads to.", sign_in.url());
+///     let line = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await?;
+///     Ok(line.ok_or("no address was given")??)
+/// }
+///
 /// let oauth = OAuth::new()
 ///     .store(FileTokenStore::new("/var/lib/shop/tokens"), "ann")
-///     .on_sign_in("https://shop.example/signed-in", |sign_in: SignIn| async move {
-///         show_and_wait(sign_in.url(), sign_in.state()).await
-///     });
+///     .on_sign_in("https://shop.example/signed-in", visit);
 /// ```
+///
+/// A start or a call fails if its sign-in takes over five minutes, or the refresh of its token over
+/// one.
 #[derive(Clone)]
 #[must_use]
 pub struct OAuth {
@@ -176,6 +183,9 @@ impl OAuthClient {
 
     /// Names the only authorization server that may be used, and so see the secret. Only one that is
     /// named here may have a private address when the MCP server's URL is not one.
+    ///
+    /// Without this, the secret goes to the first issuer that the MCP server names, and to no other
+    /// while the tokens are kept.
     pub fn issuer(self, issuer: impl Into<String>) -> Self {
         Self { issuer: Some(issuer.into()), ..self }
     }

@@ -31,6 +31,26 @@ const MAX_EDITS: usize = 100;
 ///
 /// Only the bytes of the replaced text change. The file is saved as
 /// [`write_file`](crate::write_file) saves it.
+///
+/// Each edit applies to the text that the previous one left. `old_text` must occur once, unless
+/// `replace_all` is set. `through_text` must occur once after it, and must not also begin within
+/// it.
+///
+/// # Look-alikes
+///
+/// If `old_text` is not in the file, the error shows the first text that differs from it only in
+/// white space, invisible characters, the style of quotes and dashes, or Unicode normalization. The
+/// tool never uses that text by itself: the model has to ask again.
+///
+/// Every file tool does the same for a path that does not exist, which may also differ in case. It
+/// compares the first 10,000 entries of a folder, and names no path that lies behind a link or that
+/// a deny or ask rule for `read_file` matches. It can miss a file that another call is still
+/// creating.
+///
+/// # Limits
+///
+/// A call fails if it has over 100 edits, or if the file or the added text is over 16 MiB. The
+/// result shows 4 kB of the changed lines, and 500 bytes of one line.
 pub fn edit_file() -> DynTool {
     path_tool::<Replace>(
         ToolSpec::of::<Input>(

@@ -32,6 +32,28 @@ const SCAN_BYTES: u64 = 16 << 20;
 ///
 /// Text is returned with line numbers. It must be in UTF-8, or in UTF-16 with a byte-order mark,
 /// unless the call names its `encoding`. A file of any size is read in bounded memory.
+///
+/// PNG, JPEG, GIF and WebP images are told by their content, not by their names.
+///
+/// # Encodings
+///
+/// No encoding is guessed. `encoding` takes any label of the WHATWG Encoding Standard, such as
+/// `windows-1250`, `shift_jis` or `utf-16le`. If a file has a byte-order mark, or is valid UTF-8
+/// beyond ASCII, a write or an edit refuses a legacy label and `grep` ignores it.
+///
+/// | the file has | without `encoding` | with `encoding` |
+/// |---|---|---|
+/// | a legacy encoding | an error names the first line that is not UTF-8 | is read, searched and edited exactly |
+/// | a zero byte in its first 8 KiB, as binary files and unmarked UTF-16 have | an error says so | is read, searched and edited exactly |
+/// | damaged bytes | an error names the line | is read with `�` and a note, and is not edited |
+/// | UTF-32 | an error says so | is not supported |
+///
+/// # Limits
+///
+/// One call returns 60 kB of text, and 8 kB of one line. A result that is cut gives the offset to
+/// continue from and the end of the file, whose lines have no numbers if over 16 MiB follow the
+/// offset. The call fails for an image of over 3.75 MB or 8,000 pixels a side, and for a PDF of
+/// over 10 MB.
 pub fn read_file() -> DynTool {
     reader::<Read>(
         ToolSpec::of::<Read>(

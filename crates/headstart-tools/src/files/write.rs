@@ -28,6 +28,28 @@ use crate::{output::counted, workspace::files};
 ///
 /// A write is atomic and creates missing folders. The file keeps its encoding, its byte-order mark,
 /// its line ends, its permissions and any symbolic link to it.
+///
+/// # What the model has seen
+///
+/// A line counts as seen if it is in an earlier result of the conversation, or if the model wrote
+/// it. A read in the same reply does not count, nor does one that was compacted away. A session
+/// remembers its last write to each of 4,096 files, and a forgotten file must be read again.
+///
+/// # Saving
+///
+/// The content goes to a temporary file, which is synced and then renamed into place.
+///
+/// - The file keeps its extended attributes, its ACL on Linux, and its owner if the process may set
+///   that. Other hard links to it keep the old content.
+/// - The model writes `\n` for each line end. In a file whose line ends are mixed, a line that
+///   stays keeps its own, and a new line takes its neighbour's.
+/// - A file is refused if it is read-only, if somebody saves it during the call, if its encoding
+///   lacks one of the new characters, or if saving would alter other bytes.
+/// - On Linux the temporary file has no name until it is complete. `kill -9` leaves an entry named
+///   `.headstart-*` only in the instant before the rename, or during a write on macOS or on a file
+///   system without `O_TMPFILE`.
+///
+/// An approver's preview is a unified diff. Beyond 1 MiB, it has only its start and its end.
 pub fn write_file() -> DynTool {
     path_tool::<Write>(
         ToolSpec::of::<Write>(

@@ -19,6 +19,12 @@ use crate::files::{Cancellation, Request, Target, reader};
 /// The tool `glob {pattern, path?}`, which finds files by name.
 ///
 /// It honours `.gitignore` and `.ignore` files, follows no symbolic link, and sorts by path.
+///
+/// It includes hidden files and skips `.git`. Ignore files and `.git/info/exclude` count up to the
+/// repository's root, and so does [`Workspace::ignore`](crate::Workspace::ignore), but the user's
+/// global ignore file does not. To search an ignored folder, the model names it in `path`.
+///
+/// A pattern has at most 1,024 bytes. Output of over 28 kB keeps its start and its end.
 pub fn glob() -> DynTool {
     reader::<Glob>(
         ToolSpec::of::<Glob>("glob", "Find files by name, or list the files in a folder.")

@@ -41,6 +41,14 @@ const BUFFER_BYTES: usize = 16 << 20;
 /// Permission rules for `read_file` apply to its `path`, and it leaves out the files below that a
 /// deny or ask rule for `read_file` catches. Its result ends with a note of every kind of file that
 /// it met and could not search in full.
+///
+/// Accented letters match whether they are composed or not, unless the pattern has a `[…]` class.
+///
+/// # Limits
+///
+/// Output of over 28 kB keeps its start and its end, and a line shows 500 bytes around its match.
+/// `context` is at most 100 lines. A file is searched no further once a line with its context is
+/// over 16 MiB.
 pub fn grep() -> DynTool {
     reader::<Grep>(
         ToolSpec::of::<Grep>("grep", "Search the text of files with a regular expression.")

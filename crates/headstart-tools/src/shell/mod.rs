@@ -63,6 +63,60 @@ pub fn bash() -> DynTool {
 ///     .withhold("DATABASE_URL")
 ///     .allow_background();
 /// ```
+///
+/// # Processes
+///
+/// A command runs in its own Unix session, with no standard input and no terminal. Editors exit at
+/// once, pagers pass their text through, and the shell reads no start-up file and imports no
+/// function.
+///
+/// Standard output and standard error are merged in order, and are reported live as progress. The
+/// result has no colour codes and, unless the command only reads, just the last state of a line
+/// that was redrawn. Output of over 30 kB keeps its first and its last 15 kB.
+///
+/// | the command | what happens |
+/// |---|---|
+/// | exits with a status other than 0, or dies of a signal | The result is an error, with the output and the status. |
+/// | ends in a pipeline such as `make \| tail`, in which a command that is no known read fails | The result is an error, with that command's status. Dying of SIGPIPE is no failure. |
+/// | times out or is interrupted | It gets SIGTERM, and SIGKILL 0.5 s later. The result is an error with the output so far. A write "may have taken effect". |
+/// | is a read, and its reply breaks | It gets SIGKILL. |
+/// | leaves processes running, as `server &` does | They are killed, and the result says so. |
+/// | is 128 KiB or longer | The call fails. |
+///
+/// A watchdog kills the command's Unix session if this process dies, even of `kill -9`, unless that
+/// happens in the instant after the command has started. A process that starts its own session is
+/// killed only in the sandbox. Without Linux's `/proc`, one that starts its own process group
+/// survives too.
+///
+/// # Known reads
+///
+/// | programs | count as a read |
+/// |---|---|
+/// | `cat` `head` `tail` `wc` `ls` `du` `stat` `grep` `egrep` `fgrep` `cut` `nl` `od` `hexdump` `column` `paste` `comm` `cmp` `tac` `rev` `readlink` `realpath` `cksum` `md5sum` `sha1sum` `sha256sum` | always, and also when `xargs` runs them |
+/// | `df` `tr` `basename` `dirname` `echo` `pwd` `seq` `yes` `sleep` `true` `false` `uname` `whoami` `id` `ps` `nproc` `which` `type` `printenv`, `set -euo pipefail`, `exit` | always |
+/// | `rg` `find` `sort` `uniq` `diff` `tree` `file` `jq` `date` `printf` `test` `cd` `command -v` | with harmless arguments |
+/// | `sed` | with harmless arguments, and a script made only of addresses, `p`, `d`, `q`, `=` and `s/…/…/` |
+/// | `awk` | with no flag but `-F`, and a program that has no `system`, no `getline`, and no `>` or pipe after a `print` |
+/// | `git` with `status` `diff` `log` `show` `blame` `grep` `shortlog` `ls-files` `ls-tree` `cat-file` `rev-parse` `rev-list` `merge-base` `describe` | with harmless arguments, in a plain repository |
+/// | `git` with `branch` `tag` `remote` `stash` | when they only list, with harmless arguments, in a plain repository |
+///
+/// Arguments are harmless if every flag is known to be safe for that program, and no word could
+/// expand to a flag. `$x` and `*.rs` could, but `./*.rs` could not.
+///
+/// A repository's settings can make even `git diff` run another program. A repository is plain if
+/// its own settings name no filter, diff program, merge driver or gpg program, it is no partial
+/// clone, and git says so within 20 s. Git's reads run without hooks, the file system monitor and
+/// optional locks. `git diff` would still rewrite the index, so it gets a copy.
+///
+/// # Limits of the analysis
+///
+/// - A command is not analysed, and so writes everything, if it has a function, `[[ ]]`, arithmetic
+///   on variables, or a `${…}` form that can assign or evaluate. The same holds beyond 64 KiB, 256
+///   parts, 7 nested substitutions, 200 brackets and compound commands, or 3 `case` commands.
+/// - A read needs approval if proving that it stays in the workspace takes over 50,000 paths or 8
+///   working folders.
+/// - Deny and ask rules look past 8 leading flags and values. If a wrapper such as `env` is
+///   followed by over 32 words, the program counts as unknown.
 #[derive(Clone, Debug)]
 pub struct Bash {
     declarations: Arc<Vec<Declaration>>,
@@ -150,8 +204,12 @@ impl Bash {
         Self { background_timeout, ..self }
     }
 
-    /// Keeps an environment variable from commands, as those that look like secrets are by default:
-    /// a name such as `GITHUB_TOKEN`, or a value such as a URL with a password.
+    /// Keeps an environment variable from commands, as those that look like secrets are by default.
+    ///
+    /// A name looks like a secret if it has a word such as `KEY`, `TOKEN`, `SECRET`, `PASSWORD` or
+    /// `AUTH`, unless it ends as `_FILE` and `_SOCK` do. A value does if it holds a password or a
+    /// private key. If a command or its output mentions such a variable, the result says that it
+    /// was kept back.
     #[must_use]
     pub fn withhold(mut self, variable: impl Into<String>) -> Self {
         self.withheld.push(variable.into());

@@ -48,6 +48,33 @@ const MAX_ARGUMENT_BYTES: usize = 4 << 20;
 /// # Ok(())
 /// # }
 /// ```
+///
+/// Each `$ARGUMENTS` in the instructions is replaced by the arguments, which are appended if there
+/// is none. The model also gets the path of the skill's folder and a list of its files.
+///
+/// # Front matter
+///
+/// | key | meaning | default |
+/// |---|---|---|
+/// | `name` | Letters, digits, `-`, `_`, `.` and `:`. | the folder's name |
+/// | `description` | What the skill does, and when to use it. | required |
+/// | `disable-model-invocation` | If `true`, the model can neither see nor load the skill. It can still read the supporting files. | `false` |
+/// | `user-invocable` | If `false`, `/name` does not invoke the skill. | `true` |
+/// | `enabled` | If `false`, neither the model nor the user has the skill. | `true` |
+///
+/// A key that turns something off counts even if it is misspelt, indented or nested under
+/// `metadata`. A skill with `disallowed-tools` is left out, because only a permission rule can take
+/// a tool away. Other keys are ignored, `allowed-tools` among them.
+///
+/// If neither `name` nor the folder's name is valid, a title such as `Room Tidying` becomes
+/// `room-tidying`. Tabs, no-break spaces, unquoted punctuation, and mistakes in ignored keys are
+/// accepted, though strict YAML forbids them. ` #` outside quotes starts a comment.
+///
+/// # Limits
+///
+/// Each file must be text of at most 256 KiB, in UTF-8 or in UTF-16 with a byte-order mark. A name
+/// has at most 64 characters, and a description 4,096. The model is told of 100 supporting files,
+/// and can read the others too. The copies of `$ARGUMENTS` may add 4 MiB.
 #[derive(Clone, Debug, Default)]
 pub struct Skills {
     /// Sorted, so that the prompt is the same on every machine.
@@ -58,11 +85,14 @@ pub struct Skills {
 impl Skills {
     /// Reads the skills in the folders below `dir`, at any depth, or `dir` itself if it is a skill.
     ///
-    /// A skill that cannot be read is left out, and is among the [`problems`](Self::problems).
+    /// It follows symbolic links, and skips hidden folders and `node_modules`. Each `SKILL.md` is
+    /// read now, and supporting files when the model asks for them. A skill that cannot be read is
+    /// left out, and is among the [`problems`](Self::problems).
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Config`] if `dir` cannot be listed.
+    /// [`ErrorKind::Config`] if `dir` cannot be listed, or has over 10,000 entries outside its
+    /// skills.
     pub async fn load(dir: impl AsRef<Path>) -> Result<Self, Error> {
         let dir = dir.as_ref().to_owned();
         let context = format!("cannot read the skills in {}", dir.display());
@@ -117,8 +147,9 @@ impl Skills {
 
     /// The `skill` tool, or nothing if there are no skills.
     ///
-    /// It loads a skill's instructions and reads the files in its folder, and no others. It runs
-    /// without asking; a rule such as `skill(deploy)` matches the skill's name.
+    /// It loads a skill's instructions and reads the files in its folder. It reads no hidden file
+    /// such as `.env`, and nothing outside the folder, even through a link. It runs without asking;
+    /// a rule such as `skill(deploy)` matches the skill's name.
     pub fn tools(&self) -> Vec<DynTool> {
         let tool = (!self.by_name.is_empty()).then(|| SkillTool(self.clone()).into_tool());
         tool.into_iter().collect()

@@ -168,7 +168,7 @@ async fn queries_find_their_tool_among_a_thousand() {
         .map(|((_, wanted), result)| result.loads.iter().position(|name| name == wanted))
         .collect();
 
-    // How often the tool came first, and how often among the five: docs/reference/tool-search.md has these.
+    // How often the tool came first, and how often among the five: the rustdoc of `tool_search` has these.
     let hits = |ranks: &[Option<usize>]| {
         (ranks.iter().filter(|rank| **rank == Some(0)).count(), ranks.iter().flatten().count())
     };

@@ -57,7 +57,8 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 /// A command can write only to the workspace, a private `/tmp` and the paths that are made
 /// [`writable`](Self::writable). It has no network, and cannot reach the host's sockets or
 /// processes. It can read the rest of the file system, except for the usual credential folders and
-/// what the rules for `read_file` catch. `docs/reference/sandbox.md` lists exactly what is and is not confined.
+/// what the rules for `read_file` catch. `docs/reference/shell.md` lists exactly what is and is not
+/// confined.
 ///
 /// ```no_run
 /// use headstart_tools::{Bash, Sandbox, Workspace};
@@ -68,6 +69,31 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 /// let bash = Bash::new().sandbox(sandbox);
 /// # Ok(()) }
 /// ```
+///
+/// It runs on x86-64, AArch64 and RISC-V, with bubblewrap 0.5 or later. It is tested on x86-64 with
+/// bubblewrap 0.12, as root and as an ordinary user.
+///
+/// A command that dies of signal N is reported with the exit status 128 + N. If its output has an
+/// error such as "Read-only file system", the result says that the sandbox may have stopped it. The
+/// kernel does not report what it refuses, so that hint rests on English error texts. The command
+/// is never run again automatically.
+///
+/// # Cost
+///
+/// The first command lists the workspace to find the files to protect. Later ones list only the
+/// folders that inotify reports as changed, with at most a quarter of the user's watches for each
+/// search. Every folder is listed again after a mount or an unmount, and each time on a network or
+/// shared file system.
+///
+/// Each protected file and each folder above it takes a mount. Many mounts are made in one batch by
+/// util-linux's `mount`, `unshare` and `setpriv`. Where those cannot run, bubblewrap makes them one
+/// by one, which takes about a second for 600.
+///
+/// # Limits
+///
+/// A command is not run if it needs over 6,000 mounts, or 1,000 without a batch; if one search
+/// examines over 1,000,000 folder entries; or if git takes over 20 s to say where its hooks and
+/// settings are. [`check`](Self::check) fails after 30 s.
 #[derive(Clone, Debug, Default)]
 pub struct Sandbox {
     /// Absolute, with no links in them.

@@ -44,6 +44,9 @@ pub struct Analysis<'a> {
 impl Timeline {
     /// Works out where the time went, the critical path, the time saved, and the tool most worth
     /// annotating.
+    ///
+    /// Of the tools whose effects are undeclared, it weighs the 16 that ran longest. Its text names
+    /// the 8 longest calls of the critical path, and counts the others.
     pub fn analysis(&self) -> Analysis<'_> {
         let rounds = TimedRound::all(self);
         let started_early = matches!(self.dispatch, Dispatch::Eager | Dispatch::EagerReads);

@@ -28,6 +28,15 @@ use crate::{
 /// std::fs::write("trace.jsonl", format!("{trace}\n"))
 /// # }
 /// ```
+///
+/// | time spent on | where it goes in the trace |
+/// |---|---|
+/// | a tool, with its after-call hooks and any sub-agent | the call's `run_ms`, which is 0 if the call did not run |
+/// | permission rules and guards | the call's `guard_ms` |
+/// | failed attempts, retries, compaction, and hooks and background work between two replies | the next round's `first_token_ms` |
+/// | waiting for a prompt, an approver or the decision on a deferred call | nowhere |
+/// | a call's wait for other calls or for the end of the reply | nowhere; the replay works it out for each mode |
+/// | a call's classifier and rewrite hooks, and its wait for a slot, a layer or the store | nowhere |
 #[derive(Clone, Debug, Default)]
 pub struct TimingTrace {
     rounds: Vec<TracedRound>,
