@@ -32,6 +32,10 @@ Environment:
   RUST_LOG            turns on tracing, as in RUST_LOG=headstart=debug
   NO_COLOR            turns off colour
 
+Limits:
+  A piped prompt or line has at most 16 MiB, and an AGENTS.md 256 KiB.
+  On exit, running tools get 5 seconds to end before they are killed.
+
 Exit status:
   0      the model finished its answer
   1      the run failed
@@ -39,6 +43,27 @@ Exit status:
   3      the run stopped short: a limit on rounds or tokens, a refusal, or a cut prompt
   4      a call was denied because there was no terminal to ask on
   128+N  signal N ended it: 130 for Ctrl-C, 141 for a closed standard output";
+
+const CHECK_HELP: &str = "\
+Checks:
+  a reply              a short prompt gets text; if it gets an error, nothing else is tried
+  token counts         the server reports usage, which budgets need
+  several calls        asked for three calls, the model makes two or more in one reply, all valid
+  calls stream apart   the first call is complete 20 ms or more before the last
+  results sent back    the server accepts the results, and the model goes on from them
+  reasoning sent back  the server accepts its own reasoning; skipped if there was none
+  an image             the model names the colour of a green square
+  the prompt cache     over half of a repeated prompt is read from the cache; the prompt has
+                       about 5,000 tokens, or half of --context-window if that is less
+  a typed answer       the answer matches a schema that the prompt does not mention
+
+A reply may take 5 minutes and, without --max-tokens, 2,048 tokens. A request is sent once more
+if its connection is lost. With --fallback-model you cannot tell which model passed a check.
+
+Exit status:
+  0  no check failed
+  1  a check failed
+  2  a flag or the key is wrong, or you declined to go on";
 
 /// An agent that starts each tool call while the model is still writing the next.
 #[derive(Debug, Parser)]
@@ -64,7 +89,7 @@ pub(crate) enum Command {
     #[command(display_name = "headstart", after_help = AFTER_HELP)]
     Chat(Options),
     /// Try what headstart assumes of a model's server. On a hosted API this costs a few cents
-    #[command(display_name = "headstart")]
+    #[command(display_name = "headstart", after_help = CHECK_HELP)]
     Check(ModelOptions),
     /// Play timing traces in each dispatch mode, and show what starting early saves
     #[command(display_name = "headstart")]

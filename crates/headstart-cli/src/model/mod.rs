@@ -33,7 +33,7 @@ pub(crate) struct ModelOptions {
     /// Another model of the same server, which answers when the first is overloaded or fails
     #[arg(long, value_name = "NAME", help_heading = "Model")]
     fallback_model: Option<String>,
-    /// Also ask the fallback model when the first has written nothing for this long
+    /// Also ask the fallback model when the first has written nothing for this long [default: 30]
     #[arg(long, value_name = "SECONDS", requires = "fallback_model", help_heading = "Model")]
     #[arg(value_parser = value_parser!(u64).range(1..))]
     fallback_after: Option<u64>,
@@ -57,7 +57,7 @@ pub(crate) struct ModelOptions {
     #[arg(long, value_name = "TOKENS", help_heading = "Model")]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     pub(crate) max_tokens: Option<u32>,
-    /// How much the model reasons
+    /// How much the model reasons. Anthropic has neither none nor minimal
     #[arg(long, value_enum, value_name = "LEVEL", help_heading = "Model")]
     effort: Option<EffortLevel>,
     /// Send a header with every request, as in 'X-Team: search'. Repeatable
