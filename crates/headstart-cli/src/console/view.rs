@@ -53,8 +53,8 @@ impl View {
         if self.json {
             screen.print_line(&escape::json(&serde_json::to_string(event)?))?;
         }
-        if let EventKind::RunStarted { session, .. } = &event.kind {
-            if self.session.get_or_insert_with(|| session.clone()) == session {
+        if let EventKind::RunStarted { .. } = &event.kind {
+            if **self.session.get_or_insert_with(|| event.session.to_string()) == *event.session {
                 self.main = Some((event.run, Instant::now()));
             } else {
                 self.asides.insert(event.run);

@@ -115,7 +115,7 @@ async fn deliver(run: &RunState) -> Result<(), Error> {
 }
 
 pub(super) fn announce(run: &RunState) {
-    run.emitter.emit(|| EventKind::RunStarted { session: run.session().id.to_string() });
+    run.emitter.emit(|| EventKind::RunStarted {});
 }
 
 pub(super) fn show_baseline(run: &RunState) {

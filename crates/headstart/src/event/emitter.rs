@@ -18,6 +18,7 @@ pub(crate) type Observer = Arc<dyn Fn(&Event) + Send + Sync>;
 
 /// Emits a run's events, stamped with the time since the outermost run began.
 pub(crate) struct Emitter {
+    pub(crate) session: Arc<str>,
     pub(crate) run: RunId,
     pub(crate) attempt: AtomicU32,
     /// Whether the latest attempt has begun, and its reply has not ended.
@@ -56,7 +57,7 @@ impl Emitter {
     pub(crate) fn emit_in(&self, attempt: u32, kind: impl FnOnce() -> EventKind) {
         // An event is not even built if nobody listens.
         if self.has_readers() {
-            self.deliver(Event { kind: kind(), run: self.run, attempt, at: self.now() });
+            self.deliver(self.stamp(attempt, kind()));
         }
     }
 
@@ -64,9 +65,12 @@ impl Emitter {
     /// the next reply. Call it between rounds, when `baseline` holds all that has happened.
     pub(crate) fn shorten_log(&self, baseline: impl FnOnce() -> EventKind) {
         if self.is_live && self.subscribers.log_is_half_full() {
-            let (attempt, at) = (self.attempt(), self.now());
-            self.subscribers.restart_log(Event { kind: baseline(), run: self.run, attempt, at });
+            self.subscribers.restart_log(self.stamp(self.attempt(), baseline()));
         }
+    }
+
+    fn stamp(&self, attempt: u32, kind: EventKind) -> Event {
+        Event { kind, session: self.session.clone(), run: self.run, attempt, at: self.now() }
     }
 
     fn has_readers(&self) -> bool {

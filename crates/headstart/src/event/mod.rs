@@ -7,7 +7,7 @@ mod queue;
 mod subscribers;
 mod timeline;
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 
 use serde::{Serialize, Serializer};
 use uuid::Uuid;
@@ -69,6 +69,9 @@ pub struct Event {
     /// What happened.
     #[serde(flatten)]
     pub kind: EventKind,
+    /// The id of the run's session. A sub-agent has a session of its own, and so has the fork that
+    /// answers an independent notice.
+    pub session: Arc<str>,
     /// The run that it happened in.
     pub run: RunId,
     /// The reply that it belongs to, counted from 1 in each run; 0 before the first.
@@ -85,10 +88,7 @@ pub struct Event {
 pub enum EventKind {
     /// The run's turn has come. Its prompt is stored, if there is a store.
     #[non_exhaustive]
-    RunStarted {
-        /// The id of its session.
-        session: String,
-    },
+    RunStarted {},
     /// A notice has entered the history.
     #[non_exhaustive]
     NoticeDelivered {

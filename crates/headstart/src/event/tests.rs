@@ -7,7 +7,13 @@ use crate::message::CallStatus;
 #[test]
 fn the_json_of_the_rarer_events_is_pinned() {
     let run = RunId::new();
-    let lost = Event { kind: EventKind::Lost { count: 2 }, run, attempt: 1, at: Duration::ZERO };
+    let lost = Event {
+        kind: EventKind::Lost { count: 2 },
+        session: "s".into(),
+        run,
+        attempt: 1,
+        at: Duration::ZERO,
+    };
     let kinds = [
         EventKind::NoticeDelivered { source: "ci".into() },
         EventKind::AsideStarted { notice: Notice::user("Why?").independent() },
@@ -18,7 +24,8 @@ fn the_json_of_the_rarer_events_is_pinned() {
     let notice =
         json!({"source": "user", "payload": "Why?", "urgency": "independent", "from_user": true});
     let result = json!({"id": "c1", "status": "failed", "content": [{"text": {"text": "No."}}]});
-    let lost = json!({"type": "lost", "count": 2, "run": run, "attempt": 1, "at_ms": 0.0});
+    let lost =
+        json!({"type": "lost", "count": 2, "session": "s", "run": run, "attempt": 1, "at_ms": 0.0});
     let expected = json!([
         {"type": "notice_delivered", "source": "ci"},
         {"type": "aside_started", "notice": notice},

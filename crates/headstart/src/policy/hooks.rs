@@ -242,7 +242,8 @@ impl Hooks {
     }
 
     /// Sees every event of every run, with none merged or lost. It is called in the run's own
-    /// tasks, so it must return at once.
+    /// tasks, so it must return at once. Each event names its [session](Event::session), so one hook
+    /// can feed a dashboard of all the agent's conversations.
     #[must_use]
     pub fn on_event(mut self, hook: impl Fn(&Event) + Send + Sync + 'static) -> Self {
         self.observers.push(Arc::new(hook));

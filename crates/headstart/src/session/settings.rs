@@ -60,6 +60,7 @@ impl RunSettings {
     pub(super) fn emitter(&self, session: &Session) -> Arc<Emitter> {
         let parent = self.parent.as_ref().map(|cx| &*cx.call);
         Arc::new(Emitter {
+            session: session.0.id.clone(),
             run: self.id,
             attempt: 0.into(),
             attempt_is_open: false.into(),

@@ -79,7 +79,7 @@ async fn the_order_and_the_json_of_events_are_pinned() {
     let result = json!({"id": "c1", "status": "finished", "content": [{"text": {"text": "said"}}]});
     let usage = |input, output, cost: f64| json!({"m": {"tokens": Tokens::new(input, output), "cost": cost}});
     let expected = [
-        (0, 0, "run_started", json!({"session": outcome.session})),
+        (0, 0, "run_started", json!({})),
         (1, 0, "attempt_started", json!({"model": "m"})),
         (1, 0, "attempt_void", json!({"reason": reason})),
         (1, 0, "retrying", json!({"reason": reason, "delay_ms": 100.0})),
@@ -107,10 +107,27 @@ async fn the_order_and_the_json_of_events_are_pinned() {
     ];
     let expected = expected.map(|(attempt, at, kind, mut event)| {
         (event["type"], event["run"]) = (json!(kind), json!(outcome.run));
+        event["session"] = json!(outcome.session);
         (event["attempt"], event["at_ms"]) = (json!(attempt), json!(f64::from(at)));
         event
     });
     assert_eq!(json!(events), Value::from(expected.to_vec()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hook_can_tell_the_events_of_sessions_apart() {
+    let (sender, seen) = std::sync::mpsc::channel();
+    let hooks = Hooks::new().on_event(move |event| {
+        if let EventKind::TextDelta { text, .. } = &event.kind {
+            sender.send(format!("{}: {text}", event.session)).unwrap();
+        }
+    });
+    let echo = Sim::from_fn(|asked| asked.last_user_text().into());
+    let agent = Agent::builder(echo).hooks(hooks).build().unwrap();
+    for (id, words) in [("ada", "One."), ("bob", "Two."), ("ada", "Three.")] {
+        agent.open(id).await.unwrap().send(words).await.unwrap();
+    }
+    assert_eq!(Vec::from_iter(seen.try_iter()), ["ada: One.", "bob: Two.", "ada: Three."]);
 }
 
 #[tokio::test(start_paused = true)]
