@@ -1,5 +1,7 @@
 //! Every setting of an agent.
 
+mod limits;
+
 use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 
 use tower::{Layer, Service};
@@ -19,7 +21,7 @@ use crate::{
     scope::{Budget, Cancel, Limits, TypeMap},
     session::Directory,
     store::{DynStore, Store},
-    tool::{Call, DynTool, IntoTool, ToolOutput, Toolbox, Toolset},
+    tool::{Call, DynTool, IntoTool, ToolOutput, Toolbox, Toolset, hand_off_tool},
 };
 
 /// Configures an [`Agent`]. Mistakes are reported by [`build`](Self::build).
@@ -48,16 +50,6 @@ pub struct AgentBuilder {
     budgets: Vec<Budget>,
     limits: Limits,
     trace_content: bool,
-}
-
-macro_rules! limits {
-    ($($(#[$doc:meta])+ $name:ident: $type:ty;)+) => {$(
-        $(#[$doc])+
-        pub fn $name(mut self, limit: $type) -> Self {
-            self.limits.$name = limit;
-            self
-        }
-    )+};
 }
 
 impl AgentBuilder {
@@ -98,7 +90,7 @@ impl AgentBuilder {
         }
     }
 
-    /// Names the agent in traces.
+    /// Names the agent, in traces and for hand-offs.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
     }
@@ -184,6 +176,26 @@ impl AgentBuilder {
     {
         self.requests.layers.push(layer);
         self
+    }
+
+    /// Lets the model hand a session to `agent`, with a [tool](hand_off_tool) that `when` describes.
+    /// The agent joins the team as by [`hand_off_to`](Self::hand_off_to), and so does its own team.
+    ///
+    /// ```
+    /// use headstart::{Agent, AgentBuilder, Error};
+    ///
+    /// fn team(reception: AgentBuilder, billing: AgentBuilder) -> Result<Agent, Error> {
+    ///     let billing = billing.name("billing").build()?;
+    ///     reception.hand_off_when(&billing, "The customer asks about a bill.").build()
+    /// }
+    /// ```
+    pub fn hand_off_when(mut self, agent: &Agent, when: &str) -> Self {
+        for member in std::iter::once(&agent.0).chain(&agent.0.hand_offs) {
+            if !self.hand_offs.iter().any(|known| Arc::ptr_eq(known, member)) {
+                self.hand_offs.push(member.clone());
+            }
+        }
+        self.tool(hand_off_tool(&agent.0.name, when))
     }
 
     /// Adds an agent that a tool may [hand](crate::tool::ToolContext::hand_off) this agent's sessions
@@ -300,65 +312,13 @@ impl AgentBuilder {
         Self { trace_content, ..self }
     }
 
-    limits! {
-        /// Sets how many whole replies one run may have. The default is 100.
-        max_rounds: u32;
-        /// Sets how many retries, cuts and pauses may follow one another without a clean reply
-        /// between them. The default is 5.
-        max_retries: u32;
-        /// Sets the longest wait before a retry. If the server asks for more, the run fails. The
-        /// default is 5 minutes.
-        max_retry_delay: Duration;
-        /// Sets how long the model may send nothing at all. The default is 5 minutes.
-        silence_timeout: Duration;
-        /// Sets how long the model may send nothing but pings. The default is 15 minutes.
-        progress_timeout: Duration;
-        /// Sets how many calls of one session may run at once. The default is 64.
-        max_concurrent_calls: usize;
-        /// Sets how long a call may run, unless it is in the background. The default is an hour.
-        tool_timeout: Duration;
-        /// Sets how long layers may keep a call whose tool is not running, or a request whose reply
-        /// has not begun. The default is an hour.
-        layer_timeout: Duration;
-        /// Sets how long a call waits for a conflicting one that was told to stop and has not,
-        /// before it is "not run". The default is 30 seconds.
-        grace_period: Duration;
-        /// Sets how much text of one result the model reads. Beyond it the head and tail are kept.
-        /// The default is 256 KiB.
-        max_result_bytes: usize;
-        /// Sets how many background calls one session may have at once. The default is 32.
-        max_tasks: usize;
-        /// Sets how long a call waits for background work that conflicts with it, before it is "not
-        /// run". The default is 30 seconds.
-        task_conflict_timeout: Duration;
-        /// Sets how long a query or a nested run that has its answer waits for the next result of
-        /// its background work, before it cancels the rest. The default is 5 minutes.
-        task_wait_timeout: Duration;
-        /// Sets how deep runs may be nested below this agent's. The default is 3.
-        max_depth: usize;
-        /// Sets how many nested runs there may be below one of this agent's, at all depths together.
-        /// The default is 64.
-        max_nested_runs: usize;
-        /// Sets how many notices, and how many runs, may wait in one session. The default is 256.
-        inbox_capacity: usize;
-        /// Sets how long the store may take to load or append. The default is 30 seconds.
-        store_timeout: Duration;
-    }
-
     /// Checks the settings, each tool's name and schema, and that each permission rule fits a tool.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::Config`], naming the setting, the tool or the rule that is wrong.
     pub fn build(self) -> Result<Agent, Error> {
-        let counts = [
-            ("max_rounds", self.limits.max_rounds as usize),
-            ("max_concurrent_calls", self.limits.max_concurrent_calls),
-            ("inbox_capacity", self.limits.inbox_capacity),
-        ];
-        if let Some((name, _)) = counts.into_iter().find(|&(_, count)| count == 0) {
-            return Err(Error::new(ErrorKind::Config, format!("`{name}` must be at least 1")));
-        }
+        self.check_limits()?;
         if self.cache_refresh == Some(Duration::ZERO) {
             return Err(Error::new(
                 ErrorKind::Config,

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Limits {
+    /// What the timeouts were derived from, if a person waits for the agent.
+    pub(crate) patience: Option<Duration>,
     pub(crate) max_rounds: u32,
     pub(crate) max_retries: u32,
     pub(crate) max_retry_delay: Duration,
@@ -26,6 +28,7 @@ pub(crate) struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
+            patience: None,
             max_rounds: 100,
             max_retries: 5,
             max_retry_delay: Duration::from_secs(300),

@@ -17,6 +17,7 @@ mod dynamic;
 mod erased;
 mod external;
 mod function;
+mod hand_off;
 mod output;
 mod prepare;
 mod registry;
@@ -39,6 +40,7 @@ pub use self::{
     dynamic::{DynTool, IntoTool},
     external::external_tool,
     function::{raw_tool, tool_fn},
+    hand_off::hand_off_tool,
     output::{ToolError, ToolOutput},
     prepare::Fields,
     rule_targets::RuleTargets,

@@ -24,6 +24,7 @@ mod line;
 mod live_events;
 mod notices;
 mod outliving;
+mod patience;
 mod permissions;
 mod prepare;
 mod read_ahead;

@@ -124,6 +124,23 @@ async fn a_tool_hands_the_run_to_another_agent_and_back_with_no_note() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_line_hands_off_to_an_agent_and_on_through_its_own_team() {
+    let calls = |tool: &str| Turn::new().call(tool, json!({}));
+    let back = headstart::tool::hand_off_tool("desk", "All else.");
+    let refunds = Agent::builder(Sim::new([calls("transfer_to_desk")])).name("refunds & returns");
+    let refunds = refunds.tool(back).build().unwrap();
+    let billing = Agent::builder(Sim::new([calls("transfer_to_refunds___returns")]));
+    let billing = billing.name("billing").hand_off_when(&refunds, "Refunds.").build().unwrap();
+    let first = Sim::new([calls("transfer_to_billing"), "Back again.".into()]);
+    let desk = Agent::builder(first.clone()).name("desk").hand_off_when(&billing, "Bills.");
+
+    let outcome = ask(desk.hand_off_when(&refunds, "Refunds.")).await;
+    assert_eq!(outcome.text, "Back again.");
+    assert_eq!(statuses(&outcome), [CallStatus::Finished; 3]);
+    assert_has(first.requests()[0].request().tools[0].description(), "Bills.");
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_unknown_name_fails_the_call_and_a_void_reply_hands_nothing_over() {
     let broken = hands_to("billing").wait(ms(10)).fail(Fault::Disconnect);
     let first = Sim::new([broken, hands_to("sales"), "Desk.".into()]);
