@@ -49,32 +49,42 @@ impl AgentBuilder {
     }
 
     limits! {
-        /// Sets how many whole replies one run may have. The default is 100.
+        /// Sets how many whole replies one run may have, before it fails with
+        /// [`Stop::MaxRounds`](crate::event::Stop::MaxRounds). The default is 100.
         max_rounds: u32;
-        /// Sets how many retries, cuts and pauses may follow one another without a clean reply
-        /// between them. The default is 5.
+        /// Sets how many retries, cuts, pauses and replies that are no answer may follow one
+        /// another without a clean reply between them, before the run fails. Typed answers that do
+        /// not match their schema have a count of their own. The default is 5.
         max_retries: u32;
         /// Sets the longest wait before a retry. If the server asks for more, the run fails. The
         /// default is 5 minutes.
         max_retry_delay: Duration;
-        /// Sets how long the model may send nothing at all. The default is 5 minutes.
+        /// Sets how long the model may send nothing at all, before the request is retried. The
+        /// default is 5 minutes.
         silence_timeout: Duration;
-        /// Sets how long the model may send nothing but pings. The default is 15 minutes.
+        /// Sets how long the model may send nothing but pings. The request is then retried only
+        /// once, since each try may pay for hidden reasoning. It also bounds a wait for a layer of
+        /// the model, or for room on a connection. The default is 15 minutes.
         progress_timeout: Duration;
-        /// Sets how many calls of one session may run at once. The default is 64.
+        /// Sets how many calls of one session may run at once. Further ones wait. The default is
+        /// 64.
         max_concurrent_calls: usize;
-        /// Sets how long a call may run, unless it is in the background. The default is an hour.
+        /// Sets how long a call may run, unless it is in the background. A read then fails, and a
+        /// write "may have taken effect". It also bounds the call's classifier and
+        /// [`Tool::access`](crate::tool::Tool::access). The default is an hour.
         tool_timeout: Duration;
         /// Sets how long layers may keep a call whose tool is not running, or a request whose reply
-        /// has not begun. The default is an hour.
+        /// has not begun, before it is given up. The default is an hour.
         layer_timeout: Duration;
         /// Sets how long a call waits for a conflicting one that was told to stop and has not,
-        /// before it is "not run". The default is 30 seconds.
+        /// before it is "not run". Closing a session waits no longer either. The default is 30
+        /// seconds.
         grace_period: Duration;
         /// Sets how much text of one result the model reads. Beyond it the head and tail are kept.
         /// The default is 256 KiB.
         max_result_bytes: usize;
-        /// Sets how many background calls one session may have at once. The default is 32.
+        /// Sets how many background calls one session may have at once. A further one fails to
+        /// start. The default is 32.
         max_tasks: usize;
         /// Sets how long a call waits for background work that conflicts with it, before it is "not
         /// run". The default is 30 seconds.
@@ -82,14 +92,17 @@ impl AgentBuilder {
         /// Sets how long a query or a nested run that has its answer waits for the next result of
         /// its background work, before it cancels the rest. The default is 5 minutes.
         task_wait_timeout: Duration;
-        /// Sets how deep runs may be nested below this agent's. The default is 3.
+        /// Sets how deep runs may be nested below this agent's. A call that would go deeper fails.
+        /// The default is 3.
         max_depth: usize;
-        /// Sets how many nested runs there may be below one of this agent's, at all depths together.
-        /// The default is 64.
+        /// Sets how many nested runs there may be below one of this agent's, at all depths
+        /// together. A call that would begin another fails. The default is 64.
         max_nested_runs: usize;
-        /// Sets how many notices, and how many runs, may wait in one session. The default is 256.
+        /// Sets how many notices may wait in one session, and separately how many runs and rewinds.
+        /// Adding another fails with [`ErrorKind::Full`]. The default is 256.
         inbox_capacity: usize;
-        /// Sets how long the store may take to load or append. The default is 30 seconds.
+        /// Sets how long the store may take for one operation, or for one part of loading a
+        /// journal. The run then fails, and no further write starts. The default is 30 seconds.
         store_timeout: Duration;
     }
 
