@@ -120,7 +120,7 @@ fn go_on(
     mut results: HashMap<String, ClientResult>,
 ) -> Result<Vec<Run>, Error> {
     let mut runs = Vec::new();
-    for call in view.session.pending() {
+    for call in view.suspended_calls() {
         let id = &call.id;
         let (run, grant) = if call.is_external {
             let Some(result) = results.remove(id) else { continue };

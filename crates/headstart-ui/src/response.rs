@@ -53,7 +53,7 @@ pub(crate) fn replay(view: View) -> BoxStream<'static, Update> {
     if let Some(events) = events {
         return response.follow(events.map(Ok).boxed().fuse());
     }
-    let is_waiting = !response.view.session.pending().is_empty();
+    let is_waiting = !response.view.suspended_calls().is_empty();
     response.stop = if is_waiting { Stop::Suspended } else { Stop::Done };
     stream::iter(response.finish()).boxed()
 }

@@ -108,9 +108,16 @@ impl View {
         if call.is_external { (self.client_tools)(call) } else { (self.approvals)(call) }
     }
 
+    /// The calls of the suspended run. One that waits in the background is the application's to decide.
+    pub(crate) fn suspended_calls(&self) -> Vec<PendingCall> {
+        let mut pending = self.session.pending();
+        pending.retain(|call| !call.in_background);
+        pending
+    }
+
     /// The calls that wait for this person.
     pub(crate) fn pending(&self) -> Vec<PendingCall> {
-        let mut pending = self.session.pending();
+        let mut pending = self.suspended_calls();
         pending.retain(|call| self.may_answer(call));
         pending
     }

@@ -7,6 +7,7 @@ use tokio::sync::{AcquireError, SemaphorePermit};
 
 use super::{
     execution::Execution,
+    postponed,
     request::{Origin, Rejected, ValidCall},
     safe_batch, shared,
     stage::Next,
@@ -31,7 +32,12 @@ pub(super) async fn admit(
     let state = valid.call.cx.call.clone();
     match valid.origin {
         Origin::StillDeferred => return Err(Rejected::Deferred(valid.call.input)),
-        Origin::New if state.effects().is_write() => safe_batch::check(&valid.call).await?,
+        Origin::New => {
+            if state.effects().is_write() {
+                safe_batch::check(&valid.call).await?;
+            }
+            postponed::check(&valid.call).await?;
+        }
         _ => {}
     }
     let is_plain_read =
@@ -42,7 +48,7 @@ pub(super) async fn admit(
     lock(&state.checks).began = Some(state.now());
     let verdict = judge(&valid).await;
     lock(&state.checks).ended.get_or_insert(state.now());
-    obey(verdict?, &valid.call)?;
+    obey(verdict?, &valid)?;
     if valid.tool.parts.external {
         // A nested run or a fork cannot be suspended.
         return Err(match state.run().max_effects {
@@ -63,6 +69,10 @@ pub(super) async fn admit(
         (None, None) => Some(slot(&state).await.map_err(|it| Rejected::failed(it.to_string()))?),
     };
 
+    if valid.origin == Origin::Postponed {
+        // Boxed, so that this rare step does not add to the size of every call's task.
+        Box::pin(postponed::record_approval(&state)).await?;
+    }
     let (execution, call) = Execution::of(valid);
     state.execution.get_or_init(|| execution);
     next.run((call, claim)).await
@@ -101,7 +111,7 @@ async fn judge(valid: &ValidCall) -> Result<Verdict, Rejected> {
     let ValidCall { call, tool, parsed, origin, .. } = valid;
     let state = call.state();
     let policies = &state.run().policies;
-    let is_approved = *origin == Origin::Approved;
+    let is_approved = origin.is_approved();
     let needs_lock = shared::needs_lock(state);
     let mut before_guards = None;
 
@@ -137,12 +147,13 @@ async fn judge(valid: &ValidCall) -> Result<Verdict, Rejected> {
         }
     }
     match policies.run_guards(call).await {
-        Verdict::Defer if is_approved => Ok(Verdict::Allow),
+        Verdict::Defer | Verdict::DeferAndContinue if is_approved => Ok(Verdict::Allow),
         verdict => Ok(verdict),
     }
 }
 
-fn obey(verdict: Verdict, call: &Call) -> Result<(), Rejected> {
+fn obey(verdict: Verdict, valid: &ValidCall) -> Result<(), Rejected> {
+    let call = &valid.call;
     match verdict {
         Verdict::Allow => Ok(()),
         Verdict::Deny(reason) => Err(Rejected::denied(&reason)),
@@ -151,9 +162,11 @@ fn obey(verdict: Verdict, call: &Call) -> Result<(), Rejected> {
             Err(Rejected::denied(&reason))
         }
         // A nested run or a fork cannot be suspended.
-        Verdict::Defer if call.state().run().max_effects.is_some() => {
+        Verdict::Defer | Verdict::DeferAndContinue if call.state().run().max_effects.is_some() => {
             Err(Rejected::denied("The call needs an approval that cannot be waited for here."))
         }
-        Verdict::Defer => Err(Rejected::Deferred(call.input.clone())),
+        // An external tool's result can be supplied only to a round that is open.
+        Verdict::DeferAndContinue if !valid.tool.parts.external => Err(postponed::postpone(call)),
+        Verdict::Defer | Verdict::DeferAndContinue => Err(Rejected::Deferred(call.input.clone())),
     }
 }

@@ -61,7 +61,9 @@ where
     } else {
         (state.reply.cancel.child(), None)
     };
+    // A postponed call's approval is the record of its start.
     if state.runs_once()
+        && !execution.was_postponed
         && !state.reply.is_closed()
         && let Err(error) = record_start(cx).await
     {

@@ -23,6 +23,8 @@ pub(crate) struct Execution {
     pub(crate) in_background: bool,
     /// Whether the call was deferred, and has been approved since.
     pub(super) was_approved: bool,
+    /// Whether the conversation went on meanwhile, so that the call's result will be a notice.
+    pub(crate) was_postponed: bool,
     /// The call's phase, and its decoded input until the first try of the tool takes it.
     progress: Mutex<(Phase, Option<Parsed>)>,
     certain_failure: OnceLock<String>,
@@ -48,7 +50,8 @@ impl Execution {
             tool,
             input: call.input.clone(),
             in_background,
-            was_approved: origin == Origin::Approved,
+            was_approved: origin.is_approved(),
+            was_postponed: origin == Origin::Postponed,
             progress: Mutex::new((Phase::OuterLayers, Arc::into_inner(parsed))),
             certain_failure: OnceLock::new(),
         };

@@ -12,6 +12,7 @@ mod external;
 mod guess;
 mod hand_off;
 mod handover;
+mod postponed;
 mod request;
 mod result;
 mod safe_batch;

@@ -41,8 +41,16 @@ pub(crate) enum Origin {
     Malformed(String),
     /// It was deferred, and has been approved. Its input is past the rewrite hooks.
     Approved,
+    /// Like `Approved`, but the conversation has gone on, so the call is part of no round.
+    Postponed,
     /// It was deferred, and still is. It only takes its place in line again.
     StillDeferred,
+}
+
+impl Origin {
+    pub(super) fn is_approved(&self) -> bool {
+        matches!(self, Self::Approved | Self::Postponed)
+    }
 }
 
 /// A call whose input has passed its tool's schema.

@@ -39,6 +39,7 @@ pub(super) async fn report(
         Origin::StillDeferred => Rejected::Deferred(input.clone()),
         _ => Rejected::Closed,
     };
+    let is_in_round = origin != Origin::Postponed;
     let as_written = Call { cx, input };
     guess::on_call(&as_written);
     let outcome = tokio::select! {
@@ -86,7 +87,7 @@ pub(super) async fn report(
         Span::current().record("gen_ai.tool.call.result", result.text());
     }
     // The start of such a call is on record, so its result must follow.
-    if call.runs_once() && call.ticket.has_started() {
+    if is_in_round && call.runs_once() && call.ticket.has_started() {
         let finished = Entry::Finished(result.clone());
         call.session().journal.note(|_| vec![finished]).await;
     }

@@ -5,7 +5,9 @@ use super::request::Rejected;
 use crate::{
     context::{Call, CallState, FailedWrite},
     effects::Effects,
-    message::{CallStatus, ToolCall, ToolResult},
+    json::Json,
+    message::{CallStatus, ToolResult},
+    tool::Registry,
     util::{caught, clip, lock, within},
 };
 
@@ -57,7 +59,8 @@ pub(super) async fn check(call: &Call) -> Result<(), Rejected> {
     for failed in state.session().journal.read(|history| history.failed_before_resuming(call.id()))
     {
         // Boxed, so that this rare step does not add to the size of every call's task.
-        let effects = Box::pin(classify_again(&failed, call)).await;
+        let effects =
+            Box::pin(classify_again(&state.reply.tools, &failed.name, &failed.input, call)).await;
         if effects.is_write() && effects.conflicts_with(call.effects()) {
             return Err(skipped(&failed.name, &failed.id, None));
         }
@@ -65,12 +68,17 @@ pub(super) async fn check(call: &Call) -> Result<(), Rejected> {
     Ok(())
 }
 
-/// The effects of an earlier call of the reply, worked out on behalf of `later`.
-async fn classify_again(earlier: &ToolCall, later: &Call) -> Effects {
+/// The effects of an earlier call of one of `tools`, worked out on behalf of `later`.
+pub(super) async fn classify_again(
+    tools: &Registry,
+    name: &str,
+    input: &Json,
+    later: &Call,
+) -> Effects {
     let state = later.state();
-    let Some(tool) = state.reply.tools.get(&earlier.name) else { return Effects::everything() };
-    if let Ok(parsed) = tool.parts.tool.parse(&earlier.input) {
-        let classifying = caught(tool.parts.classify(&parsed, &earlier.input, &later.cx));
+    let Some(tool) = tools.get(name) else { return Effects::everything() };
+    if let Ok(parsed) = tool.parts.tool.parse(input) {
+        let classifying = caught(tool.parts.classify(&parsed, input, &later.cx));
         if let Some(Ok(Ok(effects))) = within(state.agent().limits.tool_timeout, classifying).await
         {
             return effects;

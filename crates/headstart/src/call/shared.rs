@@ -60,8 +60,14 @@ pub(super) async fn unlocked_while_waiting<T>(
     // Other sessions have gone on meanwhile, so the guards look again.
     match state.run().policies.run_guards(call).await {
         Verdict::Allow => Ok(()),
-        Verdict::Defer if state.execution.get().is_some_and(|it| it.was_approved) => Ok(()),
-        Verdict::Defer => Err("it has come to need an approval.".into()),
+        Verdict::Defer | Verdict::DeferAndContinue
+            if state.execution.get().is_some_and(|it| it.was_approved) =>
+        {
+            Ok(())
+        }
+        Verdict::Defer | Verdict::DeferAndContinue => {
+            Err("it has come to need an approval.".into())
+        }
         Verdict::Deny(reason) => Err(reason.into()),
         Verdict::DenyAndStop(reason) => {
             state.reply.stop(&reason);

@@ -8,6 +8,7 @@ use super::{
     agent::AgentState,
     call::ToolContext,
     run::{RunContext, RunState},
+    session::SessionState,
 };
 use crate::{
     call::Stack,
@@ -68,6 +69,20 @@ impl AgentState {
     pub(crate) fn team(&self) -> impl Iterator<Item = &Self> {
         std::iter::once(self).chain(self.hand_offs.iter().map(Arc::as_ref))
     }
+
+    /// The agent of the team with this name. This one stands in for an agent that a stored session
+    /// names but the program does not have.
+    pub(crate) fn member(self: &Arc<Self>, name: &str) -> &Arc<Self> {
+        self.hand_offs.iter().find(|agent| agent.name == name).unwrap_or(self)
+    }
+}
+
+impl SessionState {
+    /// The agent that the history was last handed to, or else the first.
+    pub(crate) fn current_agent(&self) -> &Arc<AgentState> {
+        let agent = &self.agent;
+        self.journal.read(|history| history.handed_to().map_or(agent, |name| agent.member(name)))
+    }
 }
 
 impl ToolContext {
@@ -81,9 +96,10 @@ impl ToolContext {
     /// # Errors
     ///
     /// If no agent has that name. The error lists those that there are, for the model to read. It
-    /// also fails in a background call, whose output is not the call's result.
+    /// also fails in a call that runs in the background, or has waited there for its approval: its
+    /// output is a notice, and not the call's result.
     pub fn hand_off(&self, agent: &str) -> Result<ToolOutput, ToolError> {
-        if self.call.in_background() {
+        if self.call.execution.get().is_some_and(|it| it.in_background || it.was_postponed) {
             return Err("A call in the background cannot hand the conversation over.".into());
         }
         let team = self.call.session().agent.team();
@@ -118,28 +134,31 @@ impl RunContext {
     }
 
     /// The run under the profile of the agent that the history was last handed to, unless that is the
-    /// `present` one. `self` has the profile of the session's first agent, which also stands in for
-    /// an agent that a stored session names but the program does not have.
+    /// `present` one. `self` has the profile of the session's first agent.
     pub(crate) fn after_hand_off(&self, present: &Self) -> Result<Option<Self>, Error> {
+        let agent = self.state().session().current_agent();
+        if Arc::ptr_eq(agent, &present.state().agent) {
+            return Ok(None);
+        }
+        self.as_agent(&agent.name).map(Some)
+    }
+
+    /// The run under the profile of the named agent. `self` has that of the session's first agent.
+    pub(crate) fn as_agent(&self, name: &str) -> Result<Self, Error> {
         let first = self.state();
-        if first.agent.hand_offs.is_empty() {
-            return Ok(None);
+        let agent = first.agent.member(name);
+        if Arc::ptr_eq(agent, &first.agent) {
+            return Ok(self.clone());
         }
-        let name = first.session().journal.read(|history| history.handed_to().map(str::to_owned));
-        let other = first.agent.hand_offs.iter().find(|agent| Some(&agent.name) == name.as_ref());
-        if Arc::ptr_eq(other.unwrap_or(&first.agent), &present.state().agent) {
-            return Ok(None);
-        }
-        let Some(agent) = other else { return Ok(Some(self.clone())) };
         let mut values = agent.values.clone();
         values.extend(&first.values);
-        Ok(Some(Self(Arc::new(Profile {
+        Ok(Self(Arc::new(Profile {
             run: first.run.clone(),
             agent: agent.clone(),
             values,
             policies: PolicyChain::new(Some(&first.policies), agent.policy.clone()),
             stack: agent.stacks.at(first.nesting.depth)?,
             meter: Arc::new(Meter::new(Some(first.meter.clone()), agent.budget.clone())),
-        }))))
+        })))
     }
 }

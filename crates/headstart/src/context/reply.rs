@@ -6,7 +6,7 @@ use super::run::RunContext;
 use crate::{
     call::HandOffs,
     effects::Effects,
-    history::{Entry, History},
+    history::{Entry, History, Postponed},
     message::Block,
     schedule::{Batch, Ticket},
     scope::Cancel,
@@ -26,6 +26,8 @@ pub(crate) struct ReplyState {
     stop_reason: OnceLock<String>,
     pub(crate) failed_writes: Mutex<Vec<FailedWrite>>,
     pub(crate) hand_offs: HandOffs,
+    /// The calls that are to wait for approval, if the reply is kept.
+    pub(crate) postponed: Mutex<Vec<Postponed>>,
     /// The whole blocks that are not on record. They are stored only if a write starts early.
     drafts: Mutex<Vec<Entry>>,
 }
@@ -57,6 +59,7 @@ impl ReplyState {
             stop_reason: OnceLock::new(),
             failed_writes: Mutex::default(),
             hand_offs: HandOffs::default(),
+            postponed: Mutex::default(),
             drafts: Mutex::default(),
         }
     }

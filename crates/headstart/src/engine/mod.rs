@@ -6,6 +6,7 @@ mod notes;
 mod opening;
 mod plan;
 mod policies;
+mod postponed;
 mod record;
 mod span;
 mod stream;
@@ -68,7 +69,7 @@ impl Engine {
 
     async fn drive(&mut self, opening: Opening) -> Result<Stop, Error> {
         self.follow_hand_off()?;
-        let report = opening::open(&self.cx, opening, &self.progress).await?;
+        let report = opening::open(&self.first, &self.cx, opening, &self.progress).await?;
         let mut action = self.decide(report);
         loop {
             let run = self.cx.state();

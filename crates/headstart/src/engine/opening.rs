@@ -3,7 +3,7 @@
 use super::{
     notes,
     plan::{Action, Progress, Report},
-    suspended,
+    postponed, suspended,
 };
 use crate::{
     context::{Profile, RunContext, RunState},
@@ -32,7 +32,9 @@ pub(crate) enum Opening {
     Supply(String, Result<ToolOutput, ToolError>),
 }
 
+/// Begins the run `cx`. `first` is the same run under the profile of the session's first agent.
 pub(super) async fn open(
+    first: &RunContext,
     cx: &RunContext,
     opening: Opening,
     progress: &Progress,
@@ -50,7 +52,10 @@ pub(super) async fn open(
     let (prompt, notice) = match opening {
         // Boxed, or these would add to the size of every run.
         Opening::Resolve(id, verdict) => {
-            return Box::pin(suspended::resolve(cx, id, verdict)).await;
+            return match journal.read(|history| history.postponed_call(&id).cloned()) {
+                Some(call) => Box::pin(postponed::resolve(first, call, verdict)).await,
+                None => Box::pin(suspended::resolve(cx, id, verdict)).await,
+            };
         }
         Opening::Supply(id, output) => return Box::pin(suspended::supply(cx, id, output)).await,
         Opening::Resume => (None, None),
@@ -99,7 +104,7 @@ pub(super) async fn prepare_round(run: &Profile, round: &Cancel) -> Result<(), E
 }
 
 /// Moves the inbox into the history, unless the provider is in the middle of a turn.
-async fn deliver(run: &RunState) -> Result<(), Error> {
+pub(super) async fn deliver(run: &RunState) -> Result<(), Error> {
     let journal = &run.session().journal;
     if journal.read(|history| history.deliverable().next().is_none()) {
         return Ok(());
@@ -131,13 +136,14 @@ fn baseline(run: &RunState) -> EventKind {
     })
 }
 
-fn queue(
+/// The entries that begin a run's own work. It fails while a round is suspended.
+pub(super) fn queue(
     history: &History,
     prompt: Option<Vec<Block>>,
     options: StoredOptions,
 ) -> Result<Vec<Entry>, Error> {
-    if let Some(call) = history.pending().first() {
-        let awaited = if call.is_external { "result" } else { "approval" };
+    if let Some(call) = history.waiting().first() {
+        let awaited = if call.external.is_some() { "result" } else { "approval" };
         let message = format!("the session is waiting for the {awaited} of call {}", call.id);
         return Err(Error::new(ErrorKind::Suspended, message));
     }

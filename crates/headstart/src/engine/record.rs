@@ -13,6 +13,7 @@ use crate::{
     message::{Block, CallStatus, Message, Notice, Role, ToolResult, VendorRole},
     model::{Assembler, StopReason},
     scope::Cancel,
+    util::lock,
 };
 
 /// Keeps as much of the reply as the plan says, lets its held calls start if it ended cleanly, and
@@ -115,10 +116,13 @@ pub(super) async fn answer_calls(
     }
     let suspended = (!deferred.is_empty()).then_some(Stop::Suspended);
     let options = run.options.stored();
+    let postponed = std::mem::take(&mut *lock(&calls.reply.postponed));
+    let already_postponed = run.session().journal.read(|history| history.postponed.len());
     let plan = move |history: &History| {
         let is_stored = |id: &str| history.round.iter().any(|round| round.results.contains_key(id));
         results.retain(|result| !is_stored(&result.id));
-        let mut entries: Vec<Entry> = results.into_iter().map(Entry::Finished).collect();
+        let mut entries: Vec<Entry> =
+            results.into_iter().map(|result| history.finishing(result, &postponed)).collect();
         if deferred.is_empty() {
             entries.push(Entry::Settled {});
         } else {
@@ -128,12 +132,21 @@ pub(super) async fn answer_calls(
         entries
     };
     run.session().journal.note(plan).await;
+    announce_postponed(run, already_postponed);
     if let Some(stop) = denied.or(suspended) {
         report.next = Action::Stop(stop);
     } else if report.has_calls && !run.agent().policy.hooks.round.is_empty() {
         round.wind_down.run_until_cancelled(Box::pin(run_round_hooks(&calls.reply.run))).await;
     }
     report
+}
+
+/// Tells the readers of events of the postponed calls after the first `known`, if they are stored.
+fn announce_postponed(run: &RunState, known: usize) {
+    let added = run.session().journal.read(|history| history.postponed[known..].to_vec());
+    for call in added.iter().filter(|_| run.check_stores().is_ok()) {
+        run.emitter.emit(|| EventKind::CallDeferred { call: call.to_pending() });
+    }
 }
 
 /// Puts what the after-round hooks have to say in the inbox.

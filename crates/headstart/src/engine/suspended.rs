@@ -21,6 +21,32 @@ use crate::{
     tool::{ToolError, ToolOutput},
 };
 
+/// A verdict that decides a call.
+pub(super) struct Decision {
+    /// The reason, if the call is denied.
+    pub(super) denial: Option<String>,
+    /// The reason, if the run is to stop too.
+    pub(super) stop: Option<String>,
+}
+
+impl Decision {
+    pub(super) fn of(verdict: Verdict) -> Result<Self, Error> {
+        let (denial, stop) = match verdict {
+            Verdict::Allow => (None, None),
+            Verdict::Deny(reason) => (Some(reason), None),
+            Verdict::DenyAndStop(reason) => (Some(reason.clone()), Some(reason)),
+            Verdict::Defer | Verdict::DeferAndContinue => {
+                return Err(Error::new(ErrorKind::InvalidRequest, "deferring resolves nothing"));
+            }
+        };
+        Ok(Self { denial, stop })
+    }
+}
+
+pub(super) fn denied(id: &str, reason: &str) -> ToolResult {
+    ToolResult::new(id, CallStatus::Denied, format!("Denied. {reason}"))
+}
+
 /// Records the decision, which only one process can, and goes on with the round.
 pub(super) async fn resolve(
     cx: &RunContext,
@@ -28,14 +54,7 @@ pub(super) async fn resolve(
     verdict: Verdict,
 ) -> Result<Report, Error> {
     let run = cx.state();
-    let (denial, stop) = match verdict {
-        Verdict::Allow => (None, None),
-        Verdict::Deny(reason) => (Some(reason), None),
-        Verdict::DenyAndStop(reason) => (Some(reason.clone()), Some(reason)),
-        Verdict::Defer => {
-            return Err(Error::new(ErrorKind::InvalidRequest, "deferring resolves nothing"));
-        }
-    };
+    let Decision { denial, stop } = Decision::of(verdict)?;
     let Some(decided) = waiting_call(run, &id) else {
         let message = format!("no call with the id {id:?} is waiting for approval");
         return Err(Error::new(ErrorKind::NotFound, message));
@@ -45,8 +64,7 @@ pub(super) async fn resolve(
         return Err(Error::new(ErrorKind::InvalidRequest, message));
     }
     let tools = tools(cx).await;
-    let denial =
-        denial.map(|why| ToolResult::new(&id, CallStatus::Denied, format!("Denied. {why}")));
+    let denial = denial.map(|why| denied(&id, &why));
     let mut entries = vec![Entry::Resolved { id }];
     entries.extend(denial.clone().map(Entry::Finished));
     run.session().journal.record(|_| Ok(entries)).await?;

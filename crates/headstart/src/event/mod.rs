@@ -158,6 +158,13 @@ pub enum EventKind {
         /// The call's id.
         id: String,
     },
+    /// A call waits for approval while the conversation [goes on](crate::policy::Verdict::DeferAndContinue).
+    /// That is on record, so any process can decide it.
+    #[non_exhaustive]
+    CallDeferred {
+        /// The call.
+        call: PendingCall,
+    },
     /// A call has passed the gate.
     #[non_exhaustive]
     CallStarted {

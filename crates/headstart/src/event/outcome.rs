@@ -28,7 +28,8 @@ pub struct Outcome {
     pub messages: Arc<Vec<Message>>,
     /// When each request and call took place.
     pub timeline: Timeline,
-    /// The calls that wait for an approval or a result, when `stop` is [`Stop::Suspended`].
+    /// The session's calls that wait for an approval or a result. Unless `stop` is
+    /// [`Stop::Suspended`], they wait [in the background](PendingCall::in_background).
     pub pending: Vec<PendingCall>,
     /// The ids of the background calls that were cancelled because the run could wait no longer.
     pub cancelled_tasks: Vec<String>,
@@ -127,6 +128,10 @@ pub struct PendingCall {
     /// and its result [supplied](crate::session::Session::supply). If not, it waits for approval.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_external: bool,
+    /// Whether the conversation [goes on](crate::policy::Verdict::DeferAndContinue) while the call
+    /// waits. If not, its run is suspended.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub in_background: bool,
 }
 
 /// A run that failed, or whose answer was cut, refused, or out of rounds or budget. It has the text,

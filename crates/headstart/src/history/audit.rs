@@ -11,9 +11,10 @@ impl History {
     pub(super) fn audit(&self, entry: &Entry) -> Result<(), &'static str> {
         let is_sound = match entry {
             Entry::Forked { messages, .. } => is_paired(messages),
-            Entry::Queued(item) | Entry::Released { item, .. } | Entry::TaskEnded { item, .. } => {
-                is_plain(&item.blocks)
-            }
+            Entry::Queued(item)
+            | Entry::Released { item, .. }
+            | Entry::TaskEnded { item, .. }
+            | Entry::Concluded { item, .. } => is_plain(&item.blocks),
             Entry::Rewound { kept, item, .. } => {
                 let first_removed = self.messages.get(*kept);
                 item.iter().all(|item| is_plain(&item.blocks))

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{InboxItem, archive::Archive};
+use super::{InboxItem, Postponed, archive::Archive};
 use crate::{
     json::Json,
-    message::{Block, Message, ToolResult},
+    message::{Block, CallStatus, Message, ToolResult},
 };
 
 /// One change to a history. Every prefix of a journal is a valid journal.
@@ -60,6 +60,19 @@ pub(crate) enum Entry {
     Resolved { id: String },
     /// An external call that was waiting has its result.
     Supplied(ToolResult),
+    /// A call waits for approval while the conversation goes on. Its result says so.
+    Postponed { call: Postponed, result: ToolResult },
+    /// A postponed call has been approved, and is about to run.
+    Approved { id: String },
+    /// A postponed call has ended, whether or not it ran, and this inbox item tells of it.
+    Concluded {
+        id: String,
+        status: CallStatus,
+        #[serde(rename = "mail")]
+        item: InboxItem,
+    },
+    /// The tool of this call has stored a value, or removed it if it is `null`.
+    Stored { key: String, call: String, value: Json },
     /// The reply and its results join the messages.
     Settled {},
     /// Background work has ended, and this inbox item tells of it.
@@ -162,6 +175,6 @@ pub(crate) struct Needs {
     pub(crate) model: bool,
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

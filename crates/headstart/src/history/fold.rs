@@ -6,13 +6,14 @@ use std::{
 };
 
 use super::{
-    Deferred, Entry, InboxItem, InboxKind,
+    Deferred, Entry, InboxItem, InboxKind, Postponed,
     archive::Archive,
     blocks::{drop_rejected_blocks, estimate},
     entry::StoredOptions,
     legacy::withhold,
     summary::is_summary,
     thinking::{drop_thinking, has_plain_reasoning, without_thinking},
+    values::Values,
 };
 use crate::message::{Block, CallStatus, Message, Role, ToolCall, ToolResult};
 
@@ -25,8 +26,11 @@ pub(crate) struct History {
     pub(crate) inbox: BTreeMap<u64, InboxItem>,
     /// The reply in progress.
     pub(crate) round: Option<OpenRound>,
-    /// The tools of the background calls that have not ended, by call id.
+    /// The tools of the background calls and approved postponed calls that have not ended, by call id.
     pub(crate) tasks: BTreeMap<String, String>,
+    /// The calls that wait for approval while the conversation goes on, oldest first.
+    pub(crate) postponed: Vec<Postponed>,
+    pub(crate) values: Values,
     /// The deferred tools that searches have found, in that order.
     pub(crate) loaded: Vec<String>,
     /// The text of the latest prompt.
@@ -176,8 +180,18 @@ impl History {
                 round.resume(&result.id);
                 round.answer(result);
             }
+            Entry::Postponed { call, result } => {
+                self.postponed.push(call);
+                self.round().answer(result);
+            }
+            Entry::Approved { id } => {
+                let call = self.take_postponed(&id).ok_or("approves a call that does not wait")?;
+                self.tasks.insert(id, call.tool);
+            }
+            Entry::Stored { key, call, value } => self.values.set(key, call, value),
             Entry::Settled {} => self.close_round()?,
-            Entry::TaskEnded { id, item } => {
+            Entry::TaskEnded { id, item } | Entry::Concluded { id, item, .. } => {
+                self.take_postponed(&id);
                 self.tasks.remove(&id);
                 self.inbox.insert(seq, item);
             }
@@ -319,6 +333,7 @@ impl History {
         if let Some(agent) = older.iter().flat_map(Message::results).filter_map(hand_off).last() {
             self.summarised_hand_off = Some(agent.to_owned());
         }
+        self.values.compact(older);
         self.archive.extend(older.get(self.summarised.into()..).unwrap_or_default(), &self.writes);
         let kept = kept.iter().map(|message| {
             if keeps_reasoning && has_plain_reasoning(message) {

@@ -1,13 +1,14 @@
 //! What waits in a session's inbox for the next request.
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::History;
+use super::{History, Postponed};
 use crate::message::{Author, Block, Message, Notice, Role, ToolResult};
 
 pub(super) const TASK_SOURCE: &str = "background_task";
 pub(super) const LATE_SOURCE: &str = "late_result";
+pub(super) const DECIDED_SOURCE: &str = "deferred_call";
 pub(super) const REWIND_SOURCE: &str = "rewind";
 
 /// A prompt, a notice or a system note that waits in a session's inbox for the next request.
@@ -61,16 +62,26 @@ impl InboxItem {
 
     /// A notice that says how background work ended.
     pub(crate) fn task_result(kind: InboxKind, tool: &str, result: &ToolResult) -> Self {
-        Self::of_result(kind, TASK_SOURCE, tool, result)
+        Self::of_result(kind, TASK_SOURCE, json!({"tool": tool}), result)
     }
 
     /// A notice of what a write returned after its call was given up. It wakes nobody.
     pub(crate) fn late_result(tool: &str, result: &ToolResult) -> Self {
-        Self::of_result(InboxKind::Quiet, LATE_SOURCE, tool, result)
+        Self::of_result(InboxKind::Quiet, LATE_SOURCE, json!({"tool": tool}), result)
     }
 
-    fn of_result(kind: InboxKind, source: &str, tool: &str, result: &ToolResult) -> Self {
-        let payload = json!({"id": result.id, "tool": tool, "status": result.status, "output": result.text()});
+    /// A notice that says how a postponed call ended. It repeats the input, since a summary may have
+    /// replaced the call by then.
+    pub(crate) fn decided_call(kind: InboxKind, call: &Postponed, result: &ToolResult) -> Self {
+        let call = json!({"tool": call.tool, "input": call.input.as_str()});
+        Self::of_result(kind, DECIDED_SOURCE, call, result)
+    }
+
+    /// Adds the result to a `payload` that describes its call.
+    fn of_result(kind: InboxKind, source: &str, mut payload: Value, result: &ToolResult) -> Self {
+        payload["id"] = json!(result.id);
+        payload["status"] = json!(result.status);
+        payload["output"] = json!(result.text());
         let mut item = Self::new(kind, &Notice::new(source, payload));
         let media = result.content.iter().filter(|block| block.as_text().is_none());
         item.blocks.extend(media.map(|block| block.clone().with_author(Author::Notice)));

@@ -102,13 +102,18 @@ impl Lease {
         let term = self.term?;
         let gives_up = |entry: &Entry| match entry {
             Entry::Finished(result) => result.status == CallStatus::MayHaveTakenEffect,
+            Entry::Concluded { status, .. } => *status == CallStatus::MayHaveTakenEffect,
             _ => false,
         };
         if entries.iter().any(gives_up) && self.has_running_tools() {
             entries.push(Entry::Heartbeat { lingering: true });
         }
-        let begins =
-            |entry: &Entry| matches!(entry, Entry::Started { .. } | Entry::Heartbeat { .. });
+        let begins = |entry: &Entry| {
+            matches!(
+                entry,
+                Entry::Started { .. } | Entry::Approved { .. } | Entry::Heartbeat { .. }
+            )
+        };
         let term_ms = term.as_millis().try_into().unwrap_or(u64::MAX);
         (is_writing || entries.iter().any(begins)).then(|| Stamp { at: unix_time(), term_ms })
     }

@@ -12,6 +12,7 @@ mod inbox;
 mod journal;
 mod lease;
 mod legacy;
+mod postponed;
 mod recovery;
 mod refused;
 mod results;
@@ -20,6 +21,7 @@ mod summary;
 mod suspension;
 mod thinking;
 mod truncation;
+mod values;
 mod writes;
 
 pub use self::{archive::Transcript, compaction::Compaction};
@@ -31,5 +33,6 @@ pub(crate) use self::{
     inbox::{InboxItem, InboxKind, note},
     journal::Journal,
     lease::Holder,
+    postponed::Postponed,
     summary::{MAX_TASK_BYTES, RepeatLimit},
 };

@@ -3,12 +3,12 @@
 //! The world does not go back with the history. So the model is told of the writes that the removed
 //! messages held, or it would ask for them again.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::HashSet};
 
 use super::{
     Entry, History, InboxItem, StoredOptions,
     archive::Archive,
-    writes::{Writes, has_run, writes_of},
+    writes::{Writes, approved_call, has_run, writes_of},
 };
 use crate::{
     error::{Error, ErrorKind},
@@ -36,7 +36,8 @@ impl History {
         Ok(self.copy(kept, self.task_at(kept)?))
     }
 
-    /// The reminder goes first, so that a crash cannot leave the messages without it.
+    /// The notices and the stored values go first, so that a crash cannot leave the messages without
+    /// them.
     fn copy(&self, kept: usize, task: String) -> Vec<Entry> {
         let (hand_off, archive) = match kept {
             0 => (None, Archive::default()),
@@ -44,7 +45,9 @@ impl History {
         };
         let messages = self.messages[..kept].to_vec();
         let forked = Entry::Forked { messages, task, hand_off, archive };
-        let mut entries = Vec::from_iter(self.reminder(kept).map(Entry::Queued));
+        let notices = self.reminder(kept).into_iter().chain(self.postponed_elsewhere());
+        let mut entries = Vec::from_iter(notices.map(Entry::Queued));
+        entries.extend(self.values.copying(self.call_stays(kept)));
         entries.push(forked);
         if self.options != StoredOptions::default() {
             entries.push(Entry::Options(self.options.clone()));
@@ -58,16 +61,23 @@ impl History {
     /// The writes and background calls that started after the first `kept` messages, in call order.
     pub(crate) fn writes_after(&self, kept: usize) -> Vec<(ToolCall, ToolResult)> {
         let removed = self.removed(kept);
-        let settled =
-            removed.windows(2).flat_map(|it| writes_of(&it[0], Some(&it[1]), &self.writes));
-        let settled = settled.map(|(call, result)| (call.clone(), result.clone()));
-        settled.chain(self.writes_of_open_round()).collect()
+        let mut writes = Vec::new();
+        for (at, message) in removed.iter().enumerate() {
+            writes.extend(message.blocks().iter().filter_map(approved_call));
+            let settled = writes_of(message, removed.get(at + 1), &self.writes);
+            writes.extend(settled.map(|(call, result)| (call.clone(), result.clone())));
+        }
+        writes.extend(self.writes_of_open_round());
+        writes
     }
 
     /// Applies [`Entry::Rewound`]. The latest run's options stay, to protect a run that regenerates.
     pub(super) fn rewind(&mut self, kept: usize, task: String) -> Result<(), &'static str> {
         let messages = self.messages.get(..kept).ok_or("keeps more messages than there are")?;
         let messages = messages.to_vec();
+        let stays = self.call_stays(kept);
+        self.postponed.retain(|call| stays(&call.id));
+        self.values.retain(stays);
         if kept == 0 {
             self.summarised = false;
             self.summarised_hand_off = None;
@@ -117,6 +127,15 @@ impl History {
         }
     }
 
+    /// Tells from a call's id whether it is still part of the history after the first `kept` messages.
+    /// One that a summary has replaced stays for as long as the summary does.
+    fn call_stays(&self, kept: usize) -> impl Fn(&str) -> bool + use<> {
+        let settled = self.messages.iter().skip(kept).flat_map(Message::calls);
+        let open = self.round.iter().flat_map(|round| round.calls());
+        let removed: HashSet<String> = settled.chain(open).map(|call| call.id.clone()).collect();
+        move |id| kept > 0 && !removed.contains(id)
+    }
+
     fn writes_of_open_round(&self) -> Vec<(ToolCall, ToolResult)> {
         let Some(round) = &self.round else { return Vec::new() };
         let with_result = |call: &ToolCall| {
@@ -124,7 +143,7 @@ impl History {
             (call.clone(), round.results.get(&call.id).cloned().unwrap_or_else(unknown))
         };
         let started = round.calls().filter(|call| round.started.contains(&call.id));
-        started.map(with_result).filter(|(_, result)| has_run(result)).collect()
+        started.map(with_result).filter(|(_, result)| has_run(result.status)).collect()
     }
 
     /// One notice of all the writes that the first `kept` messages do not tell of. It takes in the

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::{Deferred, Entry, History, entry::StoredOptions, fold::OpenRound};
+use super::{Deferred, Entry, History, Postponed, entry::StoredOptions, fold::OpenRound};
 use crate::{
     event::PendingCall,
     message::{Block, Message, Role},
@@ -19,14 +19,17 @@ impl History {
         self.round.as_ref().map_or(&[], |round| &round.deferred)
     }
 
+    /// The postponed calls, and then those that the open round waits for.
     pub(crate) fn pending(&self) -> Vec<PendingCall> {
         let pending = |call: &Deferred| PendingCall {
             id: call.id.clone(),
             name: call.tool.clone(),
             input: call.input.clone(),
             is_external: call.external.is_some(),
+            in_background: false,
         };
-        self.waiting().iter().map(pending).collect()
+        let postponed = self.postponed.iter().map(Postponed::to_pending);
+        postponed.chain(self.waiting().iter().map(pending)).collect()
     }
 
     /// The suspended reply, and then the results that its calls have so far.

@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use super::{
     InboxItem, InboxKind,
-    inbox::{LATE_SOURCE, REWIND_SOURCE, TASK_SOURCE},
+    inbox::{DECIDED_SOURCE, LATE_SOURCE, REWIND_SOURCE, TASK_SOURCE},
 };
 use crate::{
+    json::Json,
     message::{Author, Block, CallStatus, Message, Notice, ToolCall, ToolResult},
     util::clip,
 };
@@ -67,9 +68,10 @@ impl Writes {
             {
                 self.count_unlisted(earlier.earlier_calls_not_listed);
                 earlier.calls.into_iter().for_each(|write| self.add(write));
-            } else if [TASK_SOURCE, LATE_SOURCE].contains(&notice.source())
+            } else if [TASK_SOURCE, LATE_SOURCE, DECIDED_SOURCE].contains(&notice.source())
                 && let Ok(mut ended) = notice.payload().decode::<Write>()
             {
+                ended.input = ended.input.map(|it| clip(&it, MAX_QUOTED_BYTES).into_owned());
                 ended.output = clip(&ended.output, MAX_QUOTED_BYTES).into_owned();
                 self.add(ended);
             }
@@ -81,8 +83,12 @@ impl Writes {
         if self.calls.is_empty() {
             return None;
         }
-        let event =
-            "Later messages were removed. These calls in them had run, and were not undone.";
+        // A postponed call is listed however it ended, or the model would go on waiting for it.
+        let event = if self.calls.iter().all(|call| has_run(call.status)) {
+            "Later messages were removed. These calls in them had run, and were not undone."
+        } else {
+            "Later messages were removed. These calls had ended in them, and none was undone."
+        };
         let mut payload = json!({"event": event, "calls": self.calls});
         if self.earlier_calls_not_listed > 0 {
             payload["earlier_calls_not_listed"] = self.earlier_calls_not_listed.into();
@@ -114,7 +120,7 @@ pub(super) fn replace_outputs(block: &Block, text: &str) -> Option<Block> {
     let mut payload: Value = notice.payload().decode().ok()?;
     let calls = match notice.source() {
         REWIND_SOURCE => payload.get_mut("calls")?.as_array_mut()?.as_mut_slice(),
-        TASK_SOURCE | LATE_SOURCE => std::slice::from_mut(&mut payload),
+        TASK_SOURCE | LATE_SOURCE | DECIDED_SOURCE => std::slice::from_mut(&mut payload),
         _ => return None,
     };
     for call in calls {
@@ -130,9 +136,18 @@ pub(super) fn writes_of<'a>(
     writes: &HashSet<String>,
 ) -> impl Iterator<Item = (&'a ToolCall, &'a ToolResult)> {
     let answered = reply.calls().zip(next.into_iter().flat_map(Message::results));
-    answered.filter(|(call, result)| writes.contains(&call.id) && has_run(result))
+    answered.filter(|(call, result)| writes.contains(&call.id) && has_run(result.status))
 }
 
-pub(super) fn has_run(result: &ToolResult) -> bool {
-    !matches!(result.status, CallStatus::NotRun | CallStatus::Denied)
+/// The postponed call whose end the block tells of, with its result, if the call ran.
+pub(super) fn approved_call(block: &Block) -> Option<(ToolCall, ToolResult)> {
+    let text = block.as_text().filter(|_| block.added_by() == Some(&Author::Notice))?;
+    let notice = Notice::parse(text).filter(|notice| notice.source() == DECIDED_SOURCE)?;
+    let Write { id, tool, input, status, output } = notice.payload().decode().ok()?;
+    let call = ToolCall::new(&id, tool, input?.parse::<Json>().ok()?);
+    has_run(status).then(|| (call, ToolResult::new(id, status, output)))
+}
+
+pub(super) fn has_run(status: CallStatus) -> bool {
+    !matches!(status, CallStatus::NotRun | CallStatus::Denied)
 }

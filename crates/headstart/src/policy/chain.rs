@@ -197,13 +197,15 @@ impl PolicyChain {
         RulesSay::Ask(Box::new(Question { asker, approval }))
     }
 
-    /// Runs every guard, the outermost agent's first. A denial wins over a deferral.
+    /// Runs every guard, the outermost agent's first. A denial wins over a deferral, and one that
+    /// suspends the run over one that does not.
     pub(crate) async fn run_guards(&self, call: &Call) -> Verdict {
         let mut verdict = Verdict::Allow;
         for guard in self.policies.iter().flat_map(|policy| &policy.hooks.guard) {
             match guard.run(call.clone()).await {
                 Ok(Verdict::Allow) => {}
-                Ok(Verdict::Defer) => verdict = Verdict::Defer,
+                Ok(Verdict::DeferAndContinue) if verdict == Verdict::Defer => {}
+                Ok(deferral @ (Verdict::Defer | Verdict::DeferAndContinue)) => verdict = deferral,
                 Ok(denial) => return denial,
                 Err(error) => return Verdict::Deny(format!("The call is blocked: {error}.")),
             }

@@ -38,6 +38,21 @@ pub enum Verdict {
     /// that conflict with this one wait with it, the others finish, and the run ends as
     /// [suspended](crate::event::Stop::Suspended). In a nested run or a fork, this denies.
     Defer,
+    /// The decision comes later, as with [`Defer`](Self::Defer), but the conversation goes on. The
+    /// call's result, with the status `NotRun`, tells the model that it is pending. The decision runs
+    /// the call between two runs, and the model gets its real result as a notice.
+    ///
+    /// - Until then, reads see the world without the call. The same call is not run if the model makes
+    ///   it again, and neither is a write that conflicts with it. Effects that cover everything count
+    ///   only between calls of one tool, so such a call leaves the other tools free.
+    /// - A rewind that removes the call withdraws it. It outlasts a summary and a hand-off, and is not
+    ///   copied to a fork.
+    /// - A session has at most 32 such calls. One more is not run.
+    /// - When it runs, the call cannot hand the session over or end the run.
+    ///
+    /// For an [external tool](crate::tool::external_tool), or if another guard answers `Defer`, this
+    /// is `Defer`. In a nested run, or the fork of an independent notice, it denies.
+    DeferAndContinue,
 }
 
 impl Verdict {

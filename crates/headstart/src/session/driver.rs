@@ -129,13 +129,15 @@ fn next_job(session: &Session) -> Option<Job> {
 async fn serve(session: &Session, queued: QueuedRun) {
     let QueuedRun { opening, mut options, mut settings, reply_to, .. } = queued;
     // A run that a notice has woken is nobody's, and has the session's own settings.
-    let goes_on = reply_to.is_some() && suspended::goes_on(&session.0, &opening);
-    if goes_on {
-        suspended::restore(&session.0, &mut settings, &mut options);
+    let predecessor = reply_to.as_ref().and_then(|_| suspended::predecessor(&session.0, &opening));
+    if let Some(predecessor) = &predecessor {
+        suspended::restore(predecessor, &mut settings, &mut options);
     }
     let unstored = Unstored::of(&session.0, &settings, &options);
     options.needs = unstored.needs();
-    if goes_on && let Err(error) = suspended::check(&session.0, &options.needs) {
+    if let Some(predecessor) = predecessor
+        && let Err(error) = suspended::check(&predecessor, &options.needs)
+    {
         let ended = Err(failure(session, settings.id, error));
         return finish(
             session,
@@ -152,6 +154,10 @@ async fn serve(session: &Session, queued: QueuedRun) {
     let earlier = lock(&session.0.queue).inherited.take();
     let extent = |history: &History| (history.compactions, history.messages.len());
     let before = session.0.journal.read(extent);
+    let postponed = suspended::postponed_ids(&session.0);
+    // Deciding a postponed call leaves a suspended round as it is, with the run that it came from.
+    let passes_round_by = matches!(&opening, Opening::Resolve(id, _) if postponed.contains(id))
+        && session.0.journal.read(|history| !history.waiting().is_empty());
     let running = caught(run(session, opening, options, &settings, emitter.clone()));
     let ended = tokio::select! {
         biased;
@@ -169,11 +175,11 @@ async fn serve(session: &Session, queued: QueuedRun) {
         && session.0.journal.read(extent) == before;
     lock(&session.0.queue).last_run_said_nothing = got_nowhere;
     keep_inherited_settings(session, &ended, earlier);
-    if outcome_of(&ended).stop == Stop::Suspended {
+    suspended::keep_for_postponed(&session.0, &unstored, &postponed);
+    if outcome_of(&ended).stop == Stop::Suspended && !passes_round_by {
         suspended::keep(&session.0, unstored);
-    } else {
-        suspended::drop_if_unused(&session.0);
     }
+    suspended::drop_if_unused(&session.0);
     finish(session, is_last, &emitter, settings, reply_to, ended);
 }
 
@@ -233,7 +239,7 @@ fn finish(
     reply_to: Option<oneshot::Sender<Ended>>,
     ended: Ended,
 ) {
-    let closes = is_last && session.0.journal.read(|history| history.waiting().is_empty());
+    let closes = is_last && session.pending().is_empty();
     if closes {
         lock(&session.0.queue).close();
     }

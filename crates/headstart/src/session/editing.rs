@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 use super::{
     lifecycle::{self, open},
     queue::Waiting,
+    value,
 };
 use crate::{
     context::{AgentState, Session},
@@ -75,7 +76,12 @@ pub(super) async fn rewind(session: &Session, keep: usize) -> Result<Rewound, Er
         let entry = history.rewinding(keep)?;
         Ok((vec![entry], Rewound { writes: history.writes_after(keep) }))
     };
-    edit(session, async move |session: Session| session.0.journal.record_with(plan).await).await
+    let change = async move |session: Session| {
+        let rewound = session.0.journal.record_with(plan).await;
+        value::note_change(&session.0);
+        rewound
+    };
+    edit(session, change).await
 }
 
 pub(super) async fn truncate_answer(

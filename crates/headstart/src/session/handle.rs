@@ -4,10 +4,11 @@ use std::{fmt, future::IntoFuture, sync::Arc, time::Duration};
 
 use futures_core::Stream;
 use futures_util::StreamExt;
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    Directory, Events, Receipt, Rewound, Run, Task, Timer, Transcript, driver, editing, inbox,
-    lifecycle, speech, timer,
+    Directory, Events, Receipt, Rewound, Run, Stored, Task, Timer, Transcript, driver, editing,
+    inbox, lifecycle, speech, timer,
 };
 use crate::{
     context::{RunContext, Session},
@@ -98,15 +99,15 @@ impl Session {
         Run::new(self.clone(), Opening::Resume)
     }
 
-    /// The calls that wait for approval, or for a result from elsewhere. While there are any, prompts
-    /// are refused and notices wait.
+    /// The calls that wait for approval, or for a result from elsewhere. While any of them is not
+    /// [in the background](PendingCall::in_background), prompts are refused and notices wait.
     pub fn pending(&self) -> Vec<PendingCall> {
         self.0.journal.read(History::pending)
     }
 
     /// The reply whose calls are [pending](Self::pending), and then a message with the results that
     /// its other calls have so far, if any. They join [`messages`](Self::messages) once every call
-    /// has its result. Empty if nothing is pending.
+    /// has its result. Empty if no run is suspended.
     pub fn pending_messages(&self) -> Vec<Message> {
         self.0.journal.read(History::pending_messages)
     }
@@ -116,10 +117,15 @@ impl Session {
     /// A call is decided once: a second try fails, here or in another process. An approved call
     /// passes the rules and guards again, and then runs with exactly the input that was listed.
     ///
-    /// The run has the suspended run's options. Its own can narrow the tools, add budgets and add
+    /// A call that waits [in the background](Verdict::DeferAndContinue) runs when the runs before this
+    /// one have ended, under the agent that asked for it. The model then answers the notice of its
+    /// result, in this run. If the run is interrupted before the call has passed its guards, the call
+    /// stays pending.
+    ///
+    /// The run has the options of the run that made the call. Its own can narrow the tools, add budgets and add
     /// context of other types. The time that the call waited does not count against the budgets.
     ///
-    /// A model, a context or a budget lasts only while the session is in memory. If the suspended run
+    /// A model, a context or a budget lasts only while the session is in memory. If that run
     /// or its session had one, set it again after opening. Until then the run fails with
     /// [`ErrorKind::Config`], unless the verdict is to deny and stop.
     pub fn resolve(&self, call: impl Into<String>, verdict: Verdict) -> Run {
@@ -206,9 +212,28 @@ impl Session {
     /// Name it in the tool's effects as a [local](crate::Resource::local) resource.
     ///
     /// It is made on first use and lasts until the session is closed or leaves memory. It is never
-    /// stored, and neither forks nor sub-agents inherit it.
+    /// stored, and neither forks nor sub-agents inherit it. For a value that lasts, see [`Stored`].
     pub fn state<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
         self.0.slots.get()
+    }
+
+    /// The value that tools have [stored](Stored) under this key, as it is now. Code that is part of a
+    /// call uses [`Stored::get`], which is ordered with the other calls.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Json`] if what is stored is not a `T`.
+    pub fn stored<T: Serialize + DeserializeOwned>(
+        &self,
+        key: Stored<T>,
+    ) -> Result<Option<T>, Error> {
+        key.read(self)
+    }
+
+    /// The [name](crate::AgentBuilder::name) of the agent that has the conversation: the one that it
+    /// was last handed to, or else the first.
+    pub fn current_agent(&self) -> &str {
+        &self.0.current_agent().name
     }
 
     /// The session's id.

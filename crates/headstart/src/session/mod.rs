@@ -16,10 +16,11 @@ mod subscription;
 mod suspended;
 mod timer;
 mod typed;
+mod value;
 
 pub use self::{
     directory::Directory, editing::Rewound, inbox::Receipt, run::Run, subscription::Events,
-    timer::Timer,
+    timer::Timer, value::Stored,
 };
 pub(crate) use self::{
     editing::create,

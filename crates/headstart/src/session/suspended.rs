@@ -1,10 +1,13 @@
 //! Hands what protects a run on to the run that goes on with its work.
 //!
 //! The options that are plain data are in the journal. The model, the context and the budgets are kept
-//! only for a suspended run, and only in memory, so the journal says that the run had them. Without
-//! them, its work does not go on.
+//! only for a run that leaves calls pending, and only in memory, so the journal says that the run had
+//! them. Without them, its work does not go on.
 
-use std::sync::Arc;
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
 
 use tokio::time::Instant;
 
@@ -13,7 +16,7 @@ use crate::{
     context::{Options, SessionState},
     engine::Opening,
     error::{Error, ErrorKind},
-    history::Needs,
+    history::{Needs, StoredOptions},
     model::Model,
     policy::Verdict,
     scope::{Budget, TypeMap},
@@ -54,11 +57,33 @@ impl Unstored {
     }
 }
 
-/// A suspended run, while its session is in memory.
+/// A run that has left calls pending, while its session is in memory.
 #[derive(Clone)]
 pub(super) struct SuspendedRun {
     unstored: Unstored,
     since: Instant,
+}
+
+/// The runs that made the postponed calls, by call id. It is in the session's slots.
+#[derive(Default)]
+struct PostponingRuns(Mutex<HashMap<String, SuspendedRun>>);
+
+/// The run whose work another goes on with.
+pub(super) struct Predecessor {
+    options: StoredOptions,
+    in_memory: Option<SuspendedRun>,
+}
+
+pub(super) fn postponed_ids(session: &SessionState) -> Vec<String> {
+    session.journal.read(|history| history.postponed.iter().map(|call| call.id.clone()).collect())
+}
+
+/// Keeps what a run has for the calls that it postponed: those whose ids were not there `before` it.
+pub(super) fn keep_for_postponed(session: &SessionState, unstored: &Unstored, before: &[String]) {
+    for id in postponed_ids(session).into_iter().filter(|id| !before.contains(id)) {
+        let run = SuspendedRun { unstored: unstored.clone(), since: Instant::now() };
+        lock(&session.slots.get::<PostponingRuns>().0).insert(id, run);
+    }
 }
 
 /// Keeps what a run has that has just been suspended.
@@ -68,28 +93,45 @@ pub(super) fn keep(session: &SessionState, unstored: Unstored) {
     let _old = lock(&session.queue).suspended.replace(suspended);
 }
 
-/// Lets go of a suspended run, once nothing waits any more.
+/// Lets go of the runs whose calls do not wait any more.
 pub(super) fn drop_if_unused(session: &SessionState) {
+    if let Some(runs) = session.slots.find::<PostponingRuns>() {
+        let ids = postponed_ids(session);
+        let _old: Vec<_> = lock(&runs.0).extract_if(|id, _| !ids.contains(id)).collect();
+    }
     if session.journal.read(|history| history.waiting().is_empty()) {
         let _old = lock(&session.queue).suspended.take();
     }
 }
 
-/// Whether a run that the application has asked for goes on with the work of the one before it.
-pub(super) fn goes_on(session: &SessionState, opening: &Opening) -> bool {
-    session.journal.read(|history| match opening {
+/// The run whose work goes on, if any, in a run that the application has asked for.
+pub(super) fn predecessor(session: &SessionState, opening: &Opening) -> Option<Predecessor> {
+    if let Opening::Resolve(id, verdict) = opening {
         // It starts no call and asks no model.
-        Opening::Resolve(_, Verdict::DenyAndStop(_)) => false,
+        if matches!(verdict, Verdict::DenyAndStop(_)) {
+            return None;
+        }
+        if let Some(call) = session.journal.read(|history| history.postponed_call(id).cloned()) {
+            let runs = session.slots.find::<PostponingRuns>();
+            let in_memory = runs.and_then(|runs| lock(&runs.0).get(id).cloned());
+            return Some(Predecessor { options: call.options, in_memory });
+        }
+    }
+    let goes_on = session.journal.read(|history| match opening {
         Opening::Resolve(..) | Opening::Supply(..) => !history.waiting().is_empty(),
         Opening::Resume => history.waiting().is_empty() && history.is_unfinished(),
         _ => false,
+    });
+    goes_on.then(|| {
+        let options = session.journal.read(|history| history.options.clone());
+        Predecessor { options, in_memory: lock(&session.queue).suspended.clone() }
     })
 }
 
-/// Gives a run the options of the one before it. Its own can narrow the tools, add budgets, and add
+/// Gives a run the options of its predecessor. Its own can narrow the tools, add budgets, and add
 /// context of other types.
-pub(super) fn restore(session: &SessionState, settings: &mut RunSettings, options: &mut Options) {
-    let stored = session.journal.read(|history| history.options.clone());
+pub(super) fn restore(earlier: &Predecessor, settings: &mut RunSettings, options: &mut Options) {
+    let stored = earlier.options.clone();
     match (&mut options.tools, stored.tools) {
         (Some(own), Some(offered)) => own.retain(|tool| offered.contains(tool)),
         (Some(_), None) => {}
@@ -98,7 +140,7 @@ pub(super) fn restore(session: &SessionState, settings: &mut RunSettings, option
     options.single_call |= stored.single_call;
     options.max_tokens = options.max_tokens.or(stored.max_tokens);
 
-    let Some(SuspendedRun { unstored, since }) = lock(&session.queue).suspended.clone() else {
+    let Some(SuspendedRun { unstored, since }) = earlier.in_memory.clone() else {
         return;
     };
     options.model = options.model.take().or(unstored.model);
@@ -109,9 +151,9 @@ pub(super) fn restore(session: &SessionState, settings: &mut RunSettings, option
     settings.budgets.extend(unstored.budgets.iter().map(|budget| budget.extended(waited)));
 }
 
-/// Fails if the run before had anything that a run with `has` lacks.
-pub(super) fn check(session: &SessionState, has: &Needs) -> Result<(), Error> {
-    let needs = session.journal.read(|history| history.options.needs.clone());
+/// Fails if the predecessor had anything that a run with `has` lacks.
+pub(super) fn check(earlier: &Predecessor, has: &Needs) -> Result<(), Error> {
+    let needs = earlier.options.needs.clone();
     let mut lacking = needs.context;
     for name in &has.context {
         if let Some(position) = lacking.iter().position(|needed| needed == name) {

@@ -1,6 +1,8 @@
 //! An approval that outlives its process.
 
 mod external;
+mod postponed;
+mod postponed_history;
 mod protections;
 
 use headstart::{

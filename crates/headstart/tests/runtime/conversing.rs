@@ -17,7 +17,7 @@ use headstart::{
     policy::{Hooks, Verdict},
     session::{Events, Session},
     store::{MemoryStore, Record, Store, StoredSession},
-    tool::{DynTool, external_tool},
+    tool::{DynTool, external_tool, tool_fn},
 };
 use headstart_sim::{Sim, Turn};
 use serde_json::json;
@@ -66,6 +66,27 @@ pub(crate) fn key_of(input: &headstart::Json) -> String {
 pub(crate) fn defer_sends() -> Hooks {
     Hooks::new()
         .guard(async |call| Ok(if call.name() == "send" { Verdict::Defer } else { Verdict::Allow }))
+}
+
+/// A model that makes the calls in the user's words, each as `tool key id`, and answers anything else
+/// with "Noted."
+pub(crate) fn obedient() -> Sim {
+    Sim::from_fn(|asked| {
+        let words = Block::join_text(&asked.messages().last().unwrap().user_blocks());
+        let mut turn = Turn::new().first_token(ms(2)).text("Noted.");
+        for call in words.split(',') {
+            if let [tool, key, id] = call.split_whitespace().collect::<Vec<_>>()[..] {
+                turn = turn.op(tool, key, 10).id(id);
+            }
+        }
+        turn
+    })
+}
+
+/// A tool that hands the session to the agent that its key names.
+pub(crate) fn transfer() -> DynTool<Op> {
+    tool_fn("transfer", "Hands over.", |op: Op, cx| async move { cx.hand_off(&op.key) })
+        .effects(|_| Effects::pure())
 }
 
 /// An external tool that writes a counter.
@@ -169,4 +190,12 @@ pub(crate) async fn snapshot(store: &MemoryStore, id: &str) -> MemoryStore {
     let copy = MemoryStore::new();
     copy.append(id, 0, &stored(store, id).await).await.unwrap();
     copy
+}
+
+/// Replaces the first `dropped` messages of session `s` with a summary, as a compaction would.
+pub(crate) async fn summarise(store: &MemoryStore, dropped: usize) {
+    let seq = store.count("s").await.unwrap();
+    let summary = json!({"dropped": dropped, "summary": [{"text": {"text": "Earlier."}}]});
+    let record = json!({"format": 3, "seq": seq, "entry": {"compacted": summary}});
+    store.append("s", seq, &[Record::new(record.to_string())]).await.unwrap();
 }

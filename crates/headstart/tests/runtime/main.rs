@@ -46,6 +46,7 @@ mod spare_models;
 mod speculation;
 mod storage;
 mod store_waits;
+mod stored_values;
 mod streams;
 mod support;
 mod timelines;

@@ -1,14 +1,14 @@
-//! A session that is imported, forked, rewound, cut, handed off and given results, in a random order,
-//! survives a crash at any record.
+//! A session that is imported, forked, rewound, cut, handed off, and given results, decisions and
+//! stored values, in a random order, survives a crash at any record.
 
 use std::collections::{HashMap, HashSet};
 
 use headstart::{
-    Agent, Effects, ErrorKind,
-    event::Stop,
+    Agent, Effects, ErrorKind, Resource,
+    event::{Outcome, PendingCall, Stop},
     message::{Block, CallStatus::*, Message, Role},
-    policy::Verdict,
-    session::Session,
+    policy::{Hooks, Verdict},
+    session::{Session, Stored},
     store::{FileStore, MemoryStore, Record, Store},
     tool::tool_fn,
 };
@@ -19,6 +19,8 @@ use tokio::time::sleep;
 use crate::{conversing::*, support::*};
 
 const SEEDS: u64 = 12;
+/// The key of the latest call of `mark`.
+const MARK: Stored<String> = Stored::new("mark");
 
 /// A model that answers a prompt with a few calls, and their results with text. No two writes share
 /// a key, and each call's id is its key.
@@ -29,7 +31,8 @@ fn busy(seed: u64) -> Sim {
         let mut turn = Turn::new().first_token(ms(2)).thinking("Hm.").text("Grüße aus 東京.");
         if asked.messages().last().unwrap().results().next().is_none() {
             for _ in 0..random.usize(1..4) {
-                let tool = random.choice(["read", "write", "write", "send", "click"]).unwrap();
+                let tools = ["read", "write", "send", "click", "refund", "mark"];
+                let tool = random.choice(tools).unwrap();
                 let key = format!("key{:08x}", random.u32(..));
                 turn = turn.op(tool, &key, random.u64(0..20)).id(key).lasting(ms(3));
             }
@@ -45,13 +48,38 @@ fn busy(seed: u64) -> Sim {
 /// A team of two with the same tools. Each has its name as its system prompt.
 fn agent(world: &World, sim: &Sim, store: impl Store) -> Agent {
     let member = |name: &str| {
-        let transfer =
-            tool_fn("transfer", "Hands over.", |op: Op, cx| async move { cx.hand_off(&op.key) })
-                .effects(|_| Effects::pure());
-        world.agent(sim).name(name).system(name).tool(click()).tool(transfer)
+        let log = world.clone();
+        let refund = tool_fn("refund", "Refunds.", move |op: Op, _| {
+            log.note(format!("refund {}", op.key));
+            async { Ok(()) }
+        });
+        let refund = refund.effects(|op| Effects::writes(Resource::new(&op.key)));
+        let mark = tool_fn("mark", "Marks.", async |op: Op, cx| Ok(MARK.set(&cx, &op.key).await?));
+        let tools = [click(), transfer(), refund, mark.fixed_effects(MARK.writes())];
+        world.agent(sim).name(name).system(name).tools(tools)
     };
     let billing = member("billing").build().unwrap();
-    member("desk").hand_off_to(&billing).hooks(defer_sends()).store(store).build().unwrap()
+    let postpone_refunds = Hooks::new().guard(async |call| {
+        Ok(if call.name() == "refund" { Verdict::DeferAndContinue } else { Verdict::Allow })
+    });
+    let desk = member("desk").hand_off_to(&billing).hooks(defer_sends()).hooks(postpone_refunds);
+    desk.store(store).build().unwrap()
+}
+
+/// The stored mark must be that of the last `mark` in the history. One that a crash cut short may or
+/// may not have set it.
+fn assert_right_mark(session: &Session, place: &str) {
+    let mut possible = vec![None];
+    for pair in session.transcript().messages.windows(2) {
+        for call in pair[0].calls().filter(|call| call.name == "mark") {
+            match pair[1].results().find(|result| result.id == call.id).map(|it| it.status) {
+                Some(Finished) => possible = vec![Some(call.id.clone())],
+                Some(MayHaveTakenEffect) => possible.push(Some(call.id.clone())),
+                _ => {}
+            }
+        }
+    }
+    assert!(possible.contains(&session.stored(MARK).unwrap()), "{place}");
 }
 
 /// Each request must have come from the agent that its last finished `transfer` names.
@@ -64,16 +92,16 @@ fn assert_right_agents(sim: &Sim, place: &str) {
     }
 }
 
-/// Gives one pending call what it waits for. Returns whether there was one.
-async fn answer_pending(session: &Session) -> bool {
-    let Some(call) = session.pending().pop() else { return false };
+/// Gives a pending call what it waits for. Some refunds are denied.
+async fn answer(session: &Session, call: PendingCall) {
     let run = if call.is_external {
         session.supply(call.id, Ok("Clicked.".into()))
+    } else if call.in_background && call.id.ends_with(['0', '1', '2', '3']) {
+        session.resolve(call.id, Verdict::deny("No."))
     } else {
         session.resolve(call.id, Verdict::Allow)
     };
     run.await.unwrap();
-    true
 }
 
 /// Uses a session at random, and checks after each step that another process finds the same.
@@ -84,13 +112,17 @@ async fn live(seed: u64, store: &MemoryStore) {
     let session = process.create("s", earlier).await.unwrap();
     for _ in 0..12 {
         let keep = random.usize(..=session.messages().len());
+        let is_suspended = !session.pending_messages().is_empty();
         let edited = match random.u8(..8) {
             0 => session.rewind(keep).await.map(drop),
             1 => session.truncate_answer(random.choice(["", "Grü", "Grüße aus"]).unwrap()).await,
             2 if store.count("fork").await.unwrap() == 0 => {
                 session.fork_at("fork", keep).await.map(drop)
             }
-            _ if answer_pending(&session).await => Ok(()),
+            _ if is_suspended || !session.pending().is_empty() && random.bool() => {
+                answer(&session, random.choice(session.pending()).unwrap()).await;
+                Ok(())
+            }
             step => {
                 let run = session.send("Go.").start();
                 if step < 5 {
@@ -108,6 +140,9 @@ async fn live(seed: u64, store: &MemoryStore) {
         assert_eq!(other.pending_messages(), session.pending_messages(), "seed {seed}");
         assert_eq!(other.pending(), session.pending(), "seed {seed}");
         assert_eq!(other.transcript(), session.transcript(), "seed {seed}");
+        assert_eq!(other.current_agent(), session.current_agent(), "seed {seed}");
+        assert_right_mark(&session, &format!("seed {seed}"));
+        assert_right_mark(&other, &format!("seed {seed}"));
     }
     assert_eq!(sim.rejections(), [""; 0], "seed {seed}");
     assert_right_agents(&sim, &format!("seed {seed}"));
@@ -129,16 +164,40 @@ pub(super) fn started(records: &[Record]) -> HashSet<String> {
     ids
 }
 
+/// No refund whose approval is among the `records` may have run again in `world`, and the model must
+/// know how each one in its history has ended.
+fn assert_refunds_ended_once(records: &[Record], world: &World, outcome: &Outcome, place: &str) {
+    let ids = |path: &str| -> Vec<String> {
+        let entries = records.iter().map(entry);
+        entries.filter_map(|it| Some(it.pointer(path)?.as_str()?.to_owned())).collect()
+    };
+    let approved = ids("/approved/id");
+    for id in ids("/postponed/call/id") {
+        let runs = world.log().iter().filter(|line| line.ends_with(&id)).count();
+        assert!(runs + usize::from(approved.contains(&id)) <= 1, "{id} ran twice, {place}");
+        if approved.contains(&id) || results(outcome).iter().any(|result| result.id == id) {
+            assert_eq!(times_heard(&outcome.messages, &id), 1, "{id} is forgotten, {place}");
+        }
+    }
+}
+
 /// Goes on from `records` in a new process, and checks what the model is then told.
 async fn recover(records: &[Record], place: &str) {
     let (world, sim, store) = (World::default(), echo(), MemoryStore::new());
     store.append("s", 0, records).await.unwrap();
     let session = agent(&world, &sim, store.clone()).open("s").await.unwrap();
-    while answer_pending(&session).await {}
+    while let Some(call) = session.pending().pop() {
+        answer(&session, call).await;
+    }
     let outcome = session.send("And?").await.unwrap();
     assert_eq!(outcome.stop, Stop::Done, "{place}");
     assert_valid(&sim);
     assert_right_agents(&sim, place);
+    assert_refunds_ended_once(records, &world, &outcome, place);
+    // A fork that is cut before its messages has only their values.
+    if records.iter().map(entry).any(|it| it.get("forked").is_some()) {
+        assert_right_mark(&session, place);
+    }
 
     let statuses: HashMap<_, _> = results(&outcome).iter().map(|it| (&it.id, it.status)).collect();
     let finished: HashMap<String, Value> = (records.iter().map(entry))
@@ -187,9 +246,9 @@ async fn no_write_is_repeated_or_forgotten_after_a_crash_at_any_record() {
         }
     }
     let hand_offs = ["finished with a hand-off", "forked with a hand-off"];
-    for kind in
-        ["forked", "rewound", "truncated", "supplied", "resolved"].into_iter().chain(hand_offs)
-    {
+    let edits = ["forked", "rewound", "truncated", "stored"];
+    let answers = ["supplied", "resolved", "postponed", "approved", "concluded"];
+    for kind in edits.into_iter().chain(answers).chain(hand_offs) {
         assert!(kinds.contains(kind), "no seed wrote a `{kind}`");
     }
 }

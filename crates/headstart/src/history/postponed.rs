@@ -1,0 +1,79 @@
+//! Calls that wait for approval while the conversation goes on.
+//!
+//! Such a call is *postponed*: its round closes with a result that says so. An approval makes it one
+//! of the history's tasks, so the lease covers it and a crash reports it as lost. Its real result
+//! enters the inbox.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Entry, History, InboxItem, InboxKind, StoredOptions, entry::is_default};
+use crate::{
+    event::PendingCall,
+    json::Json,
+    message::{Notice, ToolResult},
+};
+
+/// A postponed call, with all that another process needs to run it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Postponed {
+    pub(crate) id: String,
+    pub(crate) tool: String,
+    /// The input that would run.
+    pub(crate) input: Json,
+    /// The name of the agent that asked, whose tool, guards and layers apply.
+    pub(crate) agent: String,
+    /// The options of the run that asked.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) options: StoredOptions,
+}
+
+impl Postponed {
+    pub(crate) fn to_pending(&self) -> PendingCall {
+        PendingCall {
+            id: self.id.clone(),
+            name: self.tool.clone(),
+            input: self.input.clone(),
+            is_external: false,
+            in_background: true,
+        }
+    }
+}
+
+impl History {
+    pub(crate) fn postponed_call(&self, id: &str) -> Option<&Postponed> {
+        self.postponed.iter().find(|call| call.id == id)
+    }
+
+    /// The entry for a result of the open round, whose call may be among the `postponed`. A call that
+    /// the provider has withdrawn from the reply waits for nothing.
+    pub(crate) fn finishing(&self, result: ToolResult, postponed: &[Postponed]) -> Entry {
+        let is_in_reply =
+            |id: &str| self.round.iter().flat_map(|round| round.calls()).any(|call| call.id == id);
+        match postponed.iter().find(|call| call.id == result.id && is_in_reply(&call.id)) {
+            Some(call) => Entry::Postponed { call: call.clone(), result },
+            None => Entry::Finished(result),
+        }
+    }
+
+    pub(super) fn take_postponed(&mut self, id: &str) -> Option<Postponed> {
+        let position = self.postponed.iter().position(|call| call.id == id)?;
+        Some(self.postponed.remove(position))
+    }
+
+    /// What a copy's model is told of the postponed calls. They stay with the original, or one
+    /// approval in each would run them twice.
+    pub(super) fn postponed_elsewhere(&self) -> Option<InboxItem> {
+        if self.postponed.is_empty() {
+            return None;
+        }
+        let event = "This conversation is a copy. These calls wait for approval in the original, \
+                     and may still run there. Their results will not come here.";
+        let calls = self
+            .postponed
+            .iter()
+            .map(|call| json!({"id": call.id, "tool": call.tool, "input": call.input.as_str()}));
+        let payload = json!({"event": event, "calls": Vec::from_iter(calls)});
+        Some(InboxItem::new(InboxKind::Quiet, &Notice::new("fork", payload)))
+    }
+}
