@@ -20,6 +20,10 @@ lint:
 api:
     api/check.sh --record
 
+# Check that the crates compile for macOS and Windows. Needs micromamba.
+check-other-systems:
+    scripts/other-systems.sh
+
 # Run the Rust blocks of the last release's manual on today's source.
 test-released-manual:
     scripts/released-manual/test.py

@@ -53,9 +53,6 @@
 //! # }
 //! ```
 
-#[cfg(not(unix))]
-compile_error!("headstart-tools needs a Unix system, such as Linux, macOS or WSL");
-
 mod files;
 mod output;
 mod process;

@@ -104,7 +104,7 @@ impl Lines {
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         if !std::mem::replace(&mut self.has_been_written, true) {
-            make_private(&self.file)?;
+            make_private(&self.file);
         }
         if self.count == 0 {
             sync_name(&self.path)?;
@@ -210,14 +210,15 @@ fn open_private(path: &Path, create: bool) -> io::Result<File> {
 }
 
 /// Someone else may have made the file, with `touch`, `cp` or an editor.
-fn make_private(file: &File) -> io::Result<()> {
-    let mut permissions = file.metadata()?.permissions();
-    #[cfg(unix)]
-    std::os::unix::fs::PermissionsExt::set_mode(&mut permissions, 0o600);
+#[cfg(unix)]
+fn make_private(file: &File) {
+    use std::os::unix::fs::PermissionsExt;
     // Some file systems have no modes to set.
-    _ = file.set_permissions(permissions);
-    Ok(())
+    _ = file.set_permissions(fs::Permissions::from_mode(0o600));
 }
+
+#[cfg(not(unix))]
+fn make_private(_file: &File) {}
 
 /// Makes the entry for `path` in its folder durable, where a folder can be synced.
 fn sync_name(path: &Path) -> io::Result<()> {

@@ -11,8 +11,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rustix::fs::{StatVfsMountFlags, statvfs};
-
 use super::mounts::Mount;
 use crate::workspace::Workspace;
 
@@ -62,10 +60,7 @@ fn line(workspace: &Workspace, path: &Path, mount: Mount) -> String {
         }
     }
     // The kernel lets no flag of the host's mount be cleared, so each must be stated again.
-    let noexec = || match statvfs(path) {
-        Ok(system) if system.f_flag.contains(StatVfsMountFlags::NOEXEC) => ",noexec",
-        _ => "",
-    };
+    let noexec = || if is_noexec(path) { ",noexec" } else { "" };
     match mount {
         Mount::Writable => format!("{name} {name} none bind,nofail\n"),
         Mount::ReadOnly => format!("{name} {name} none bind,nofail,ro,nosuid,nodev{}\n", noexec()),
@@ -74,4 +69,17 @@ fn line(workspace: &Workspace, path: &Path, mount: Mount) -> String {
             format!("tmpfs {name} tmpfs ro,nosuid,nodev,mode=0000\n")
         }
     }
+}
+
+/// Whether the mount that holds `path` forbids running programs.
+#[cfg(target_os = "linux")]
+fn is_noexec(path: &Path) -> bool {
+    use rustix::fs::{StatVfsMountFlags, statvfs};
+
+    statvfs(path).is_ok_and(|system| system.f_flag.contains(StatVfsMountFlags::NOEXEC))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_noexec(_path: &Path) -> bool {
+    false
 }
