@@ -1,6 +1,7 @@
 //! Guesses that an agent learns by itself.
 
 use std::{
+    fs,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -14,7 +15,7 @@ use headstart::{
 use headstart_sim::{Sim, Turn};
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{released::stored, support::*};
 
 /// One session: a prompt, a call of `first` that gives `result`, and then one call of `next` for
 /// each of `inputs`, in replies of their own.
@@ -174,6 +175,28 @@ async fn an_argument_that_the_schema_does_not_name_is_not_learned() {
     let learner = Learner::new();
     play(story(json!({"id": 5}), [json!({"secret": 5})]), &learner).await;
     assert!(!learner.save().contains("secret"));
+}
+
+/// Each file is what 7496c1b learned from the first four sessions of the kind that it is named for.
+#[tokio::test(start_paused = true)]
+async fn each_kind_of_argument_that_7496c1b_learned_is_guessed() {
+    let earlier_result: Kind = ("an earlier result", |n| {
+        let (user, card) = (format!("secret{n}u"), format!("secret{n}c"));
+        let inputs = [json!({"a": user}), json!({"a": card, "b": user})];
+        story(json!({"user": user, "card": card}), inputs)
+    });
+    let (mut played, mut missed) = (0, Vec::new());
+    for (kind, story) in KINDS.into_iter().chain([earlier_result]) {
+        let file = stored("7496c1b").join(format!("learners/{}.json", kind.replace(' ', "-")));
+        // That release could not learn every kind.
+        let Ok(saved) = fs::read_to_string(file) else { continue };
+        let (guessed, taken) = play(story(5), &Learner::load(&saved).unwrap()).await;
+        if taken < story(5).inputs.len() {
+            missed.push((kind, guessed));
+        }
+        played += 1;
+    }
+    assert_eq!((played, missed), (11, vec![]));
 }
 
 /// Format 1 must load for ever, and its paths must keep their meaning: never edit this text.

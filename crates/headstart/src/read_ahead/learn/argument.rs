@@ -16,6 +16,8 @@ const MAX_PATHS: usize = 16;
 const MAX_CANDIDATES: usize = 64;
 /// A whole number up to this can be learned as a constant, such as a page size.
 const MAX_CONSTANT: u32 = 100;
+/// The [`nearness`] of two values in one item of a list.
+pub(super) const SAME_ITEM: usize = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Argument {
@@ -142,7 +144,7 @@ impl Argument {
                 Digest::of("rank").and(rank).and(used),
                 Digest::of("last").and(is_last).and(used),
                 Digest::of("mention").and(candidate.mention).and(used),
-                Digest::of("previous").and(nearness(at.previous, candidate)),
+                near_previous(nearness(at.previous, candidate)),
                 Digest::of("latest").and(nearness(latest, candidate)).and(at.reply.is_empty()),
             ];
             for feature in shared {
@@ -174,6 +176,11 @@ pub(super) fn feature_of(tool: &str, argument: &str) -> Digest {
     Digest::of(tool).then(argument)
 }
 
+/// The feature "its value stands this [near](nearness) to that of the call's previous argument".
+pub(super) fn near_previous(nearness: usize) -> Digest {
+    Digest::of("previous").and(nearness)
+}
+
 /// The other values of the same item of a list, such as a product's name beside its id.
 fn neighbours<'a>(seen: &'a Seen, (at, value): Place<'a>) -> impl Iterator<Item = &'a Value> {
     let is_item = value.follows.is_none() && !value.position.is_empty();
@@ -194,7 +201,7 @@ fn nearness(other: Option<&Candidate>, candidate: &Candidate) -> usize {
         match steps {
             _ if at != also_at => 0,
             Some((one, two)) if one + 1 == *two => 4,
-            Some(_) if one.position == two.position => 3,
+            Some(_) if one.position == two.position => SAME_ITEM,
             Some((one, two)) if one < two => 2,
             _ => 1,
         }

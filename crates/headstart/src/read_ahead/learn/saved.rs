@@ -6,7 +6,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{argument, digest::Digest, knowledge::Knowledge, reply, seen::trigger, values::source};
+use super::{
+    argument::{self, SAME_ITEM, near_previous},
+    digest::Digest,
+    knowledge::Knowledge,
+    reply,
+    seen::trigger,
+    values::source,
+};
 use crate::error::{Error, ErrorKind};
 
 const FORMAT: u32 = 2;
@@ -107,8 +114,10 @@ fn from_patterns(Format1 { mut patterns }: Format1) -> Result<Knowledge, Error> 
         knowledge.weights.raise(reply::feature_of(&tool, trigger(after.as_deref())), odds.ln());
         for PatternArgument { name, from, path, .. } in &arguments {
             let origin = if let Origin::Earlier(earlier) = from { earlier } else { &after };
-            let feature = argument::feature_of(&tool, name).and(source(origin.as_deref(), *path));
-            knowledge.weights.raise(feature, hits.ln_1p());
+            let this = argument::feature_of(&tool, name);
+            knowledge.weights.raise(this.and(source(origin.as_deref(), *path)), hits.ln_1p());
+            // A pattern took all of a call's arguments from the same item of a list.
+            knowledge.weights.raise(this.and(near_previous(SAME_ITEM)), hits.ln_1p());
         }
     }
     Ok(knowledge)

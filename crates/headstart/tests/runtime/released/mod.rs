@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 
 use crate::support::ms;
 
-fn stored(release: &str) -> PathBuf {
+pub(crate) fn stored(release: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/stored").join(release)
 }
 
