@@ -3,7 +3,7 @@
 use headstart::{
     ErrorKind,
     message::{Block, Notice},
-    policy::Hooks,
+    policy::{Hooks, Verdict},
     session::Session,
     tool::raw_tool,
 };
@@ -62,6 +62,21 @@ async fn a_runs_error_is_shown_only_if_granted() {
     let start = || session(agent(["Hi.".into()]).hooks(hooks()));
     assert_hidden(&shown(start, |view| view).await, "no route");
     assert_shown(&shown(start, View::show_errors).await[..2], "no route");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_waits_in_the_background_does_not_hold_the_chat_up() {
+    let postpone = Hooks::new().guard(async |_| Ok(Verdict::DeferAndContinue));
+    let turns = [Turn::new().call("save", json!({})), "Soon.".into(), "Hello.".into()];
+    let session = session(agent(turns).hooks(postpone));
+    let first = post(trusted(&session), chat(json!([user("Save.")]))).await;
+    let replayed = read(ai_sdk::reconnect(&trusted(&session)).unwrap()).await;
+    for chunks in [first, replayed] {
+        assert_eq!(screen(&chunks), "[save]Soon.");
+        assert!(of_type(&chunks, "tool-approval-request").is_empty());
+    }
+    assert_eq!(screen(&post(trusted(&session), chat(json!([user("Hi.")]))).await), "Hello.");
+    assert_eq!(session.pending().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]

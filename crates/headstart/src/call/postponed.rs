@@ -34,6 +34,7 @@ pub(super) fn postpone(call: &Call) -> Rejected {
         input: call.input.clone(),
         agent: state.agent().name.clone(),
         options: state.run().options.stored(),
+        seq: 0,
     });
     not_run(format!(
         "Pending: call {} waits for approval, and has not run yet. Do not make it again. Go on with \

@@ -181,14 +181,11 @@ impl History {
                 round.answer(result);
             }
             Entry::Postponed { call, result } => {
-                self.postponed.push(call);
+                self.postponed.push(Postponed { seq, ..call });
                 self.round().answer(result);
             }
-            Entry::Approved { id } => {
-                let call = self.take_postponed(&id).ok_or("approves a call that does not wait")?;
-                self.tasks.insert(id, call.tool);
-            }
-            Entry::Stored { key, call, value } => self.values.set(key, call, value),
+            Entry::Approved { id } => self.approve(id)?,
+            Entry::Stored { key, call, value } => self.values.set(seq, key, call, value),
             Entry::Settled {} => self.close_round()?,
             Entry::TaskEnded { id, item } | Entry::Concluded { id, item, .. } => {
                 self.take_postponed(&id);

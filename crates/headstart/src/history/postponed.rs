@@ -26,6 +26,9 @@ pub(crate) struct Postponed {
     /// The options of the run that asked.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) options: StoredOptions,
+    /// The entry that postponed it, once there is one.
+    #[serde(skip)]
+    pub(crate) seq: u64,
 }
 
 impl Postponed {
@@ -54,6 +57,14 @@ impl History {
             Some(call) => Entry::Postponed { call: call.clone(), result },
             None => Entry::Finished(result),
         }
+    }
+
+    /// Applies [`Entry::Approved`].
+    pub(super) fn approve(&mut self, id: String) -> Result<(), &'static str> {
+        let call = self.take_postponed(&id).ok_or("approves a call that does not wait")?;
+        self.values.approved = Some((call.id, call.seq));
+        self.tasks.insert(id, call.tool);
+        Ok(())
     }
 
     pub(super) fn take_postponed(&mut self, id: &str) -> Option<Postponed> {

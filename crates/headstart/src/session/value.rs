@@ -11,7 +11,7 @@ use crate::{
     context::{CallState, Session, SessionState, ToolContext},
     effects::{Effects, Resource},
     error::{Error, ErrorKind},
-    history::Entry,
+    history::{Entry, History},
     json::Json,
     schedule::Dispatch,
 };
@@ -84,8 +84,20 @@ impl<T: Serialize + DeserializeOwned> Stored<T> {
     ///
     /// [`ErrorKind::Config`] if the call's effects do not cover the value, and [`ErrorKind::Json`] if
     /// what is stored is not a `T`. The value stays then, and can be read as its old type or replaced.
+    ///
+    /// [`ErrorKind::Conflict`] in the tool of a call that [waited](crate::policy::Verdict::DeferAndContinue)
+    /// for its approval, if another call changed the value meanwhile: the tool would act on something
+    /// that nobody approved. A write that names the value in its effects keeps other calls from that.
     pub fn get(self, cx: &ToolContext) -> Result<Option<T>, Error> {
         self.check_declared(&cx.call, &self.reads(), "reads")?;
+        let journal = &cx.call.session().journal;
+        if journal.read(|history| history.values.has_changed_under(self.name, cx.call_id())) {
+            let message = format!(
+                "the stored value {:?} changed while the call waited for approval",
+                self.name
+            );
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
         self.read(Session::of(cx))
     }
 
@@ -96,7 +108,8 @@ impl<T: Serialize + DeserializeOwned> Stored<T> {
     ///
     /// [`ErrorKind::Config`] if the call's effects do not write the value, or its tool is not running.
     /// [`ErrorKind::Limit`] if the value is over 64 KiB of JSON, and [`ErrorKind::Json`] if it could not
-    /// be read back. It also fails if the store does.
+    /// be read back. [`ErrorKind::Conflict`] if a rewind has removed the call. It also fails if the store
+    /// does.
     pub async fn set(self, cx: &ToolContext, value: &T) -> Result<(), Error> {
         let cannot = |kind, why: &dyn fmt::Display| {
             Error::new(kind, format!("the value {:?} cannot be stored: {why}", self.name))
@@ -137,8 +150,15 @@ impl<T: Serialize + DeserializeOwned> Stored<T> {
             return Err(Error::new(ErrorKind::Config, message));
         }
         self.check_declared(call, &self.writes(), "writes")?;
-        let entry = Entry::Stored { key: self.name.into(), call: call.id.to_string(), value };
-        call.session().journal.record(|_| Ok(vec![entry])).await.map(drop)
+        let (key, id) = (self.name.to_owned(), call.id.to_string());
+        let plan = move |history: &History| {
+            if history.has_removed_call(&id) {
+                let message = format!("{key:?} is not stored, since a rewind has removed the call");
+                return Err(Error::new(ErrorKind::Conflict, message));
+            }
+            Ok(vec![Entry::Stored { key, call: id, value }])
+        };
+        call.session().journal.record(plan).await.map(drop)
     }
 
     /// Fails unless the scheduler keeps other calls from racing with this use of the value.

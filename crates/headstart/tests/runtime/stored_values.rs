@@ -139,6 +139,46 @@ async fn a_background_call_that_names_it_is_waited_for() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_task_whose_call_is_rewound_leaves_nothing_behind() {
+    for (keep, expected) in [(0, "-"), (1, "-"), (3, "a")] {
+        let task = append().fixed_effects(TRAIL.writes()).background();
+        let session = Agent::builder(obedient()).tool(task).build().unwrap().session();
+        session.send("append a one").await.unwrap();
+        session.rewind(keep).await.unwrap();
+        quiet().await;
+        assert_eq!(trail(&session), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_approved_call_never_acts_on_a_value_that_changed_while_it_waited() {
+    let postpone = || {
+        Hooks::new().guard(async |call| {
+            Ok(if call.id() == "late" { Verdict::DeferAndContinue } else { Verdict::Allow })
+        })
+    };
+    for (effects, meanwhile, expected) in [
+        (Effects::everything(), "Hello.", "ab"),
+        (Effects::everything(), "put a same", "ab"),
+        (Effects::everything(), "put z other", "z"),
+        (TRAIL.writes(), "put z other", "ab"),
+    ] {
+        let put = tool_fn("put", "Sets the trail.", async |op: Op, cx| {
+            Ok(TRAIL.set(&cx, &op.key).await?)
+        });
+        let tools = [append().fixed_effects(effects), put.fixed_effects(TRAIL.writes())];
+        let session =
+            Agent::builder(obedient()).tools(tools).hooks(postpone()).build().unwrap().session();
+        for prompt in ["put a first", "append b late", meanwhile] {
+            session.send(prompt).await.unwrap();
+        }
+        let outcome = session.resolve("late", Verdict::Allow).await.unwrap();
+        assert_eq!(trail(&session), expected);
+        assert_eq!(times_heard(&outcome.messages, "changed while"), usize::from(expected == "z"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_guard_gets_it_in_order_and_cannot_set_it() {
     let guard = Hooks::new().guard(async |call| {
         assert!(TRAIL.set(call.context(), &"guard".into()).await.is_err());
