@@ -97,42 +97,25 @@ async fn answer(
     let mut run = session.send(words).live();
     let mut talks_over = pin!(talks_over);
     let (mut speaker, mut clock) = (Speaker::default(), interval(TIME_PER_WORD));
-    let (mut is_running, mut may_be_cut, mut reply_start) = (true, false, 0);
+    let mut is_running = true;
     while is_running || speaker.has_more() {
         tokio::select! {
             event = run.next(), if is_running => match event.map(|event| event.kind) {
-                Some(EventKind::AttemptStarted { .. }) => {
-                    if !speaker.text.is_empty() {
-                        speaker.text.push(' ');
-                    }
-                    reply_start = speaker.text.len();
-                }
-                Some(EventKind::TextDelta { text, .. }) => speaker.text += &text,
-                // The history has none of a void reply, so `heard` must leave it out as well.
-                Some(EventKind::AttemptVoid { .. }) => {
-                    speaker.text.truncate(reply_start);
-                    speaker.spoken = speaker.spoken.min(reply_start);
+                Some(EventKind::ReplyKept { .. }) => speaker.text.push(' '),
+                Some(EventKind::TextDelta { text, .. } | EventKind::Said { text, .. }) => {
+                    speaker.text += &text;
                 }
                 Some(EventKind::RequestCharged { usage, .. }) => {
                     usage.models().for_each(|(model, _)| println!("           ({model} answers)"));
                 }
                 Some(EventKind::HandedOff { agent, .. }) => println!("           (over to {agent})"),
-                // The answer of a tool that ends the run has no deltas, and cannot be cut.
-                Some(EventKind::RunFinished { text, .. }) if !speaker.text.ends_with(&text) => {
-                    speaker.text += &text;
-                    may_be_cut = false;
-                }
-                Some(EventKind::RunStarted { .. }) => may_be_cut = true,
                 Some(_) => {}
                 None => is_running = false,
             },
             _ = clock.tick() => speaker.say_a_word(),
             () = &mut talks_over => {
                 // The model stops, the booking finishes, and the history keeps only what was heard.
-                session.wind_down();
-                if may_be_cut {
-                    session.truncate_answer(speaker.heard()).await?;
-                }
+                session.barge_in(run.id(), speaker.heard()).await?;
                 break;
             }
         }
@@ -145,6 +128,7 @@ async fn answer(
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let session = assistant()?.session();
+    session.set_spoken(true);
     answer(&session, "Send an engineer on Tuesday.", sleep(6 * TIME_PER_WORD)).await?;
     answer(&session, "Wait, what about my last bill?", pending()).await?;
     answer(&session, "Thanks, that is all.", pending()).await?;

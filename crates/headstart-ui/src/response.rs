@@ -246,7 +246,7 @@ impl Response {
         let transcript = self.view.session.transcript();
         let mut number = 0;
         for (position, message) in (transcript.omitted..).zip(&transcript.messages) {
-            if position >= start && message.role() == Role::Assistant {
+            if position >= start && message.role() == Role::Assistant && !message.is_said() {
                 number += 1;
                 if number > self.kept_replies {
                     if !self.is_drafting {

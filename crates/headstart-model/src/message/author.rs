@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Block, Message, Role};
 
-/// Who added a block to a message of the user's side, if not the user. The model reads every block
-/// alike. A screen shows only [the user's own](Message::user_blocks).
+/// Who added a block to a message, if not the user or the model. The model reads every block alike.
+/// Of the user's side, a screen shows only [the user's own](Message::user_blocks).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -22,6 +22,8 @@ pub enum Author {
     /// The runtime, with a note in place of words of the user's that the provider refused. This holds
     /// those words.
     Refused(Box<str>),
+    /// The application, with words that it [said](Message::is_said) in the assistant's voice.
+    Application,
 }
 
 impl Block {
@@ -47,6 +49,12 @@ impl Block {
 }
 
 impl Message {
+    /// Whether these are words that the application said in the assistant's voice, such as a greeting.
+    /// They are no reply of the model's.
+    pub fn is_said(&self) -> bool {
+        self.blocks().first().and_then(Block::added_by) == Some(&Author::Application)
+    }
+
     /// The user's own words and attachments, for a screen to show. Results are left out, and so is
     /// all that the runtime, a hook or a notice [added](Block::added_by).
     /// Of a text that a prompt hook has changed, it gives the user's words that the hook left, with

@@ -28,7 +28,7 @@ pub(super) fn in_blocks(blocks: &[Block]) -> Vec<&Media> {
 
 /// The media that no reply has followed.
 pub(super) fn unanswered(messages: &[Message]) -> Vec<&Media> {
-    let last_reply = messages.iter().rposition(|message| message.role() == Role::Assistant);
+    let last_reply = messages.iter().rposition(|it| it.role() == Role::Assistant && !it.is_said());
     all(&messages[last_reply.map_or(0, |at| at + 1)..])
 }
 

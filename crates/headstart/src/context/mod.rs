@@ -38,6 +38,7 @@ mod reply;
 mod run;
 mod session;
 mod shared;
+mod voice;
 
 pub(crate) use self::{
     agent::AgentState,
@@ -48,6 +49,7 @@ pub(crate) use self::{
     run::{ParentHold, RunState},
     session::SessionState,
     shared::SharedVersions,
+    voice::UnstoredWords,
 };
 pub use self::{
     call::{Call, ToolContext},

@@ -63,6 +63,7 @@ pub(crate) struct SessionState {
 pub(crate) struct SessionSettings {
     pub(crate) values: TypeMap,
     pub(crate) budget: Option<Budget>,
+    pub(crate) is_spoken: bool,
 }
 
 impl SessionState {

@@ -8,6 +8,7 @@ mod plan;
 mod policies;
 mod postponed;
 mod record;
+mod seam;
 mod span;
 mod stream;
 mod suspended;
@@ -93,6 +94,7 @@ impl Engine {
                     Action::Ask
                 }
                 Action::Answer(text) => {
+                    record::say_answer(run, &text).await;
                     self.progress.text = text;
                     Action::Conclude
                 }
@@ -148,6 +150,7 @@ impl Engine {
             }
         };
 
+        let events = seam::join(&self.progress.spoken, events);
         let mut reply = stream::read(cx, model.name(), events, &tools, &round).await;
         self.policies.review(cx, &mut reply, request, &self.progress);
         let report = record::record(run, reply, &round).await;

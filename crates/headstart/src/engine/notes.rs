@@ -3,14 +3,14 @@
 use super::plan::Keep;
 use crate::{
     context::RunState,
-    history::{Entry, InboxItem},
+    history::{Entry, GO_ON, InboxItem, note},
     model::Assembler,
     refusal::NonAnswer,
 };
 
 /// Queues a message from the runtime to the model.
-pub(super) async fn queue(run: &RunState, note: InboxItem) {
-    run.session().journal.note(|_| vec![Entry::Queued(note)]).await;
+pub(super) async fn queue(run: &RunState, item: InboxItem) {
+    run.session().journal.note(|_| vec![Entry::Queued(item)]).await;
 }
 
 /// A few names that the model wrote, made safe to quote in a system note.
@@ -40,6 +40,13 @@ pub(super) fn cut_note(reply: &Assembler, keep: &Keep) -> InboxItem {
         };
     }
     InboxItem::system_note(&text)
+}
+
+/// Tells the model to go on from the spoken words of a broken reply, after any note of the `cause`.
+pub(super) fn go_on_note(cause: Option<InboxItem>) -> InboxItem {
+    let mut item = cause.unwrap_or_else(|| InboxItem::system_note("Your last reply broke off."));
+    item.blocks.push(note(GO_ON));
+    item
 }
 
 /// Says that reads of these tools had started before their calls were withdrawn.

@@ -42,7 +42,12 @@ pub(super) async fn open(
     let run = cx.state();
     let journal = &run.session().journal;
     speculator::begin_run(cx);
-    if run.cancel.wind_down.is_cancelled() {
+    // A user who talks over a run has still said its prompt, so only an interrupt drops that.
+    let keeps_prompt =
+        matches!(opening, Opening::Prompt(_)) && run.parent.is_none() && !run.options.last;
+    let dropped = if keeps_prompt { &run.cancel.abort } else { &run.cancel.wind_down };
+    let closed = &run.session().cancel.wind_down;
+    if dropped.is_cancelled() || closed.is_cancelled() {
         return Ok(Report::empty(Action::Stop(
             progress.must_stop(run).unwrap_or(Stop::Interrupted),
         )));
@@ -68,7 +73,8 @@ pub(super) async fn open(
                 .policy
                 .hooks
                 .vet_prompt(speculator::as_drafted(run, blocks), cx);
-            let Some(blocks) = run.unless_cancelled(vetting).await.transpose()? else {
+            let vetted = closed.run_until_cancelled(dropped.run_until_cancelled(vetting)).await;
+            let Some(blocks) = vetted.flatten().transpose()? else {
                 return Ok(Report::empty(Action::Ask));
             };
             _ = run.vetted_prompt.set(Block::join_text(&blocks).into());

@@ -6,7 +6,7 @@ use crate::{
     event::Stop,
     history::InboxItem,
     model::StopReason,
-    refusal::NonAnswer,
+    refusal::{NonAnswer, is_blocked},
     request::Retries,
 };
 
@@ -38,6 +38,8 @@ pub(super) struct Report {
     pub(super) is_clean: bool,
     /// The text of the reply, if it entered the history.
     pub(super) text: Option<String>,
+    /// Whether that text was spoken, and the next reply is to go on from it.
+    pub(super) is_continued: bool,
     /// Whether the history has gained results of calls, or calls that wait for theirs.
     pub(super) has_calls: bool,
     /// Whether one of those calls is a write that finished.
@@ -49,7 +51,14 @@ pub(super) struct Report {
 impl Report {
     /// The report of a step that added no reply and ran no call.
     pub(super) fn empty(next: Action) -> Self {
-        Self { is_clean: false, text: None, has_calls: false, has_written: false, next }
+        Self {
+            is_clean: false,
+            text: None,
+            is_continued: false,
+            has_calls: false,
+            has_written: false,
+            next,
+        }
     }
 }
 
@@ -63,6 +72,8 @@ pub(super) struct Progress {
     pub(super) text: String,
     /// The text of all the replies that were kept.
     pub(super) full_text: String,
+    /// What was spoken of the broken replies that the next one goes on from.
+    pub(super) spoken: String,
     /// Retries and continuations since the last clean reply.
     pub(super) retries: Retries,
 }
@@ -73,10 +84,15 @@ impl Progress {
         // A broken reply whose calls are answered is a round too, or a forced call would be forced
         // again.
         self.rounds += u32::from(report.text.is_some() && (report.is_clean || report.has_calls));
-        self.text = report.text.clone().unwrap_or_default();
-        if !self.text.is_empty() {
-            let gap = if self.full_text.is_empty() { "" } else { "\n\n" };
-            self.full_text.extend([gap, &self.text]);
+        self.text.clear();
+        if let Some(text) = &report.text {
+            let is_new_reply = self.spoken.is_empty() && !text.is_empty();
+            let gap = if is_new_reply && !self.full_text.is_empty() { "\n\n" } else { "" };
+            self.full_text.extend([gap, text]);
+            self.text = std::mem::take(&mut self.spoken) + text;
+            if report.is_continued {
+                self.spoken.clone_from(&self.text);
+            }
         }
         if report.is_clean {
             self.retries.reset();
@@ -130,6 +146,8 @@ pub(super) struct Reached {
     /// A write has started, or a call was denied with an order to stop. Either must go on record,
     /// so the same request can never be sent again.
     pub(super) committed: bool,
+    /// Some of its text has been spoken, and cannot be taken back.
+    pub(super) has_spoken: bool,
     pub(super) has_calls: bool,
     pub(super) has_cut_call: bool,
 }
@@ -164,11 +182,22 @@ pub(super) fn after_clean(has_calls: bool) -> Plan {
 }
 
 pub(super) fn after_unclean(ending: Ending, reached: Reached) -> Plan {
-    let Reached { committed, has_calls, has_cut_call } = reached;
+    let Reached { committed, has_spoken, has_calls, has_cut_call } = reached;
+    // A provider would refuse every later request that held the words which it has refused.
+    let is_refused = match &ending {
+        Ending::Stopped(stop) => *stop == StopReason::Refusal,
+        Ending::Broke(error) => is_blocked(error),
+        _ => false,
+    };
+    let keeps_words = has_spoken && !is_refused;
+    let so_far = || if keeps_words { Keep::BlocksAndOpenText } else { Keep::Blocks };
     let plan = |keep, tell, next| Plan { keep, tell, next };
     let broken = |reason: String, tell: bool, next| {
-        let keep = if committed { Keep::Blocks } else { Keep::Nothing(reason) };
-        plan(keep, tell || (committed && has_cut_call), next)
+        if committed || keeps_words {
+            plan(so_far(), tell || has_cut_call, next)
+        } else {
+            plan(Keep::Nothing(reason), tell, next)
+        }
     };
     let again = |how: &str| {
         Action::Continue(Error::new(ErrorKind::Limit, format!("too many replies in a row {how}")))
@@ -178,7 +207,7 @@ pub(super) fn after_unclean(ending: Ending, reached: Reached) -> Plan {
         Ending::Stopped(stop) => stop,
         Ending::Halted => return plan(Keep::BlocksAndOpenText, has_cut_call, Action::Ask),
         Ending::TakenBack => {
-            return plan(Keep::Blocks, has_cut_call, again("were taken back by the provider"));
+            return plan(so_far(), has_cut_call, again("were taken back by the provider"));
         }
         Ending::NoAnswer(why) => {
             let fault = why.fault();
@@ -193,11 +222,9 @@ pub(super) fn after_unclean(ending: Ending, reached: Reached) -> Plan {
     };
     match stop {
         StopReason::Paused if !has_cut_call => plan(Keep::Turn, false, again("paused")),
-        StopReason::MaxTokens if only_words => {
-            plan(Keep::Blocks, false, Action::Stop(Stop::MaxTokens))
-        }
+        StopReason::MaxTokens if only_words => plan(so_far(), false, Action::Stop(Stop::MaxTokens)),
         StopReason::Other(why) if only_words => {
-            plan(Keep::Blocks, false, Action::Stop(Stop::Other(why)))
+            plan(so_far(), false, Action::Stop(Stop::Other(why)))
         }
         StopReason::Other(why) => {
             broken(format!("the reply stopped with {why:?}"), false, Action::Stop(Stop::Other(why)))

@@ -125,6 +125,10 @@ impl NonAnswers {
         if run.options.aside && why == NonAnswer::Empty {
             return None;
         }
+        // A spoken answer may have broken after its last word.
+        if why.has_no_text() && !progress.spoken.is_empty() {
+            return None;
+        }
         // A write may have been the whole task, such as sending a message, and a run with no prompt
         // may be about a notice that needs no comment.
         let may_be_silent = self.has_written || !run.is_prompted();
@@ -175,7 +179,8 @@ impl RoundPolicy for Loops {
             return None;
         }
         let journal = &run.session().journal;
-        let [reply, results] = journal.read(|history| history.messages.last_chunk().cloned())?;
+        let [reply, results] =
+            journal.read(|history| history.before_said_words().last_chunk().cloned())?;
         Some(match self.0.push(guard, &reply, &results)? {
             Repetition::Noticed(times) => {
                 let message = format!(

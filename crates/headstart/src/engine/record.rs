@@ -1,7 +1,7 @@
 //! Puts a reply and the results of its calls on record.
 
 use super::{
-    notes::{self, cut_note, non_answer_note},
+    notes::{self, cut_note, go_on_note, non_answer_note},
     plan::{Action, Ending, Keep, Plan, Reached, Report, after_clean, after_unclean},
     stream::Streamed,
 };
@@ -9,7 +9,7 @@ use crate::{
     call::{Answer, Dispatcher, not_run},
     context::{Profile, RunContext, RunState},
     event::{CallTiming, EventKind, Stop},
-    history::{Deferred, Entry, History, InboxItem, InboxKind, drop_rejected_blocks},
+    history::{Deferred, Entry, History, InboxItem, InboxKind, Said, drop_rejected_blocks},
     message::{Block, CallStatus, Message, Notice, Role, ToolResult, VendorRole},
     model::{Assembler, StopReason},
     scope::Cancel,
@@ -26,15 +26,21 @@ pub(super) async fn record(run: &Profile, streamed: Streamed, round: &Cancel) ->
     };
     let (has_calls, has_cut_call) = (reply.has_calls(), reply.cut_calls().next().is_some());
     let is_clean = matches!(ending, Ending::Stopped(StopReason::Done)) && !has_cut_call;
+    let has_words = |(_, block): (usize, Block)| block.as_text().is_some() && !block.is_blank();
+    let has_spoken = !is_clean && run.is_spoken() && reply.blocks(true).any(has_words);
     let Plan { keep, tell, next } = if is_clean {
         after_clean(has_calls)
     } else {
         let committed =
             calls.reply.batch.abort().write_started() || calls.reply.stop_reason().is_some();
-        after_unclean(ending, Reached { committed, has_calls, has_cut_call })
+        after_unclean(ending, Reached { committed, has_spoken, has_calls, has_cut_call })
     };
     let cut = (tell || reply.overrun().is_some()).then(|| cut_note(&reply, &keep));
+    let is_continued = has_spoken
+        && keep == Keep::BlocksAndOpenText
+        && matches!(next, Action::Retry(_) | Action::Continue(_) | Action::Compact(_));
     let note = non_answer.or(cut);
+    let note = if is_continued { Some(go_on_note(note)) } else { note };
     if let Keep::Nothing(reason) = keep {
         void(run, calls, reason).await;
         if let Some(note) = note {
@@ -48,7 +54,19 @@ pub(super) async fn record(run: &Profile, streamed: Streamed, round: &Cancel) ->
     } else if is_clean {
         calls.reply.batch.commit();
     }
-    answer_calls(run, calls, round, note, Report { is_clean, text, ..Report::empty(next) }).await
+    let report = Report { is_clean, text, is_continued, ..Report::empty(next) };
+    answer_calls(run, calls, round, note, report).await
+}
+
+/// In a spoken run, says the answer of a tool that ends the run.
+pub(super) async fn say_answer(run: &RunState, text: &str) {
+    if !run.is_spoken() || text.trim().is_empty() || run.cancel.wind_down.is_cancelled() {
+        return;
+    }
+    run.emitter.emit(|| EventKind::Said { text: text.to_owned() });
+    let mut words = run.take_words();
+    words.push(Said::new(run.emitter.run, text));
+    run.session().journal.note(|history| Vec::from_iter(history.answering(words))).await;
 }
 
 /// Puts the reply on record, and returns its text.
@@ -64,11 +82,16 @@ async fn keep_reply(run: &RunState, reply: &Assembler, keep: &Keep) -> String {
     let is_sum =
         blocks.iter().any(|it| matches!(it.vendor_role(), Some(VendorRole::ServerResult(_))));
     let reported = reply.usage().last().filter(|_| !is_sum).map(|(_, tokens)| tokens.total());
+    // Filler can keep its place before a reply that has nothing bound to the request.
+    let is_plain = !blocks.is_empty() && blocks.iter().all(|block| block.as_text().is_some());
+    let filler = if is_plain { run.take_early_words() } else { Vec::new() };
+    let id = run.emitter.run;
     let plan = move |history: &History| {
         // A reply that got nowhere leaves the provider's turn as open as it was.
         let paused = if got_nowhere { history.is_mid_turn() } else { paused };
         let tokens = reported.unwrap_or_else(|| history.tokens_with(&blocks));
-        vec![Entry::Replied { blocks, paused, tokens }]
+        let replied = Entry::Replied { blocks, paused, tokens, run: Some(id) };
+        history.answering(filler).into_iter().chain([replied]).collect()
     };
     run.session().journal.note(plan).await;
     text
@@ -118,6 +141,7 @@ pub(super) async fn answer_calls(
     let options = run.options.stored();
     let postponed = std::mem::take(&mut *lock(&calls.reply.postponed));
     let already_postponed = run.session().journal.read(|history| history.postponed.len());
+    let filler = run.take_words();
     let plan = move |history: &History| {
         let is_stored = |id: &str| history.round.iter().any(|round| round.results.contains_key(id));
         results.retain(|result| !is_stored(&result.id));
@@ -128,6 +152,7 @@ pub(super) async fn answer_calls(
         } else {
             entries.extend(history.suspending(deferred, others_wait, options));
         }
+        entries.extend(history.saying(filler));
         entries.extend(system_note.map(Entry::Queued));
         entries
     };

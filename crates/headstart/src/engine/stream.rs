@@ -82,6 +82,7 @@ pub(super) async fn read(
                 if !has_words && matches!(&step, Step::Text(_, text) if !text.trim().is_empty()) {
                     has_words = true;
                     run.emitter.first_word();
+                    run.begin_speaking();
                 }
                 pass_on(run, step, &mut calls, reply);
             }
@@ -136,9 +137,9 @@ fn complete_block(reply: &ReplyState, index: usize, block: Block) {
     reply.run.state().emitter.emit(|| EventKind::BlockComplete { index, block });
 }
 
-/// Shows a block again that has outlived a void attempt.
+/// Shows a block again that has outlived a void attempt. Spoken text was never taken back.
 fn repeat(reply: &ReplyState, index: usize, block: Block) {
-    if let Some(text) = block.as_text() {
+    if let Some(text) = block.as_text().filter(|_| !reply.run.state().is_spoken()) {
         reply.run.state().emitter.emit(|| EventKind::TextDelta { index, text: text.to_owned() });
     }
     complete_block(reply, index, block);

@@ -9,7 +9,7 @@ mod timeline;
 
 use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use uuid::Uuid;
 
 pub(crate) use self::{
@@ -59,6 +59,12 @@ impl FromStr for RunId {
 impl Serialize for RunId {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for RunId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }
 
@@ -126,6 +132,13 @@ pub enum EventKind {
         /// The block.
         index: usize,
         /// The new text.
+        text: String,
+    },
+    /// Words that were [said](crate::session::Session::say) in the assistant's voice, and that no
+    /// model has streamed.
+    #[non_exhaustive]
+    Said {
+        /// All of them.
         text: String,
     },
     /// More reasoning.

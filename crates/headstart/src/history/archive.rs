@@ -22,8 +22,8 @@ const OVERHEAD_BYTES: usize = 160;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Transcript {
-    /// The messages that summaries have replaced, the later ones, and any reply that is suspended.
-    /// It holds no summary.
+    /// The messages that summaries have replaced, the later ones, and any reply that is suspended,
+    /// with what has been said since. It holds no summary.
     ///
     /// Those that were replaced have no reasoning and no provider's blocks, and their results are
     /// cut to 2,000 bytes of text.
@@ -97,7 +97,7 @@ impl History {
         let current = self.messages.iter().skip(self.begins_with_summary().into());
         let settled = self.archive.messages.iter().chain(current).cloned();
         Transcript {
-            messages: settled.chain(self.pending_messages()).collect(),
+            messages: settled.chain(self.pending_messages()).chain(self.held_messages()).collect(),
             omitted: self.archive.omitted,
             replaced: self.archive.messages.len(),
             has_summary: self.begins_with_summary(),

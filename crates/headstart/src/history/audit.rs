@@ -27,7 +27,9 @@ impl History {
                 });
                 !is_repeated && self.is_reply(std::slice::from_ref(block))
             }
-            Entry::Refused { note } => is_plain(std::slice::from_ref(note)),
+            Entry::Refused { note } | Entry::Said { note: Some(note), .. } => {
+                is_plain(std::slice::from_ref(note))
+            }
             Entry::Replied { blocks, .. } => self.is_reply(blocks),
             Entry::Compacted { dropped, summary, .. } => {
                 let first_kept = self.messages.get(*dropped);

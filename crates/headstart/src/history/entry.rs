@@ -1,9 +1,12 @@
 //! The stored format. `docs/reference/storage.md` describes it; what has been released must open for ever.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use super::{InboxItem, Postponed, archive::Archive};
+use super::{InboxItem, Postponed, Said, archive::Archive};
 use crate::{
+    event::RunId,
     json::Json,
     message::{Block, CallStatus, Message, ToolResult},
 };
@@ -45,7 +48,14 @@ pub(crate) enum Entry {
     /// A call has its result.
     Finished(ToolResult),
     /// The reply as it is kept, in place of its draft. `tokens` is the size of the context after it.
-    Replied { blocks: Vec<Block>, paused: bool, tokens: u64 },
+    Replied {
+        blocks: Vec<Block>,
+        paused: bool,
+        tokens: u64,
+        /// The run that it is part of, for a barge-in.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        run: Option<RunId>,
+    },
     /// The draft is dropped: nothing started after all.
     Voided {},
     /// These calls of the reply wait.
@@ -109,8 +119,20 @@ pub(crate) enum Entry {
         replaces: Vec<u64>,
     },
     /// The replies from message `from` on, a suspended one included, keep only the first `bytes` of
-    /// all their text.
+    /// all their text. Only format 2 has it.
     Truncated { from: usize, bytes: usize },
+    /// Each of these words becomes a message of the assistant's. They are held while a round is open
+    /// or the provider is in the middle of a turn. The note goes before them if there is no message
+    /// yet, and after them if the model has something to answer.
+    Said {
+        words: Vec<Said>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        note: Option<Block>,
+    },
+    /// The assistant's words at each of these places keep only so many bytes, and the reasoning after
+    /// the first cut goes. The places are the messages, then one for a suspended reply, and then the
+    /// held words.
+    Heard { kept: BTreeMap<usize, usize> },
     /// The process that runs the session's writes is alive. `lingering` says whether a write whose
     /// call was given up is still running.
     Heartbeat { lingering: bool },

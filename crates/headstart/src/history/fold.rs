@@ -11,11 +11,16 @@ use super::{
     blocks::{drop_rejected_blocks, estimate},
     entry::StoredOptions,
     legacy::withhold,
+    said::HeldWords,
+    speakers::Speaker,
     summary::is_summary,
     thinking::{drop_thinking, has_plain_reasoning, without_thinking},
     values::Values,
 };
-use crate::message::{Block, CallStatus, Message, Role, ToolCall, ToolResult};
+use crate::{
+    event::RunId,
+    message::{Block, CallStatus, Message, Role, ToolCall, ToolResult},
+};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct History {
@@ -64,6 +69,9 @@ pub(crate) struct History {
     /// The options of the latest run.
     pub(crate) options: StoredOptions,
     pub(super) archive: Archive,
+    /// The run that each of the assistant's messages is part of, by the message's index.
+    pub(super) speakers: BTreeMap<usize, Speaker>,
+    pub(super) held: HeldWords,
     /// Whether a write whose call was given up is still running.
     pub(super) lingering: bool,
 }
@@ -74,6 +82,8 @@ pub(crate) struct OpenRound {
     /// The index in the draft of each call's id.
     pub(super) drafted_calls: HashMap<String, usize>,
     pub(super) reply: Option<Vec<Block>>,
+    /// The run that the reply is part of.
+    pub(super) run: Option<RunId>,
     /// The writes and background calls that have started, or have been handed out to run elsewhere.
     pub(super) started: HashSet<String>,
     /// Those that have started here, and have no result yet.
@@ -159,10 +169,11 @@ impl History {
                 }
                 self.round().answer(result);
             }
-            Entry::Replied { blocks, paused, tokens } => {
+            Entry::Replied { blocks, paused, tokens, run } => {
                 self.tokens = tokens;
                 let round = self.round();
                 (round.draft, round.reply, round.paused) = (BTreeMap::new(), Some(blocks), paused);
+                round.run = run;
             }
             Entry::Voided {} => {
                 let started = self.round.take().unwrap_or_default().started;
@@ -209,6 +220,8 @@ impl History {
                 self.inbox.extend(item.map(|item| (seq, item)));
             }
             Entry::Truncated { from, bytes } => self.truncate(from, bytes)?,
+            Entry::Said { words, note } => self.say(words, note),
+            Entry::Heard { kept } => self.cut(&kept)?,
             Entry::Heartbeat { lingering } => self.lingering = lingering,
         }
         Ok(())
@@ -280,7 +293,7 @@ impl History {
     }
 
     fn close_round(&mut self) -> Result<(), &'static str> {
-        let Some(OpenRound { reply: Some(reply), mut results, started, paused, .. }) =
+        let Some(OpenRound { reply: Some(reply), mut results, started, paused, run, .. }) =
             self.round.take()
         else {
             return Err("settles a reply that is not there");
@@ -293,12 +306,14 @@ impl History {
         self.refused = None;
         let reported = self.tokens;
         self.paused = paused;
-        self.push(Message::new(Role::Assistant, reply));
+        let speaker = run.map(|run| Speaker { run, is_early: false });
+        self.push_from(speaker, Message::new(Role::Assistant, reply));
         self.tokens = reported;
         if !paused && results.is_empty() && !self.server_calls.is_empty() {
             self.drop_server_calls();
         }
         self.push(Message::new(Role::User, results));
+        self.release_held_words();
         Ok(())
     }
 
@@ -316,7 +331,7 @@ impl History {
                 );
             }
         }
-        messages.retain(|message| !message.blocks().is_empty());
+        self.drop_empty_messages();
     }
 
     fn compact(
@@ -342,6 +357,7 @@ impl History {
         let messages: Vec<_> =
             [Message::new(Role::User, summary)].into_iter().chain(kept).collect();
         self.replace_messages(messages, self.paused);
+        self.renumber_speakers(|index| Some(index.checked_sub(dropped)? + 1));
         self.summarised = true;
         self.compactions += 1;
         Ok(())
@@ -364,7 +380,7 @@ impl History {
         }
     }
 
-    fn push(&mut self, message: Message) {
+    pub(super) fn push(&mut self, message: Message) {
         for block in message.blocks() {
             self.tokens = self.tokens.saturating_add(estimate(block));
             block.track_server_calls(&mut self.server_calls);

@@ -1,5 +1,6 @@
 //! A session's past. It changes only by applying an [`Entry`], so resuming is replaying.
 
+mod alignment;
 mod archive;
 mod audit;
 mod blocks;
@@ -7,6 +8,7 @@ mod compaction;
 mod entry;
 mod envelope;
 mod fold;
+mod heard;
 mod import;
 mod inbox;
 mod journal;
@@ -17,6 +19,8 @@ mod recovery;
 mod refused;
 mod results;
 mod rewind;
+mod said;
+mod speakers;
 mod summary;
 mod suspension;
 mod thinking;
@@ -24,8 +28,8 @@ mod truncation;
 mod values;
 mod writes;
 
-pub use self::{archive::Transcript, compaction::Compaction};
 pub(crate) use self::{
+    alignment::{Letter, common_start, is_between_words, letters},
     blocks::{drop_rejected_blocks, estimate},
     entry::{Deferred, Entry, Needs, StoredOptions},
     fold::History,
@@ -34,5 +38,7 @@ pub(crate) use self::{
     journal::Journal,
     lease::Holder,
     postponed::Postponed,
+    said::{GO_ON, Said},
     summary::{MAX_TASK_BYTES, RepeatLimit},
 };
+pub use self::{archive::Transcript, compaction::Compaction};

@@ -40,6 +40,7 @@ impl History {
                 blocks: blocks.clone(),
                 paused: false,
                 tokens: self.tokens,
+                run: None,
             });
             blocks
         });

@@ -22,7 +22,8 @@ impl History {
         if self.refused.is_none() || has(InboxKind::Prompt) || !has(InboxKind::Waking) {
             return self.task.clone();
         }
-        let last_reply = self.messages.iter().rposition(|it| it.role() == Role::Assistant);
+        let last_reply =
+            self.messages.iter().rposition(|it| it.role() == Role::Assistant && !it.is_said());
         let answered = &self.messages[..last_reply.unwrap_or(0)];
         latest_prompt(self.archive.messages.iter().chain(answered)).into()
     }
@@ -36,6 +37,7 @@ impl History {
         };
         let mut messages = self.messages.to_vec();
         let since_reply = messages.iter_mut().skip(self.summarised.into()).rev();
+        let since_reply = since_reply.filter(|message| !message.is_said());
         for message in since_reply.take_while(|message| message.role() == Role::User) {
             let mut blocks: Vec<Block> =
                 message.blocks().iter().map(|it| hide(it, &note)).collect();

@@ -23,7 +23,7 @@ impl History {
 
     /// If the messages end in results: the first that is a success of a tool that `is_wanted`.
     pub(crate) fn last_success_of(&self, is_wanted: impl Fn(&str) -> bool) -> Option<&ToolResult> {
-        let [.., reply, results] = &self.messages[..] else { return None };
+        let [.., reply, results] = self.before_said_words() else { return None };
         let mut answered = reply.calls().zip(results.results());
         let found = answered
             .find(|(call, result)| result.status == CallStatus::Finished && is_wanted(&call.name));

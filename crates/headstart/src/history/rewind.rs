@@ -8,6 +8,7 @@ use std::{borrow::Cow, collections::HashSet};
 use super::{
     Entry, History, InboxItem, StoredOptions,
     archive::Archive,
+    said::HeldWords,
     writes::{Writes, approved_call, has_run, writes_of},
 };
 use crate::{
@@ -84,6 +85,8 @@ impl History {
             self.archive = Archive::default();
         }
         self.replace_messages(messages, false);
+        self.renumber_speakers(Some);
+        self.held = HeldWords::default();
         if let Some(round) = self.round.take() {
             self.abandoned_call_ids.extend(round.calls().map(|call| call.id.clone()));
         }

@@ -10,7 +10,7 @@ use super::{
     inherited::InheritedSettings,
     queue::{Ended, QueuedRun, Waiting},
     settings::RunSettings,
-    subscription,
+    speech, subscription,
     suspended::{self, Unstored},
 };
 use crate::{
@@ -18,16 +18,17 @@ use crate::{
     engine::{Engine, Opening, Options},
     error::{Error, ErrorKind},
     event::{Emitter, EventKind, Outcome, RunError, RunId, Stop, Timeline},
-    history::{Entry, History, InboxKind},
+    history::{Entry, History, InboxKind, Said},
     message::Usage,
-    scope::Cancel,
     util::{caught, lock},
 };
 
 /// The driver's next piece of work.
 enum Job {
-    Run(Box<QueuedRun>),
+    Run(Box<QueuedRun>, Arc<Emitter>),
     Edit(BoxFuture<'static, ()>),
+    /// What was said outside any round joins the history.
+    StoreWords(Vec<Said>),
     /// A fork's question and answer join the history, with no request.
     DeliverAnswers,
 }
@@ -47,15 +48,21 @@ pub(super) fn submit(session: &Session, queued: QueuedRun) {
     session.wake();
 }
 
-/// Gives `signal` to a run that is under way, or ends one that waits. Returns whether it was found.
-pub(super) fn stop_run(session: &Session, run: RunId, signal: fn(&Cancel)) -> bool {
+/// Winds a run down. One that waits keeps its turn, to store its prompt. Returns whether it was found.
+pub(super) fn wind_down(session: &Session, run: RunId) -> bool {
+    let queue = lock(&session.0.queue);
+    let waiting = || Some(&queue.waiting_runs().find(|waiting| waiting.id == run)?.cancel);
+    queue.running(run).or_else(waiting).inspect(|cancel| cancel.wind_down.cancel()).is_some()
+}
+
+/// Interrupts a run that is under way, or ends one that waits. Returns whether it was found.
+pub(super) fn interrupt(session: &Session, run: RunId) -> bool {
     let mut queue = lock(&session.0.queue);
     if let Some(cancel) = queue.running(run) {
-        signal(cancel);
+        cancel.interrupt();
         return true;
     }
     let Some(queued) = queue.remove_waiting(run) else { return false };
-    queue.last_run_said_nothing = true;
     drop(queue);
     let QueuedRun { options, settings, reply_to, .. } = queued;
     let ended = Ok(empty_outcome(session, run, Stop::Interrupted));
@@ -74,10 +81,13 @@ pub(super) fn wake(session: &Session) {
 async fn drive(session: Session) {
     while let Some(job) = next_job(&session) {
         match job {
-            Job::Run(queued) => {
+            Job::Run(queued, emitter) => {
                 let span = queued.span.clone();
                 let watcher = queued.settings.watcher.clone();
-                if caught(Box::pin(serve(&session, *queued).instrument(span))).await.is_err() {
+                if caught(Box::pin(serve(&session, *queued, emitter).instrument(span)))
+                    .await
+                    .is_err()
+                {
                     // The run's end may not have been reported, so its readers are sent away.
                     session.0.cancel.interrupt();
                     subscription::end_subscriptions(&session);
@@ -89,6 +99,11 @@ async fn drive(session: Session) {
             Job::Edit(edit) => {
                 edit.await;
                 suspended::drop_if_unused(&session.0);
+                speech::after_edit(&session);
+            }
+            Job::StoreWords(words) => {
+                session.0.journal.note(|history| Vec::from_iter(history.saying(words))).await;
+                speech::after_edit(&session);
             }
             Job::DeliverAnswers => {
                 let plan = |history: &History| match has_only_answers(history) {
@@ -106,27 +121,36 @@ fn next_job(session: &Session) -> Option<Job> {
     let has_ended = queue.is_closed()
         || session.0.cancel.wind_down.is_cancelled()
         || session.0.journal.check().is_err();
-    let job = match queue.waiting.pop_front() {
-        Some(Waiting::Run(queued)) => Some(Job::Run(queued)),
+    let run = |queued: Box<QueuedRun>| {
+        let emitter = queued.settings.emitter(session);
+        Job::Run(queued, emitter)
+    };
+    let words = session.0.take_words(|said| queue.waiting_runs().all(|run| run.id != said.run));
+    let next = if words.is_empty() { queue.waiting.pop_front() } else { None };
+    let job = match next {
+        Some(Waiting::Run(queued)) => Some(run(queued)),
         Some(Waiting::Edit(edit)) => Some(Job::Edit(edit)),
+        None if !words.is_empty() => Some(Job::StoreWords(words)),
         None if has_ended => None,
         None => {
             session.0.journal.read(|history| match queue.woken_run(history, &session.0.cancel) {
-                Some(woken) => Some(Job::Run(Box::new(woken))),
+                Some(woken) => Some(run(Box::new(woken))),
                 None => has_only_answers(history).then_some(Job::DeliverAnswers),
             })
         }
     };
     queue.is_driven = job.is_some();
-    queue.current = match &job {
-        Some(Job::Run(queued)) => Some((queued.settings.id, queued.settings.cancel.clone())),
-        _ => None,
-    };
+    queue.is_editing = matches!(job, Some(Job::Edit(_) | Job::StoreWords(_)));
+    (queue.current, queue.emitter) = (None, None);
+    if let Some(Job::Run(queued, emitter)) = &job {
+        queue.current = Some((queued.settings.id, queued.settings.cancel.clone()));
+        (queue.emitter, queue.words) = (Some(emitter.clone()), None);
+    }
     job
 }
 
 /// Does one run, and reports its end.
-async fn serve(session: &Session, queued: QueuedRun) {
+async fn serve(session: &Session, queued: QueuedRun, emitter: Arc<Emitter>) {
     let QueuedRun { opening, mut options, mut settings, reply_to, .. } = queued;
     // A run that a notice has woken is nobody's, and has the session's own settings.
     let predecessor = reply_to.as_ref().and_then(|_| suspended::predecessor(&session.0, &opening));
@@ -139,21 +163,11 @@ async fn serve(session: &Session, queued: QueuedRun) {
         && let Err(error) = suspended::check(&predecessor, &options.needs)
     {
         let ended = Err(failure(session, settings.id, error));
-        return finish(
-            session,
-            options.last,
-            &settings.emitter(session),
-            settings,
-            reply_to,
-            ended,
-        );
+        return finish(session, options.last, &emitter, settings, reply_to, ended);
     }
-    let emitter = settings.emitter(session);
     let is_last = options.last;
     let _counted = settings.parent.as_ref().map(|cx| cx.call.run().children.begin_run());
     let earlier = lock(&session.0.queue).inherited.take();
-    let extent = |history: &History| (history.compactions, history.messages.len());
-    let before = session.0.journal.read(extent);
     let postponed = suspended::postponed_ids(&session.0);
     // Deciding a postponed call leaves a suspended round as it is, with the run that it came from.
     let passes_round_by = matches!(&opening, Opening::Resolve(id, _) if postponed.contains(id))
@@ -171,9 +185,6 @@ async fn serve(session: &Session, queued: QueuedRun) {
         let error = Error::new(ErrorKind::Closed, format!("the run panicked: {panic}"));
         Err(failure(session, settings.id, error))
     });
-    let got_nowhere = !matches!(outcome_of(&ended).stop, Stop::Done | Stop::Suspended)
-        && session.0.journal.read(extent) == before;
-    lock(&session.0.queue).last_run_said_nothing = got_nowhere;
     keep_inherited_settings(session, &ended, earlier);
     suspended::keep_for_postponed(&session.0, &unstored, &postponed);
     if outcome_of(&ended).stop == Stop::Suspended && !passes_round_by {

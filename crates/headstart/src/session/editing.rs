@@ -7,12 +7,12 @@ use tokio::sync::oneshot;
 
 use super::{
     lifecycle::{self, open},
-    queue::Waiting,
     value,
 };
 use crate::{
     context::{AgentState, Session},
     error::{Error, ErrorKind},
+    event::RunId,
     history::{Entry, History},
     message::{ToolCall, ToolResult},
     util::lock,
@@ -81,29 +81,29 @@ pub(super) async fn rewind(session: &Session, keep: usize) -> Result<Rewound, Er
         value::note_change(&session.0);
         rewound
     };
-    edit(session, change).await
+    edit(session, Turn::Last, change).await
 }
 
-pub(super) async fn truncate_answer(
-    session: &Session,
-    delivered: impl Into<String>,
-) -> Result<(), Error> {
-    let delivered = delivered.into();
-    let change = async move |session: Session| {
-        if delivered.trim().is_empty() && lock(&session.0.queue).last_run_said_nothing {
-            return Ok(());
-        }
-        let plan = move |history: &History| Ok(Vec::from_iter(history.truncating(&delivered)?));
-        session.0.journal.record(plan).await.map(drop)
-    };
-    edit(session, change).await
+/// When an edit is made.
+#[derive(Clone, Copy)]
+pub(super) enum Turn {
+    /// After all the runs that have been asked for.
+    Last,
+    /// After this run and the one under way, and before any other that waits.
+    After(RunId),
 }
 
-/// Makes a `change` once the runs that were asked for earlier have ended.
-async fn edit<T: Send + 'static, F: Future<Output = Result<T, Error>> + Send>(
+/// Puts a `change` in the session's queue. It is made whether or not the future is awaited.
+pub(super) fn edit<T, F, C>(
     session: &Session,
-    change: impl FnOnce(Session) -> F + Send + 'static,
-) -> Result<T, Error> {
+    turn: Turn,
+    change: C,
+) -> impl Future<Output = Result<T, Error>> + use<T, F, C>
+where
+    T: Send + 'static,
+    F: Future<Output = Result<T, Error>> + Send,
+    C: FnOnce(Session) -> F + Send + 'static,
+{
     let (reply_to, changed) = oneshot::channel();
     let edited = session.clone();
     let edit = async move {
@@ -115,13 +115,17 @@ async fn edit<T: Send + 'static, F: Future<Output = Result<T, Error>> + Send>(
         _ = reply_to.send(changing.await);
     };
 
-    session.check_open()?;
-    {
+    let queued = session.check_open().and_then(|()| {
         let mut queue = lock(&session.0.queue);
         queue.check_room(session.0.agent.limits.inbox_capacity)?;
-        queue.waiting.push_back(Waiting::Edit(Box::pin(edit)));
+        queue.add_edit(turn, Box::pin(edit));
+        drop(queue);
+        session.wake();
+        Ok(())
+    });
+    async move {
+        queued?;
+        let lost = |_| Error::new(ErrorKind::Closed, "the runtime shut down during the change");
+        changed.await.map_err(lost)?
     }
-    session.wake();
-    let lost = |_| Error::new(ErrorKind::Closed, "the runtime shut down during the change");
-    changed.await.map_err(lost)?
 }

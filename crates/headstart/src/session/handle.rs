@@ -19,7 +19,7 @@ use crate::{
     message::{Block, Message, Notice},
     policy::Verdict,
     read_ahead::Guess,
-    scope::{Budget, Cancel},
+    scope::Budget,
     tool::{ToolError, ToolOutput},
     util::lock,
 };
@@ -154,18 +154,19 @@ impl Session {
     ///
     /// A run that was waiting its turn ends at once, and its prompt is dropped.
     pub fn interrupt_run(&self, run: RunId) -> bool {
-        driver::stop_run(self, run, Cancel::interrupt)
+        driver::interrupt(self, run)
     }
 
     /// Like [`interrupt`](Self::interrupt), but writes that have started are not signalled: the run
-    /// waits for them, and they get their true results. It is for a user who talks over the answer.
+    /// waits for them, and they get their true results. It is for a stop button, or a caller who
+    /// hangs up. For a user who talks over the answer, see [`barge_in`](Self::barge_in).
     ///
     /// The reply stops at once, reads are dropped and no other call starts. The wait for a write is
     /// bounded by `tool_timeout`, and an `interrupt` ends it. A write in the background goes on, and
-    /// its result goes with the next request.
+    /// its result goes with the next request. The run's prompt is stored, even if it had not begun.
     pub fn wind_down(&self) -> Option<RunId> {
         let run = lock(&self.0.queue).foremost()?;
-        driver::stop_run(self, run, |cancel| cancel.wind_down.cancel()).then_some(run)
+        driver::wind_down(self, run).then_some(run)
     }
 
     /// A new session that begins with this one's finished rounds, context and budget. It hangs
@@ -320,25 +321,6 @@ impl Session {
     /// fails if the session is closed or its queue is full, or the store fails.
     pub async fn rewind(&self, keep: usize) -> Result<Rewound, Error> {
         editing::rewind(self, keep).await
-    }
-
-    /// Cuts the text of the last answer to what was really spoken or shown, so that the model does
-    /// not take the user to know the rest. Calls and their results stay.
-    ///
-    /// `delivered` is the start of the answer's text; white space need not match. An answer can
-    /// span several replies, with calls in between. If `delivered` begins with a later one, those
-    /// before it stay whole. If it is empty, all of the answer's text goes.
-    ///
-    /// It waits its turn as a `send` does, so it can follow [`wind_down`](Self::wind_down) at once.
-    /// Call it before sending the next prompt. After a run that was stopped before it began, an
-    /// empty `delivered` leaves the answer before it whole.
-    ///
-    /// # Errors
-    ///
-    /// [`ErrorKind::InvalidRequest`] if the answer does not begin with `delivered`. It also fails if
-    /// the session is closed or its queue is full, or the store fails.
-    pub async fn truncate_answer(&self, delivered: impl Into<String>) -> Result<(), Error> {
-        editing::truncate_answer(self, delivered).await
     }
 
     /// The events of all the session's runs from now on, until it is closed.

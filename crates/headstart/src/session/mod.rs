@@ -17,6 +17,7 @@ mod suspended;
 mod timer;
 mod typed;
 mod value;
+mod voice;
 
 pub use self::{
     directory::Directory, editing::Rewound, inbox::Receipt, run::Run, subscription::Events,

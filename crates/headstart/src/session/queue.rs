@@ -6,11 +6,15 @@ use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 use tracing::Span;
 
-use super::{inherited::InheritedSettings, settings::RunSettings, suspended::SuspendedRun};
+use super::{
+    editing::Turn, inherited::InheritedSettings, settings::RunSettings, speech::UsersWords,
+    suspended::SuspendedRun,
+};
 use crate::{
+    context::Session,
     engine::{Opening, Options},
     error::{Error, ErrorKind},
-    event::{Outcome, RunError, RunId},
+    event::{Emitter, Outcome, RunError, RunId},
     history::{History, InboxItem, InboxKind},
     scope::{Cancel, Meter},
 };
@@ -55,9 +59,12 @@ pub(crate) struct RunQueue {
     pub(super) suspended: Option<SuspendedRun>,
     /// The runs that are answering independent notices.
     asides: Vec<(RunId, Cancel)>,
-    /// Whether the run that ended last was stopped before it added a message. The last answer in
-    /// the history is then not that run's.
-    pub(super) last_run_said_nothing: bool,
+    /// The emitter of the run that is under way.
+    pub(super) emitter: Option<Arc<Emitter>>,
+    /// Whether an edit is under way.
+    pub(super) is_editing: bool,
+    /// The user's latest words since the last run began.
+    pub(super) words: Option<UsersWords>,
     /// Whether the driver's task exists.
     pub(super) is_driven: bool,
     /// Inbox items below this sequence number have had their chance to wake the session. Without
@@ -83,8 +90,42 @@ impl RunQueue {
         running.find(|(id, _)| *id == run).map(|(_, cancel)| cancel)
     }
 
+    pub(super) fn waiting_runs(&self) -> impl Iterator<Item = &RunSettings> {
+        self.waiting.iter().filter_map(|waiting| match waiting {
+            Waiting::Run(queued) => Some(&queued.settings),
+            Waiting::Edit(_) => None,
+        })
+    }
+
+    /// An emitter for the first run, under way or waiting, that has not been stopped.
+    pub(super) fn speaker(&self, session: &Session) -> Option<Arc<Emitter>> {
+        let goes_on = |cancel: &Cancel| !cancel.wind_down.is_cancelled();
+        if self.current.as_ref().is_some_and(|(_, cancel)| goes_on(cancel)) {
+            return self.emitter.clone();
+        }
+        Some(self.waiting_runs().find(|run| goes_on(&run.cancel))?.emitter(session))
+    }
+
+    pub(super) fn add_edit(&mut self, turn: Turn, edit: BoxFuture<'static, ()>) {
+        let earliest = match turn {
+            Turn::Last => self.waiting.len(),
+            Turn::After(run) => self.position_of(run).map_or(0, |position| position + 1),
+        };
+        let edits = self.waiting.range(earliest..).take_while(|it| it.run_id().is_none()).count();
+        self.waiting.insert(earliest + edits, Waiting::Edit(edit));
+    }
+
+    /// Whether an edit is under way, or comes before any further run.
+    pub(super) fn is_about_to_edit(&self) -> bool {
+        self.is_editing || matches!(self.waiting.front(), Some(Waiting::Edit(_)))
+    }
+
+    fn position_of(&self, run: RunId) -> Option<usize> {
+        self.waiting.iter().position(|waiting| waiting.run_id() == Some(run))
+    }
+
     pub(super) fn remove_waiting(&mut self, run: RunId) -> Option<QueuedRun> {
-        let position = self.waiting.iter().position(|waiting| waiting.run_id() == Some(run))?;
+        let position = self.position_of(run)?;
         match self.waiting.remove(position)? {
             Waiting::Run(queued) => Some(*queued),
             Waiting::Edit(_) => None,

@@ -38,7 +38,7 @@ use crate::{
 };
 
 /// How long the guesses on a person's words are kept if no more words come, and no prompt.
-const SILENCE: Duration = Duration::from_secs(30);
+pub(crate) const SILENCE: Duration = Duration::from_secs(30);
 
 /// Changes the news for the session's speculator, which is started if there is none.
 fn start_and_tell<T>(session: &Session, change: impl FnOnce(&mut News) -> T) -> T {

@@ -106,6 +106,12 @@ pub(crate) fn heard(messages: &[Message]) -> Vec<&str> {
     from_user.flat_map(Message::blocks).filter_map(Block::as_text).collect()
 }
 
+/// The text of each of the assistant's messages.
+pub(crate) fn said(session: &Session) -> Vec<String> {
+    let messages = session.messages();
+    messages.iter().filter(|it| it.role() == Role::Assistant).map(Message::text).collect()
+}
+
 /// How many of the user's text blocks hold `part`.
 pub(crate) fn times_heard(messages: &[Message], part: &str) -> usize {
     heard(messages).iter().filter(|text| text.contains(part)).count()

@@ -1,4 +1,4 @@
-//! Histories that begin from messages, are forked or rewound, or have their last answer cut.
+//! Histories that begin from messages, or are forked or rewound.
 
 mod rewinds;
 
@@ -7,7 +7,6 @@ use headstart::{
     event::Stop,
     message::{Block, CallStatus::*, Media, Message, Role, Thinking, ToolCall, ToolResult},
     policy::Verdict,
-    session::Session,
     store::MemoryStore,
 };
 use headstart_sim::{Sim, Turn};
@@ -23,11 +22,6 @@ fn calling(ids: &[&str]) -> Message {
 
 fn result(id: &str, text: &str) -> Message {
     Message::new(Role::User, [Block::Result(ToolResult::new(id, Finished, text))])
-}
-
-fn said(session: &Session) -> Vec<String> {
-    let messages = session.messages();
-    messages.iter().filter(|it| it.role() == Role::Assistant).map(Message::text).collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -147,8 +141,8 @@ async fn a_suspended_reply_can_be_seen_cut_and_rewound() {
     let turn = Turn::new().text("Paying now. Hold on.").write("b", 0).send("a", 0).id("pay");
     let world = World::default();
     let session = world.agent(&one_turn(turn)).hooks(defer_sends()).build().unwrap().session();
-    session.send("Go.").await.unwrap();
-    session.truncate_answer("Paying now.").await.unwrap();
+    let run = session.send("Go.").await.unwrap().run;
+    session.barge_in(run, "Paying now.").await.unwrap();
     let [reply, results] = &session.pending_messages()[..] else { panic!() };
     assert_eq!((reply.text().as_str(), reply.calls().count()), ("Paying now.", 2));
     assert_eq!(results.results().count(), 1);
@@ -182,75 +176,6 @@ async fn a_rewind_is_refused_if_compaction_has_renumbered_the_messages() {
     session.send("First.").await.unwrap();
     drop(session.send("Second.").start());
     assert_eq!(session.rewind(1).await.unwrap_err().kind(), ErrorKind::Conflict);
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_answer_is_cut_across_its_replies_and_keeps_its_calls() {
-    let cases = [
-        ("", &["Hello.", ""][..]),
-        ("Ich  prüfe", &["Hello.", "Ich prüfe"]),
-        ("Ich prüfe das. Es ist", &["Hello.", "Ich prüfe das.", "Es ist"]),
-        ("Es", &["Hello.", "Ich prüfe das.", "Es"]),
-        ("Ich prüfe das.\nEs ist frei. ", &["Hello.", "Ich prüfe das.", "Es ist frei."]),
-    ];
-    for (spoken, expected) in cases {
-        let first = Turn::new().thinking("Hm.").text("Ich prüfe das.").write("a", 0);
-        let second = Turn::new().thinking("So.").text("Es ist frei.");
-        let sim = Sim::new(["Hello.".into(), first, second, "Bye.".into()]);
-        let session = World::default().agent(&sim).build().unwrap().session();
-        session.send("Hi.").await.unwrap();
-        session.send("Go.").await.unwrap();
-        let wrong = session.truncate_answer("Hello").await.unwrap_err();
-        assert_eq!(wrong.kind(), ErrorKind::InvalidRequest);
-
-        session.truncate_answer(spoken).await.unwrap();
-        assert_eq!(said(&session), expected);
-        assert_eq!(statuses(&session.send("Thanks.").await.unwrap()), [Finished]);
-        assert_eq!(sim.rejections(), [""; 0]);
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_barge_in_before_the_first_word_leaves_the_earlier_answer_whole() {
-    let session = Agent::builder(echo()).build().unwrap().session();
-    session.send("One.").await.unwrap();
-    drop(session.send("Two.").start());
-    sleep(ms(5)).await;
-    session.wind_down();
-    session.truncate_answer("").await.unwrap();
-    assert_eq!(said(&session), ["re: One."]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_barge_in_lets_started_writes_finish_and_starts_nothing() {
-    let turn = Turn::new().text("Booking it now.").write("a", 500).read("b", 500).write("a", 0);
-    let (sim, world) = (one_turn(turn.wait(ms(9000)).text("More.")), World::default());
-    let session = world.agent(&sim).build().unwrap().session();
-    let run = session.send("Go.").start();
-    sleep(ms(50)).await;
-    assert_eq!(session.wind_down(), Some(run.id()));
-    session.truncate_answer("Booking").await.unwrap();
-
-    let outcome = run.await.unwrap();
-    assert_eq!(outcome.stop, Stop::Interrupted);
-    assert_eq!(statuses(&outcome), [Finished, Failed, NotRun]);
-    assert_eq!((texts(&outcome)[0].as_str(), world.get("a")), ("1", 1));
-    assert_eq!(session.wind_down(), None);
-    session.send("Wait!").await.unwrap();
-    assert_eq!(said(&session), ["Booking", "Done."]);
-    assert_valid(&sim);
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_interrupt_ends_the_wait_for_a_write_after_a_barge_in() {
-    let sim = one_turn(Turn::new().write("a", 500));
-    let session = World::default().agent(&sim).build().unwrap().session();
-    let run = session.send("Go.").start();
-    sleep(ms(50)).await;
-    session.wind_down();
-    sleep(ms(50)).await;
-    session.interrupt();
-    assert_eq!(statuses(&run.await.unwrap()), [MayHaveTakenEffect]);
 }
 
 #[tokio::test(start_paused = true)]

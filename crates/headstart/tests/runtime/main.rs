@@ -44,6 +44,7 @@ mod shutdown;
 mod spans;
 mod spare_models;
 mod speculation;
+mod speech;
 mod storage;
 mod store_waits;
 mod stored_values;

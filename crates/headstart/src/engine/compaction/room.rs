@@ -79,7 +79,7 @@ impl History {
         for (at, message) in self.messages.iter().enumerate() {
             message.blocks().iter().for_each(|block| block.track_server_calls(&mut server_calls));
             let ends_round = match message.role() {
-                Role::Assistant => message.calls().next().is_none(),
+                Role::Assistant => message.calls().next().is_none() && !message.is_said(),
                 _ => message.results().next().is_some(),
             };
             if ends_round && server_calls.is_empty() {

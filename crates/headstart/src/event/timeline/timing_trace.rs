@@ -220,7 +220,10 @@ impl<'a> Content<'a> {
             let typed = Block::join_text(&message.user_blocks());
             if !typed.is_empty() {
                 content.prompt = Some(typed);
-            } else if message.role() == Role::Assistant && message.calls().next().is_none() {
+            } else if message.role() == Role::Assistant
+                && !message.is_said()
+                && message.calls().next().is_none()
+            {
                 content.answer = Some(message);
             }
         }

@@ -91,28 +91,3 @@ async fn a_fork_is_told_of_the_writes_in_a_suspended_reply() {
     let messages = session.fork().await.unwrap().resume().await.unwrap().messages;
     assert_eq!(times_heard(&messages, "booked"), 1);
 }
-
-#[tokio::test(start_paused = true)]
-async fn barging_in_before_a_run_has_started_keeps_the_previous_answer() {
-    // The run is stopped while it waits for its turn, or while a hook looks at its prompt.
-    for delay in [None, Some(ms(5))] {
-        let slow = headstart::policy::Hooks::new().on_prompt(async |blocks, _| {
-            tokio::time::sleep(ms(10)).await;
-            Ok(blocks)
-        });
-        let session = Agent::builder(echo()).hooks(slow).build().unwrap().session();
-        session.send("My code?").await.unwrap();
-        let run = session.send("And is there parking?").start();
-        if let Some(delay) = delay {
-            tokio::time::sleep(delay).await;
-        }
-        session.wind_down();
-        session.truncate_answer("").await.unwrap();
-        run.await.unwrap();
-        assert_eq!(super::said(&session), ["re: My code?"]);
-
-        session.send("Well?").await.unwrap();
-        session.truncate_answer("").await.unwrap();
-        assert_eq!(super::said(&session), ["re: My code?"]);
-    }
-}

@@ -1,5 +1,5 @@
-//! A session that is imported, forked, rewound, cut, handed off, and given results, decisions and
-//! stored values, in a random order, survives a crash at any record.
+//! A session that is imported, forked, rewound, spoken in, talked over, handed off, and given results,
+//! decisions and stored values, in a random order, survives a crash at any record.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,7 +12,7 @@ use headstart::{
     store::{FileStore, MemoryStore, Record, Store},
     tool::tool_fn,
 };
-use headstart_sim::{Sim, Turn};
+use headstart_sim::{Fault, Sim, Turn};
 use serde_json::Value;
 use tokio::time::sleep;
 
@@ -22,14 +22,14 @@ const SEEDS: u64 = 12;
 /// The key of the latest call of `mark`.
 const MARK: Stored<String> = Stored::new("mark");
 
-/// A model that answers a prompt with a few calls, and their results with text. No two writes share
-/// a key, and each call's id is its key.
+/// A model that answers a prompt with a few calls, and their results with text. Some replies break.
+/// No two writes share a key, and each call's id is its key.
 fn busy(seed: u64) -> Sim {
     let random = std::sync::Mutex::new(fastrand::Rng::with_seed(seed));
     Sim::from_fn(move |asked| {
         let mut random = random.lock().unwrap();
         let mut turn = Turn::new().first_token(ms(2)).thinking("Hm.").text("Grüße aus 東京.");
-        if asked.messages().last().unwrap().results().next().is_none() {
+        if !asked.messages().last().unwrap().user_blocks().is_empty() {
             for _ in 0..random.usize(1..4) {
                 let tools = ["read", "write", "send", "click", "refund", "mark"];
                 let tool = random.choice(tools).unwrap();
@@ -41,7 +41,7 @@ fn busy(seed: u64) -> Sim {
                 turn = turn.op("transfer", other, 0).id(format!("to{:08x}", random.u32(..)));
             }
         }
-        turn
+        if random.u8(..5) == 0 { turn.fail(Fault::Disconnect) } else { turn }
     })
 }
 
@@ -110,13 +110,17 @@ async fn live(seed: u64, store: &MemoryStore) {
     let process = agent(&World::default(), &sim, store.clone());
     let earlier = [Message::user("Hello."), Message::assistant("Hello there.")];
     let session = process.create("s", earlier).await.unwrap();
-    for _ in 0..12 {
+    session.set_spoken(true);
+    let mut runs = vec![session.say("Wie geht's?").await.unwrap()];
+    for number in 0..16 {
         let keep = random.usize(..=session.messages().len());
         let is_suspended = !session.pending_messages().is_empty();
-        let edited = match random.u8(..8) {
+        let heard = random.choice(["", "grü", "Grüße aus 東京 Moment", "Anders"]).unwrap();
+        let edited = match random.u8(..9) {
             0 => session.rewind(keep).await.map(drop),
-            1 => session.truncate_answer(random.choice(["", "Grü", "Grüße aus"]).unwrap()).await,
-            2 if store.count("fork").await.unwrap() == 0 => {
+            1 => session.barge_in(*random.choice(runs.iter().rev().take(2)).unwrap(), heard).await,
+            8 => session.say("Noch da?").await.map(|run| runs.push(run)),
+            2 if number > 6 && store.count("fork").await.unwrap() == 0 => {
                 session.fork_at("fork", keep).await.map(drop)
             }
             _ if is_suspended || !session.pending().is_empty() && random.bool() => {
@@ -125,11 +129,17 @@ async fn live(seed: u64, store: &MemoryStore) {
             }
             step => {
                 let run = session.send("Go.").start();
+                runs.push(run.id());
+                sleep(ms(random.u64(1..20))).await;
+                if random.bool() {
+                    session.say("Moment bitte.").await.unwrap();
+                }
                 if step < 5 {
-                    sleep(ms(random.u64(1..20))).await;
-                    session.wind_down();
+                    session.barge_in(run.id(), heard).await.unwrap();
                 }
                 assert!(!statuses(&run.await.unwrap()).contains(&MayHaveTakenEffect));
+                // Words that were said in a run's last moment are stored after it.
+                sleep(ms(1)).await;
                 Ok(())
             }
         };
@@ -220,6 +230,16 @@ async fn recover(records: &[Record], place: &str) {
         let status = statuses.get(&result["id"].as_str().unwrap().to_owned());
         assert!(status.is_none_or(|status| *status == Finished), "a result is lost, {place}");
     }
+    // What was said since the last change of the past is there, once.
+    let entries = records.iter().rev().map(entry);
+    let lasting = entries.take_while(|it| it.get("rewound").or(it.get("heard")).is_none());
+    let said: Vec<Value> =
+        lasting.filter_map(|it| it["said"]["words"].as_array().cloned()).flatten().collect();
+    let found = outcome.messages.iter().filter(|message| message.is_said()).count();
+    let is_edited = records.iter().map(entry).any(|it| {
+        it.get("rewound").or(it.get("heard")).is_some() || it["forked"]["messages"][2].is_object()
+    });
+    assert!(found == said.len() || (is_edited && found > said.len()), "words are lost, {place}");
     let again = agent(&world, &sim, store).open("s").await.unwrap();
     assert_eq!(again.messages(), outcome.messages, "{place}");
 }
@@ -246,7 +266,7 @@ async fn no_write_is_repeated_or_forgotten_after_a_crash_at_any_record() {
         }
     }
     let hand_offs = ["finished with a hand-off", "forked with a hand-off"];
-    let edits = ["forked", "rewound", "truncated", "stored"];
+    let edits = ["forked", "rewound", "said", "heard", "stored"];
     let answers = ["supplied", "resolved", "postponed", "approved", "concluded"];
     for kind in edits.into_iter().chain(answers).chain(hand_offs) {
         assert!(kinds.contains(kind), "no seed wrote a `{kind}`");
@@ -261,13 +281,16 @@ async fn a_change_that_the_store_fails_is_whole_or_absent() {
             let store = Shaky { inner: inner.clone(), fails_from, lands, ..Shaky::default() };
             agent(&World::default(), &echo(), store).open("s").await.unwrap()
         };
-        open(None).await.send("Hi.").await.unwrap();
+        let run = open(None).await.send("Hi.").await.unwrap().run;
 
         let failing = open(Some(0)).await;
-        assert_eq!(failing.truncate_answer("re:").await.unwrap_err().kind(), ErrorKind::Store);
+        assert_eq!(failing.barge_in(run, "re:").await.unwrap_err().kind(), ErrorKind::Store);
         let answer =
             Message::new(Role::Assistant, [Block::text(if lands { "re:" } else { "re: Hi." })]);
         assert_eq!(open(None).await.messages()[1], answer);
+
+        assert_eq!(open(Some(0)).await.say("Well?").await.unwrap_err().kind(), ErrorKind::Store);
+        assert_eq!(open(None).await.messages().len(), if lands { 3 } else { 2 });
 
         assert_eq!(open(Some(0)).await.rewind(0).await.unwrap_err().kind(), ErrorKind::Store);
         assert_eq!(open(None).await.messages().len(), if lands { 0 } else { 2 });

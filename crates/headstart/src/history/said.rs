@@ -1,0 +1,114 @@
+//! Words that the application says in the assistant's voice.
+//!
+//! They are a message of their own, between two rounds. Inside a reply they would change what the
+//! provider has signed, and after it they would part its calls from their results.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, History, note, speakers::Speaker};
+use crate::{
+    event::RunId,
+    message::{Author, Block, Message, Role},
+};
+
+/// Tells the model to go on after words that the user has heard.
+pub(crate) const GO_ON: &str = "The user has heard that. Unless they say something new, go on \
+                                from there, and do not repeat it.";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Said {
+    /// The run that the words are part of, for a barge-in.
+    pub(crate) run: RunId,
+    pub(crate) text: String,
+    /// Whether the words were said before those of the reply that they follow in the history.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_early: bool,
+}
+
+impl Said {
+    pub(crate) fn new(run: RunId, text: impl Into<String>) -> Self {
+        Self { run, text: text.into(), is_early: false }
+    }
+
+    fn to_message(&self) -> Message {
+        Message::new(Role::Assistant, [Block::text(&self.text).with_author(Author::Application)])
+    }
+}
+
+/// What has been said while the history could take no message, as during a suspended round.
+#[derive(Clone, Debug, Default)]
+pub(super) struct HeldWords {
+    pub(super) words: Vec<Said>,
+    note: Option<Block>,
+}
+
+impl History {
+    /// The entry that adds `words`, and leaves the model to answer whatever it had yet to.
+    pub(crate) fn saying(&self, words: Vec<Said>) -> Option<Entry> {
+        let text = if self.messages.is_empty() { "The conversation begins." } else { GO_ON };
+        (!words.is_empty()).then(|| Entry::Said { words, note: Some(note(text)) })
+    }
+
+    /// The entry that adds `words` as the answer, or as the start of the reply that follows.
+    pub(crate) fn answering(&self, words: Vec<Said>) -> Option<Entry> {
+        // Words that are held follow results, which the model has yet to answer.
+        if self.holds_words() {
+            return self.saying(words);
+        }
+        (!words.is_empty()).then_some(Entry::Said { words, note: None })
+    }
+
+    fn holds_words(&self) -> bool {
+        self.round.is_some() || self.is_mid_turn()
+    }
+
+    /// Applies [`Entry::Said`].
+    pub(super) fn say(&mut self, words: Vec<Said>, note: Option<Block>) {
+        self.held.words.extend(words);
+        self.held.note = note.or(self.held.note.take());
+        self.release_held_words();
+    }
+
+    /// Adds the held words to the messages, if those can take them.
+    pub(super) fn release_held_words(&mut self) {
+        if self.held.words.is_empty() || self.holds_words() {
+            return;
+        }
+        let HeldWords { words, note } = std::mem::take(&mut self.held);
+        // Providers want the user's side to speak first, and last in a request.
+        let (before, after) = match self.messages.is_empty() {
+            true => (note, None),
+            false => (None, note.filter(|_| self.unanswered)),
+        };
+        self.push(Message::new(Role::User, before));
+        for said in words {
+            let speaker = Speaker { run: said.run, is_early: said.is_early };
+            self.push_from(Some(speaker), said.to_message());
+        }
+        self.push(Message::new(Role::User, after));
+    }
+
+    pub(crate) fn held_words(&self) -> usize {
+        self.held.words.len()
+    }
+
+    pub(super) fn held_messages(&self) -> impl Iterator<Item = Message> {
+        self.held.words.iter().map(Said::to_message)
+    }
+
+    /// The messages, less any words that were said at their end, and the notes after those.
+    pub(crate) fn before_said_words(&self) -> &[Message] {
+        let is_note = |message: &Message| match message.blocks() {
+            [only] => only.added_by() == Some(&Author::Runtime),
+            _ => false,
+        };
+        let mut messages = &self.messages[..];
+        loop {
+            messages = match messages {
+                [earlier @ .., said] if said.is_said() => earlier,
+                [earlier @ .., said, note] if said.is_said() && is_note(note) => earlier,
+                _ => return messages,
+            };
+        }
+    }
+}
