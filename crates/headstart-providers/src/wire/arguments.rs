@@ -4,6 +4,8 @@
 //! far in each piece, repeat the whole at the end, or quote it as a string. A call starts when its
 //! object closes, so text that could be read in two ways is held back until the call is over.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use headstart_model::{
     Error, ModelEvent,
     internal::{Scan, Scanner, check_reply_size},
@@ -47,15 +49,18 @@ impl Arguments {
         if let Some(joined) = &mut self.joined {
             joined.push_str(new);
             check_reply_size(joined.len())?;
-            // Restated pieces never join into a whole object.
-            if joined.len() <= MAX_TRIED_BYTES && joined.parse::<Value>().is_ok() {
-                return self.settle();
-            }
         }
         if let Some(rest) = after_restated(&self.text, new) {
             let joined = self.joined.take().unwrap_or_else(|| [&self.text, new].concat());
             self.joined = Some(joined).filter(|joined| may_be_json(joined));
             new = rest;
+        }
+        // Restated pieces never join into a whole object.
+        if let Some(joined) = &self.joined
+            && joined.len() <= MAX_TRIED_BYTES
+            && joined.parse::<Value>().is_ok()
+        {
+            return self.settle();
         }
         self.text.push_str(new);
         check_reply_size(self.text.len())?;
@@ -123,6 +128,19 @@ impl Arguments {
         let may_be_closed =
             self.is_held() && ["}", "}\""].iter().any(|end| self.text.ends_with(end));
         self.is_closed || may_be_closed || self.is_placeholder() || self.text == "null"
+    }
+
+    /// Whether the input is a closed object that has been passed on.
+    pub(crate) fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
+    /// A digest of the input's value, however it is written, if it is JSON. No input counts as `{}`.
+    pub(crate) fn digest(&self) -> Option<u64> {
+        let text = if matches!(&*self.text, "" | "null") { PLACEHOLDER } else { &self.text };
+        let mut hasher = DefaultHasher::new();
+        text.parse::<Value>().ok()?.hash(&mut hasher);
+        Some(hasher.finish())
     }
 
     /// Whether `piece` says again all that has come.

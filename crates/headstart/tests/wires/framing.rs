@@ -83,14 +83,20 @@ impl Script {
         let (ids, indexes) = (self.rng.u8(..3), self.rng.u8(..3));
         // Without a lasting id, a name that comes again is the only sign of another call.
         let repeats_name = ids == 0 && self.rng.bool();
+        // Only another index tells the same call again from a restatement.
+        if indexes > 0 {
+            self.calls.dedup();
+        }
+        let sendings = if ids > 0 && self.rng.bool() { 2 } else { 1 };
+        let calls = self.calls.clone().into_iter().enumerate();
         let mut events = vec![openai::delta(json!({ "content": "Looking." }))];
-        for (number, (name, input)) in self.calls.clone().into_iter().enumerate() {
+        for (number, (name, input)) in calls.flat_map(|call| vec![call; sendings]) {
             let index = [Some(number), Some(0), None][usize::from(indexes)];
             let (first, rest) = self.pieces(input);
             for (step, piece) in [first.to_owned()].into_iter().chain(rest).enumerate() {
                 let id = match ids {
                     0 => Some(format!("functions.{name}:{number}")),
-                    1 => Some(format!("id-{number}-{step}")),
+                    1 => Some(format!("id-{}", events.len())),
                     _ => None,
                 };
                 let name = (step == 0 || repeats_name).then_some(name);

@@ -65,6 +65,7 @@ async fn check(given: &[Fragment<'_>], expected: &[&str]) {
 }
 
 const X1: &str = r#"{"x":1}"#;
+const X2: &str = r#"{"x":2}"#;
 const BOTH: &[&str] = &[r#"a {"x":1}"#, r#"b {"x":2}"#];
 
 #[tokio::test]
@@ -76,9 +77,7 @@ async fn every_index_zero_or_none_with_or_without_ids() {
             check(&[a, b].concat(), BOTH).await;
             let again = [(at, two, "a", ""), (at, "", "", "{"), (at, "", "", "}")];
             check(&[&a[..], &again].concat(), &[r#"a {"x":1}"#, "a {}"]).await;
-            check(&[(at, one, "a", X1), (at, two, "a", X1)], &[r#"a {"x":1}"#; 2]).await;
             check(&[(at, one, "a", ""), (at, two, "b", "null")], &["a {}", "b {}"]).await;
-            check(&[(at, one, "a", "null"), (at, two, "a", "null")], &["a {}"; 2]).await;
         }
     }
 }
@@ -140,8 +139,9 @@ async fn a_second_object_is_a_fault_unless_calls_wait_for_the_finish() {
 
 #[tokio::test]
 async fn input_is_passed_on_before_the_reply_ends_unless_it_waits() {
-    let first = fragments(&[(Some(0), "1", "a", X1), (Some(1), "2", "b", "")]);
-    for (wait, expected) in [(false, X1), (true, "")] {
+    let at = Some(0);
+    let first = fragments(&[(at, "1", "a", X1), (at, "2", "a", X2), (Some(1), "3", "b", "")]);
+    for (wait, expected) in [(false, [X1, X2].concat()), (true, String::new())] {
         let server = Server::start([Response::ok(&first).wait(&Arc::default())]).await;
         let model = builder(&server).wait_for_finish(wait).build().unwrap();
         let (mut events, mut input) = (model.stream(Request::default()), String::new());
@@ -191,6 +191,8 @@ async fn a_piece_that_begins_like_the_input_is_restated_only_if_it_cannot_be_nes
         pieces.iter().map(|piece| (Some(0), "1", "a", *piece)).collect()
     };
     check(&pieces(&[r#"{"x":"#, X1, "}"]), &[r#"a {"x":{"x":1}}"#]).await;
+    let nested = r#"{"x":{"x":1}}"#;
+    check(&pieces(&[r#"{"x":"#, r#"{"x":1}}"#, nested]), &[&format!("a {nested}")]).await;
     check(&pieces(&[r#"{"x":"#, X1]), &BOTH[..1]).await;
     check(&pieces(&[r#"{"x":1"#, r#"{ "x": 1}"#, "{}"]), &BOTH[..1]).await;
     let cut = fragments(&pieces(&[r#"{"x":"#, X1])) + &finish("length");
@@ -202,6 +204,62 @@ async fn a_call_whose_id_changes_is_not_made_again_by_its_restatement() {
     let at = Some(0);
     check(&[(at, "1", "a", r#"{"x""#), (at, "2", "a", ":1}"), (at, "3", "a", X1)], &BOTH[..1])
         .await;
+}
+
+#[tokio::test]
+async fn a_call_that_is_restated_with_a_new_id_or_none_is_one_call() {
+    for at in [Some(0), None] {
+        for (one, two) in [("", ""), ("1", "2"), ("", "2")] {
+            for again in [X1, r#"{ "x": 1 }"#, r#""{\"x\":1}""#, ""] {
+                check(&[(at, one, "a", X1), (at, two, "a", again)], &BOTH[..1]).await;
+            }
+            for input in ["", "{}", "null"] {
+                check(&[(at, one, "a", input), (at, two, "a", input)], &["a {}"]).await;
+            }
+            check(&[(at, one, "a", ""), (at, two, "a", ""), (at, two, "", X1)], &BOTH[..1]).await;
+            let (one_way, other_way) = (r#"{"x":1,"y":2}"#, r#"{"y":2,"x":1}"#);
+            let reordered = [(at, one, "a", one_way), (at, two, "a", other_way)];
+            check(&reordered, &[&format!("a {one_way}")]).await;
+        }
+        for (one, two) in [("", ""), ("1", "2")] {
+            let in_pieces = [(at, two, "a", ""), (at, "", "", r#"{"x""#), (at, "", "", ":1}")];
+            let given = [&[(at, one, "a", X1)], &in_pieces[..], &[(at, "3", "b", X2)]];
+            check(&given.concat(), BOTH).await;
+        }
+        check(&[(at, "1", "a", X1), (at, "", "a", X1)], &BOTH[..1]).await;
+        check(&[(at, "1", "a", X1), (at, "2", "b", X2), (at, "", "a", X1)], BOTH).await;
+    }
+}
+
+#[tokio::test]
+async fn calls_that_are_all_restated_count_once_even_if_that_is_cut() {
+    for (a, b) in [(Some(0), Some(1)), (Some(0), Some(0)), (None, None)] {
+        for ids in [[""; 4], ["1", "2", "3", "4"]] {
+            let calls = [(a, ids[0], "a", X1), (b, ids[1], "b", X2)];
+            let given = [calls, [(a, ids[2], "a", X1), (b, ids[3], "b", X2)]].concat();
+            check(&given, BOTH).await;
+            let cut = fragments(&given[..3]) + &finish("length");
+            assert_eq!(outline(&read(&cut).await.unwrap()), BOTH);
+        }
+    }
+}
+
+#[tokio::test]
+async fn calls_that_differ_or_stand_apart_all_count_whatever_their_indexes_and_ids() {
+    let (a1, a2) = (BOTH[0], r#"a {"x":2}"#);
+    for at in [Some(0), None] {
+        for [one, two, three] in [[""; 3], ["1", "2", "3"]] {
+            check(&[(at, one, "a", X1), (at, two, "a", X2)], &[a1, a2]).await;
+            let apart = [(at, one, "a", X1), (at, two, "b", X2), (at, three, "a", X1)];
+            check(&apart, &[a1, BOTH[1], a1]).await;
+            let then_text =
+                fragments(&apart) + &delta(json!({ "content": "So" })) + &finish("stop");
+            assert_eq!(outline(&read(&then_text).await.unwrap()), [a1, BOTH[1], a1, "text So"]);
+        }
+        let heads = [(at, "1", "a", ""), (at, "2", "a", "")];
+        check(&[heads, [(at, "1", "", X1), (at, "2", "", X2)]].concat(), &[a1, a2]).await;
+    }
+    check(&[(Some(0), "", "a", X1), (Some(1), "", "a", X1)], &[a1, a1]).await;
 }
 
 #[tokio::test]
