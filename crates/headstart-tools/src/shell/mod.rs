@@ -77,7 +77,7 @@ pub fn bash() -> DynTool {
 /// | the command | what happens |
 /// |---|---|
 /// | exits with a status other than 0, or dies of a signal | The result is an error, with the output and the status. |
-/// | ends in a pipeline such as `make \| tail`, in which a command that is no known read fails | The result is an error, with that command's status. Dying of SIGPIPE is no failure. |
+/// | has a pipeline such as `make \| tail`, in which a command that is no known read fails | A note says so. If the pipeline ends the script, or ends in a filter such as `tail` or `tee`, it has that command's status, which `&&`, `if` and `set -e` see. Dying of SIGPIPE is no failure. |
 /// | times out or is interrupted | It gets SIGTERM, and SIGKILL 0.5 s later. The result is an error with the output so far. A write "may have taken effect". |
 /// | is a read, and its reply breaks | It gets SIGKILL. |
 /// | leaves processes running, as `server &` does | They are killed, and the result says so. |

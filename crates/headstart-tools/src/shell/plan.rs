@@ -1,6 +1,6 @@
 //! What a script does, step by step, and its effects for the scheduler.
 
-use std::{io, ops::Range, path::PathBuf, sync::Arc};
+use std::{io, path::PathBuf, sync::Arc};
 
 use headstart::Effects;
 
@@ -8,7 +8,9 @@ use super::{
     footprint::{Declaration, Footprint},
     git::{NotPlain, Repository},
     history::Shown,
-    paths, readers,
+    paths,
+    pipeline::Pipeline,
+    readers,
     reads::{GitUse, Reads},
     script::{Script, Step},
     word::{self, Kind, Word},
@@ -20,8 +22,7 @@ use crate::workspace::{Workspace, blocking};
 pub(super) struct Plan {
     pub(super) parts: Vec<Part>,
     loops: bool,
-    /// The parts of each stage of the pipeline whose status is the script's.
-    pub(super) last_pipeline: Vec<Range<usize>>,
+    pub(super) pipelines: Vec<Pipeline>,
 }
 
 #[derive(Debug)]
@@ -45,13 +46,13 @@ pub(super) struct Location {
 impl Plan {
     /// Parses and analyses a script. It blocks.
     pub(super) fn new(source: &str, declarations: &[Declaration]) -> Self {
-        let Script { steps, loops, last_pipeline } = Script::parse(source);
+        let Script { steps, loops, pipelines } = Script::parse(source);
         let parts = steps.into_iter().map(|step| Part {
             reads: reads(&step),
             declared: declared(&step, declarations),
             step,
         });
-        Self { parts: parts.collect(), loops, last_pipeline }
+        Self { parts: parts.collect(), loops, pipelines }
     }
 
     /// Whether each step is a read or is declared.

@@ -1,6 +1,8 @@
 //! A command line, flattened into the steps that it may take.
 
-use std::{ops::Range, thread};
+use std::thread;
+
+use brush_parser::Token;
 
 use brush_parser::ast::{
     self, AndOr, CommandPrefixOrSuffixItem as Item, CompoundCommand as Compound,
@@ -8,6 +10,7 @@ use brush_parser::ast::{
 };
 
 use super::{
+    pipeline::{self, Pipeline},
     syntax,
     word::{Kind, Substitute, Unknown, Word},
 };
@@ -27,8 +30,8 @@ pub(super) struct Script {
     pub(super) steps: Vec<Step>,
     /// Whether a step may be taken more than once.
     pub(super) loops: bool,
-    /// The steps of each stage of the pipeline whose status is the script's.
-    pub(super) last_pipeline: Vec<Range<usize>>,
+    /// The pipelines outside `$( )` and backquotes that a check can be added to.
+    pub(super) pipelines: Vec<Pipeline>,
 }
 
 #[derive(Debug)]
@@ -49,12 +52,13 @@ impl Script {
     /// Reads a script. It blocks, for a time that is bounded whatever the input.
     pub(super) fn parse(source: &str) -> Self {
         let walk = || {
-            let mut walker =
-                Walker { script: Self::default(), bytes_left: MAX_PARSED_BYTES, depth: 0 };
-            let walked = walker.parse(source).and_then(|program| walker.program(&program));
-            if walked.is_err() {
+            let mut walker = Walker { source, bytes_left: MAX_PARSED_BYTES, ..Walker::default() };
+            if walker.walk().is_err() {
                 walker.script.steps.push(Step::Unknown);
-                walker.script.last_pipeline.clear();
+            }
+            let pipelines = &mut walker.script.pipelines;
+            if !pipelines.is_empty() && !pipeline::can_enclose(source, &walker.tokens, pipelines) {
+                pipelines.clear();
             }
             walker.script
         };
@@ -73,14 +77,31 @@ impl Script {
 
 type WalkResult = Result<(), Unknown>;
 
-struct Walker {
+#[derive(Default)]
+struct Walker<'a> {
+    source: &'a str,
+    tokens: Vec<Token>,
     script: Script,
     bytes_left: usize,
     depth: usize,
 }
 
-impl Walker {
-    fn parse(&mut self, source: &str) -> Result<ast::Program, Unknown> {
+impl Walker<'_> {
+    fn walk(&mut self) -> WalkResult {
+        let program;
+        (program, self.tokens) = self.parse(self.source)?;
+        self.program(&program)?;
+        // The very last is the `:` that parsing adds.
+        let lists = program.complete_commands.iter().flat_map(|list| &list.0);
+        let last = lists.flat_map(|item| pipelines(&item.0)).nth_back(1);
+        let span = last.and_then(|last| pipeline::span(last, self.source, &self.tokens));
+        if let Some(pipeline) = self.script.pipelines.last_mut() {
+            pipeline.is_last = span.as_ref() == Some(&pipeline.span);
+        }
+        Ok(())
+    }
+
+    fn parse(&mut self, source: &str) -> Result<(ast::Program, Vec<Token>), Unknown> {
         self.bytes_left = self.bytes_left.saturating_sub(source.len());
         if source.len() > MAX_BYTES || self.bytes_left == 0 {
             return Err(Unknown);
@@ -105,20 +126,21 @@ impl Walker {
 
     fn list(&mut self, list: &ast::CompoundList) -> WalkResult {
         for ast::CompoundListItem(chain, separator) in &list.0 {
-            let rest = chain.additional.iter().map(|(AndOr::And(next) | AndOr::Or(next))| next);
-            for pipeline in [&chain.first].into_iter().chain(rest) {
+            for pipeline in pipelines(chain) {
                 let mut stages = Vec::new();
                 for command in &pipeline.seq {
                     let first = self.script.steps.len();
                     self.command(command)?;
                     stages.push(first..self.script.steps.len());
                 }
-                if pipeline.bang || matches!(separator, ast::SeparatorOperator::Async) {
-                    stages.clear();
-                }
-                // The `:` that ends each parsed script is no part of what runs.
-                if !matches!(&stages[..], [only] if only.is_empty()) {
-                    self.script.last_pipeline = stages;
+                let is_awaited = matches!(separator, ast::SeparatorOperator::Sequence);
+                if stages.len() > 1
+                    && self.depth == 1
+                    && is_awaited
+                    && !pipeline.bang
+                    && let Some(span) = pipeline::span(pipeline, self.source, &self.tokens)
+                {
+                    self.script.pipelines.push(Pipeline { stages, span, is_last: false });
                 }
             }
         }
@@ -271,12 +293,17 @@ impl Walker {
     }
 }
 
-impl Substitute for Walker {
+fn pipelines(chain: &ast::AndOrList) -> impl DoubleEndedIterator<Item = &ast::Pipeline> {
+    let rest = chain.additional.iter().map(|(AndOr::And(next) | AndOr::Or(next))| next);
+    [&chain.first].into_iter().chain(rest)
+}
+
+impl Substitute for Walker<'_> {
     fn parenthesised(&mut self, rest: &str) -> Result<usize, Unknown> {
         // The substitution ends at the first `)` that would close it as a subshell.
         for (end, _) in rest.match_indices(')') {
             match self.parse(&format!("( {})", &rest[..end])) {
-                Ok(program) => return self.program(&program).map(|()| end),
+                Ok((program, _)) => return self.program(&program).map(|()| end),
                 Err(Unknown) if self.bytes_left == 0 => break,
                 Err(Unknown) => {}
             }
@@ -285,7 +312,7 @@ impl Substitute for Walker {
     }
 
     fn backquoted(&mut self, commands: &str) -> WalkResult {
-        let program = self.parse(commands)?;
+        let (program, _) = self.parse(commands)?;
         self.program(&program)
     }
 }

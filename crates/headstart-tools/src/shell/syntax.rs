@@ -10,8 +10,8 @@ const MAX_OPENERS: usize = 200;
 /// Parsing takes time exponential in the depth of nested `case` commands.
 const MAX_CASES: usize = 3;
 
-/// Parses a script. Its last command is an added `:`, which does nothing.
-pub(super) fn parse(source: &str) -> Result<ast::Program, Unknown> {
+/// Parses a script, and returns its tokens too. Its last command is an added `:`, which does nothing.
+pub(super) fn parse(source: &str) -> Result<(ast::Program, Vec<Token>), Unknown> {
     // The tokenizer never returns if the input ends between words while a here-document with an
     // empty tag is open.
     let source = format!("{source}\n\n:");
@@ -26,7 +26,7 @@ pub(super) fn parse(source: &str) -> Result<ast::Program, Unknown> {
     if !is_safe_to_parse(&tokens) || !matches_source(&tokens, &source) {
         return Err(Unknown);
     }
-    parse_tokens(&tokens, &options).or(Err(Unknown))
+    Ok((parse_tokens(&tokens, &options).or(Err(Unknown))?, tokens))
 }
 
 fn is_safe_to_parse(tokens: &[Token]) -> bool {

@@ -212,7 +212,8 @@ impl Tool for BashTool {
         .with_limits(&limits)
         .with_output_format(&format!(
             "Standard output and standard error together, and the exit status unless it is 0. A \
-             last pipeline such as `make | tail` fails if `make` does. Of more than {OUTPUT_LIMIT} bytes, only the start and the end.",
+             pipeline such as `make | tail` fails if `make` does. Of more than {OUTPUT_LIMIT} bytes, \
+             only the start and the end.",
         ));
         if self.0.anthropic {
             return spec.with_vendor(Vendor::new("anthropic", json!({"type": "bash_20250124"})));

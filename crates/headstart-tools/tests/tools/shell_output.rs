@@ -49,6 +49,47 @@ async fn the_end_of_a_pipeline_does_not_hide_that_its_work_failed() {
 }
 
 #[tokio::test]
+async fn what_follows_a_pipeline_sees_that_its_work_failed() {
+    const FAILED: &str = "FAILED\n[Command 1 of the pipeline failed.]\n";
+    let folder = Folder::new().file("tests", "echo FAILED; exit 3").file("many", "yes");
+    for command in [
+        "sh tests | tail && touch next",
+        "sh tests 2>&1|tee log|tail -3 2>&1&&touch next",
+        "X='é é' sh tests |& head \\\n -3 && # Then:\n touch next",
+        "# Test.\n  (cd . && sh tests | tail) && touch next",
+        "{ sh tests | tail; } && touch next",
+        "set -e\nsh tests | tail # Short.\ntouch next",
+        "for n in 1 2; do sh tests | tail || exit; touch next; done",
+        "sh <<'END' | tail && touch next\nsh tests\nEND",
+        "sh tests | tee >(cat >/dev/null) && sh many | head -1 > next",
+    ] {
+        assert_eq!(
+            folder.fails(sh(command)).await,
+            format!("{FAILED}[exit status 3]"),
+            "{command}"
+        );
+        assert!(!folder.path("next").exists(), "{command}");
+    }
+    for (command, end) in [
+        ("sh tests | tail; echo $?", "3\n"),
+        ("if sh tests | tail; then echo good; else echo bad; fi", "bad\n"),
+        // What the script asks of `grep` gets grep's answer.
+        ("sh tests | grep F && echo found", "found\n"),
+    ] {
+        assert_eq!(folder.finishes(sh(command)).await, format!("{FAILED}{end}"), "{command}");
+    }
+    for (command, expected) in [
+        ("sh many | head -1 && echo next", "y\nnext\n"),
+        ("grep absent tests | head && echo next", "next\n"),
+        ("sh tests | tail; echo ${PIPESTATUS[0]}", "FAILED\n3\n"),
+        ("set -- a; x=$(sh tests | tail); sh many | head -1 && echo $1 $x", "y\na FAILED\n"),
+        ("grep -c absent tests | wc -l || sh tests | tail", "1\n"),
+    ] {
+        assert_eq!(folder.finishes(sh(command)).await, expected, "{command}");
+    }
+}
+
+#[tokio::test]
 async fn the_model_reads_what_a_background_command_has_printed() {
     let folder = Folder::new();
     let (seen, started) = (folder.path("seen"), AtomicBool::new(false));
