@@ -30,6 +30,7 @@ const NAMES: &[&str] = &[
     ".zprofile",
     // Package managers, whose settings can name a program to run.
     ".cargo/config", ".cargo/config.toml", ".npmrc", ".yarnrc", ".yarnrc.yml",
+    "rust-toolchain", "rust-toolchain.toml",
 ];
 
 /// Whether a file's name alone could be the end of a protected name. It is much quicker than

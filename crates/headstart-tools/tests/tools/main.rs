@@ -12,6 +12,7 @@ mod rules;
 mod sandbox;
 #[cfg(target_os = "linux")]
 mod sandbox_access;
+#[cfg(target_os = "linux")]
 mod sandbox_scale;
 mod search;
 mod serial;

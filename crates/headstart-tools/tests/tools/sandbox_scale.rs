@@ -70,3 +70,28 @@ async fn a_file_that_appears_between_commands_is_guarded_from_the_next() {
     assert!(text(&folder, &bash, "truncate -s 0 a/b/.envrc").await.contains(STOPPED));
     assert_eq!(folder.text("a/b/.envrc"), "one");
 }
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn credentials_are_hidden_at_any_depth_of_the_workspace() {
+    let folder = Folder::new()
+        .file("deploy/.ssh/id", "SECRET")
+        .file("a/b/c/d/e/.NETRC", "SECRET")
+        .file("dotfiles/aws/credentials", "SECRET")
+        .link("deploy/.aws", "../dotfiles/aws")
+        .file("one/two/three/plain", "plain");
+    let bash = sandboxed();
+    assert_eq!(text(&folder, &bash, "cat one/two/three/plain").await, "plain");
+    let folder = folder.file("one/two/three/.pgpass", "SECRET");
+    for command in [
+        "cp deploy/.ssh/id /dev/stdout",
+        "cp a/b/c/d/e/.NETRC /dev/stdout",
+        "cp deploy/.aws/credentials /dev/stdout",
+        "cp one/two/three/.pgpass /dev/stdout",
+        "grep -r SECRE[T] .",
+        "mv deploy node_modules",
+    ] {
+        let text = text(&folder, &bash, command).await;
+        assert!(text.contains(STOPPED) && !text.contains("SECRET"), "{command}: {text}");
+    }
+}

@@ -1,9 +1,9 @@
 //! The sandbox that commands can run in: bubblewrap, with a filter on system calls.
 //!
-//! `mounts` decides what the file system looks like, `batch` makes many mounts quickly,
-//! `search` finds the files to protect, with
-//! `survey` and `watcher` so that it need not list every folder each time, `seccomp` closes the ways to the host that namespaces leave open, and `report`
-//! tells the model what happened.
+//! `mounts` decides what the file system looks like, and `batch` makes many mounts quickly. `search`
+//! finds the files to protect, with `survey` and `watcher` so that it need not list every folder each
+//! time. `seccomp` closes the ways to the host that namespaces leave open, and `report` tells the
+//! model what happened.
 
 mod batch;
 mod mounts;
@@ -59,6 +59,9 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 /// processes. It can read the rest of the file system, except for the usual credential folders and
 /// what the rules for `read_file` catch. `docs/reference/shell.md` lists exactly what is and is not
 /// confined.
+///
+/// Credentials such as `.ssh` and `.aws` are hidden at any depth of the workspace, except inside
+/// `node_modules`, `target`, `.venv` and `venv`, which are not searched.
 ///
 /// ```no_run
 /// use headstart_tools::{Bash, Sandbox, Workspace};
@@ -191,6 +194,7 @@ impl Sandbox {
         let mut mounts = Mounts::new(workspace.path(), &allowed, &baseline.writable);
         let mut read_only = Vec::from_iter(baseline.existing.iter().cloned());
         let mut hidden = protected::credentials(workspace);
+        hidden.extend(search::key_stores(&self.surveys, workspace)?);
         if let Some(cx) = cx {
             let matching =
                 |tools| search::matching_paths(&self.surveys, workspace, restrictions(cx, tools));

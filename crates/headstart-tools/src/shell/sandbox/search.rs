@@ -2,18 +2,19 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ffi::OsStr,
     fs::DirEntry,
     io,
     path::PathBuf,
 };
 
-use super::survey::{Kind, Search, Seen, Surveys};
+use super::survey::{Kind, Search, Seen, Sought, Surveys};
 use crate::{protected, rules::PathPatterns, workspace::Workspace};
 
 /// How many levels of folders below the workspace are searched for protected names.
 const PROTECTED_DEPTH: usize = 3;
-/// Folders that are not searched for them: they are large, and their tools must be able to replace
-/// them.
+/// Folders that are searched for neither those nor key stores: they are large, hold what was
+/// installed or built, and their tools must be able to replace them.
 const GENERATED: [&str; 4] = ["node_modules", "target", ".venv", "venv"];
 
 /// The real paths of the protected names and the bare repositories in the workspace.
@@ -32,15 +33,43 @@ pub(super) fn protected_paths(
             && entry.path().with_file_name("objects").symlink_metadata().is_ok()
         {
             Seen::FolderIsWanted
-        } else if GENERATED.iter().any(|generated| name == *generated) {
+        } else if is_generated(&name) {
             Seen::Skipped
         } else {
             Seen::Other
         }
     };
-    let levels = PROTECTED_DEPTH + 1;
-    let search = Search { workspace: top.into(), patterns: Vec::new(), top: top.into(), levels };
-    let found = surveys.find(&search, &see)?.into_iter().filter_map(|found| match found.kind {
+    find_in(workspace, surveys, Sought::ProtectedNames, PROTECTED_DEPTH + 1, &see)
+}
+
+/// The real paths of the key stores, such as `.ssh`, at any depth of the workspace.
+pub(super) fn key_stores(
+    surveys: &Surveys,
+    workspace: &Workspace,
+) -> io::Result<BTreeSet<PathBuf>> {
+    let see = |entry: &DirEntry| match entry.file_name() {
+        name if protected::is_key_store(&name) => Seen::Wanted,
+        name if is_generated(&name) => Seen::Skipped,
+        _ => Seen::Other,
+    };
+    find_in(workspace, surveys, Sought::KeyStores, usize::MAX, &see)
+}
+
+fn is_generated(name: &OsStr) -> bool {
+    GENERATED.iter().any(|generated| name == *generated)
+}
+
+/// The real paths of what a search of the workspace finds.
+fn find_in(
+    workspace: &Workspace,
+    surveys: &Surveys,
+    sought: Sought,
+    levels: usize,
+    see: &dyn Fn(&DirEntry) -> Seen,
+) -> io::Result<BTreeSet<PathBuf>> {
+    let top = workspace.path();
+    let search = Search { workspace: top.into(), sought, top: top.into(), levels };
+    let found = surveys.find(&search, see)?.into_iter().filter_map(|found| match found.kind {
         Kind::Link => workspace.resolve(found.path).ok(),
         Kind::Plain | Kind::Unlistable => Some(found.path),
     });
@@ -68,8 +97,8 @@ pub(super) fn matching_paths(
             paths.extend(workspace.resolve(top));
             continue;
         }
-        let search =
-            Search { workspace: workspace.path().into(), patterns: patterns.clone(), top, levels };
+        let sought = Sought::Matches(patterns.clone());
+        let search = Search { workspace: workspace.path().into(), sought, top, levels };
         for found in surveys.find(&search, &see)? {
             let Ok(real) = workspace.resolve(found.path) else { continue };
             if found.kind != Kind::Unlistable || workspace.contains(&real) {

@@ -1,11 +1,12 @@
-//! Searches of a folder tree that are repeated for each command, and list again only the folders
-//! that have changed. Every function here blocks.
+//! Searches of a folder tree that are repeated for each command, and go again only where something
+//! has changed or was found. Every function here blocks.
 
 use std::{
     collections::{BTreeMap, VecDeque},
     ffi::OsString,
     fs::{self, DirEntry},
     io,
+    ops::RangeInclusive,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
@@ -46,11 +47,18 @@ pub(super) enum Kind {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Search {
     pub(super) workspace: PathBuf,
-    /// The patterns of rules, or none for the protected names.
-    pub(super) patterns: Vec<String>,
+    pub(super) sought: Sought,
     pub(super) top: PathBuf,
     /// How many levels of entries below `top` are examined.
     pub(super) levels: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Sought {
+    ProtectedNames,
+    KeyStores,
+    /// What the patterns of rules match.
+    Matches(Vec<String>),
 }
 
 /// The latest searches, the most recent last.
@@ -112,6 +120,17 @@ struct Folder {
     entries: usize,
     found: Vec<Found>,
     folders: BTreeMap<OsString, Folder>,
+    /// Set if nothing was found at or below it, and every folder there is watched.
+    barren: Option<Barren>,
+}
+
+/// A tree that a search can pass over until one of its folders changes.
+#[derive(Debug)]
+struct Barren {
+    /// Includes the watch of each folder. Watches are numbered as they are made, so it includes
+    /// few others.
+    watches: RangeInclusive<Watch>,
+    entries: usize,
 }
 
 struct Walk<'a> {
@@ -130,6 +149,13 @@ impl Walk<'_> {
         levels: usize,
         may_watch: bool,
     ) -> io::Result<()> {
+        if let Some(Barren { watches, entries }) = &folder.barren
+            && self.changes.range(watches.clone()).next().is_none()
+        {
+            self.entries += entries;
+            return Ok(());
+        }
+        let entries_before = self.entries;
         match folder.watch.map(|watch| self.changes.get(&watch)) {
             Some(None) => {}
             Some(Some(names)) => {
@@ -145,17 +171,23 @@ impl Walk<'_> {
         self.entries += folder.entries;
         if self.entries > MAX_ENTRIES {
             return Err(io::Error::other(format!(
-                "the search for protected files passed {MAX_ENTRIES} files, at {}. Start each \
-                 rule's pattern with a smaller folder, or with `./`",
+                "the search for protected files passed {MAX_ENTRIES} files, at {}. Choose a \
+                 smaller workspace, or start each rule's pattern with a smaller folder or `./`",
                 path.display()
             )));
         }
         self.found.extend_from_slice(&folder.found);
+        let mut watches = folder.watch.filter(|_| folder.found.is_empty()).map(|it| it..=it);
         for (name, inner) in &mut folder.folders {
             path.push(name);
             self.visit(inner, path, levels - 1, folder.watch.is_some())?;
             path.pop();
+            watches = watches.zip(inner.barren.as_ref()).map(|(ours, Barren { watches, .. })| {
+                *ours.start().min(watches.start())..=*ours.end().max(watches.end())
+            });
         }
+        let entries = self.entries - entries_before;
+        folder.barren = watches.map(|watches| Barren { watches, entries });
         Ok(())
     }
 
@@ -205,7 +237,7 @@ mod tests {
 
     fn keys(surveys: &Surveys, top: &Path) -> BTreeSet<PathBuf> {
         let search =
-            Search { workspace: top.into(), patterns: Vec::new(), top: top.into(), levels: 9 };
+            Search { workspace: top.into(), sought: Sought::KeyStores, top: top.into(), levels: 9 };
         let see = |it: &DirEntry| if it.file_name() == "key" { Seen::Wanted } else { Seen::Other };
         surveys.find(&search, &see).unwrap().into_iter().map(|found| found.path).collect()
     }

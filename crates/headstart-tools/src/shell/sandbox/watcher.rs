@@ -2,7 +2,7 @@
 //! system call that made it returns, so none is still on its way when they are read.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashSet},
     ffi::OsString,
 };
 
@@ -10,7 +10,7 @@ pub(super) use self::system::Watcher;
 
 pub(super) type Watch = i32;
 /// The folders that have changed, each with the names of the entries that did.
-pub(super) type Changes = HashMap<Watch, HashSet<OsString>>;
+pub(super) type Changes = BTreeMap<Watch, HashSet<OsString>>;
 
 #[cfg(target_os = "linux")]
 mod system {
