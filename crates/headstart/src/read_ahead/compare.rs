@@ -52,7 +52,7 @@ fn is_same_block(guessed: &Block, real: &Block) -> bool {
 }
 
 /// Inputs are compared as JSON values, since nobody can foresee the model's white space.
-pub(crate) fn is_same_call(one: &ToolCall, other: &ToolCall) -> bool {
+fn is_same_call(one: &ToolCall, other: &ToolCall) -> bool {
     let key = |call: &ToolCall| Key::new(&call.name, &call.input);
     key(one).is_some_and(|one| Some(one) == key(other))
 }

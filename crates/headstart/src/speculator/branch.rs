@@ -11,8 +11,9 @@ use crate::{
     model::{Reader, Reply, RequestKind, StopReason},
     read_ahead::{
         GuessState, Prediction, ReadAhead,
-        compare::{is_same_call, is_same_history, is_same_message, made_up_id},
+        compare::{is_same_history, is_same_message, made_up_id},
         inbox::{self, Answer, Asked},
+        key::Key,
         replies,
         reply::GuessedRequest,
     },
@@ -49,6 +50,8 @@ pub(super) struct Path {
     pub(super) likelihood: f64,
     /// Whether the model has really given it.
     pub(super) is_known: bool,
+    /// The key of each call, unless it is one that is never guessed.
+    pub(super) keys: Vec<Option<Key>>,
     /// The read of each call, once it has been started.
     pub(super) reads: Vec<Option<Arc<GuessState>>>,
     /// The history with the reply and its results.
@@ -110,16 +113,8 @@ impl Branch {
         }
         let predicted = self.paths.replace(Vec::new()).unwrap_or_default();
         let Some(reply) = ended.filter(|reply| reply.calls().next().is_some()) else { return };
-        let has_same_calls = |path: &Path| {
-            path.reads.len() == reply.calls().count()
-                && path
-                    .reply
-                    .calls()
-                    .zip(reply.calls())
-                    .all(|(one, other)| is_same_call(one, other))
-        };
-        let mut path =
-            predicted.into_iter().find(has_same_calls).unwrap_or_else(|| Path::new(&reply, 1.0));
+        let real = Path::new(&reply, 1.0);
+        let mut path = predicted.into_iter().find(|it| it.has_same_calls(&real)).unwrap_or(real);
         // The reads are right even if the model has said more than was foreseen.
         if path.next.is_none() || !is_same_message(&path.reply, &reply) {
             (path.reply, path.next) = (reply, None);
@@ -189,8 +184,13 @@ impl Drop for Guessed {
 
 impl Path {
     fn new(reply: &Message, likelihood: f64) -> Self {
-        let reads = reply.calls().map(|_| None).collect();
-        Self { reply: reply.clone(), likelihood, is_known: false, reads, next: None }
+        let keys: Vec<_> = reply.calls().map(|call| Key::new(&call.name, &call.input)).collect();
+        let reads = vec![None; keys.len()];
+        Self { reply: reply.clone(), likelihood, is_known: false, keys, reads, next: None }
+    }
+
+    pub(super) fn has_same_calls(&self, other: &Self) -> bool {
+        self.keys == other.keys && self.keys.iter().all(Option::is_some)
     }
 
     pub(super) fn predicted(prediction: Prediction) -> Self {

@@ -14,6 +14,7 @@ mod run;
 mod walk;
 
 use std::{
+    collections::VecDeque,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -40,6 +41,9 @@ use crate::{
 /// How long the guesses on a person's words are kept if no more words come, and no prompt.
 pub(crate) const SILENCE: Duration = Duration::from_secs(30);
 
+/// How long a closed session's last lessons may wait for the agent's list of tools.
+const LAST_LESSONS: Duration = Duration::from_secs(1);
+
 /// Changes the news for the session's speculator, which is started if there is none.
 fn start_and_tell<T>(session: &Session, change: impl FnOnce(&mut News) -> T) -> T {
     let address = session.0.slots.get::<Address>();
@@ -47,7 +51,8 @@ fn start_and_tell<T>(session: &Session, change: impl FnOnce(&mut News) -> T) -> 
     let inbox = address.upgrade().unwrap_or_else(|| {
         let inbox = Arc::<Inbox>::default();
         *address = Arc::downgrade(&inbox);
-        let speculator = Speculator { session: session.clone(), inbox: inbox.clone(), tree: None };
+        let (session, lessons) = (session.clone(), VecDeque::new());
+        let speculator = Speculator { session, inbox: inbox.clone(), tree: None, lessons };
         tokio::spawn(speculator.work());
         inbox
     });
@@ -59,6 +64,8 @@ struct Speculator {
     session: Session,
     inbox: Arc<Inbox>,
     tree: Option<Tree>,
+    /// The lessons that have been taken from the inbox, until they are learned.
+    lessons: VecDeque<Arc<Asked>>,
 }
 
 struct Tree {
@@ -75,12 +82,17 @@ impl Speculator {
     async fn work(mut self) {
         let closed = self.session.0.cancel.wind_down.clone();
         closed.run_until_cancelled(self.follow_news()).await;
+        // A query's session closes as soon as its last reply has ended.
+        self.tree = None;
+        self.lessons.extend(self.take_news().lessons);
+        within(LAST_LESSONS, self.learn_lessons()).await;
     }
 
     async fn follow_news(&mut self) {
         loop {
             let is_silent = within(SILENCE, self.inbox.changed.notified()).await.is_none();
             let News { is_running, starts_afresh, heard, asked, lessons } = self.take_news();
+            self.lessons = lessons;
             if starts_afresh || (is_silent && !is_running) {
                 self.tree = None;
             }
@@ -93,12 +105,17 @@ impl Speculator {
             if let Some(tree) = &mut self.tree {
                 walk::walk(tree);
             }
-            for lesson in lessons {
-                learn(&lesson).await;
-            }
+            self.learn_lessons().await;
             if self.tree.is_none() && self.leave() {
                 return;
             }
+        }
+    }
+
+    async fn learn_lessons(&mut self) {
+        while let Some(lesson) = self.lessons.front() {
+            learn(lesson).await;
+            self.lessons.pop_front();
         }
     }
 

@@ -10,10 +10,7 @@ use crate::{
     call,
     context::RunContext,
     message::{Block, CallStatus, Message, Role, ToolSpec},
-    read_ahead::{
-        Conversation, Guess, ReadAhead, allowance::Basis, compare::is_same_message, key::Key,
-        replies, table,
-    },
+    read_ahead::{Conversation, Guess, ReadAhead, allowance::Basis, key::Key, replies, table},
     tool::Registry,
 };
 
@@ -110,10 +107,12 @@ fn predict(settings: &ReadAhead, conversation: &Conversation) -> Vec<Path> {
     let mut predictions = settings.predictions(conversation);
     predictions.sort_by(|one, other| other.likelihood.total_cmp(&one.likelihood));
     let mut paths: Vec<Path> = Vec::new();
-    for path in predictions.into_iter().take(MAX_PATHS).map(Path::predicted) {
-        if !path.reads.is_empty() && !paths.iter().any(|it| is_same_message(&it.reply, &path.reply))
-        {
+    for path in predictions.into_iter().map(Path::predicted) {
+        if !path.reads.is_empty() && !paths.iter().any(|it| it.has_same_calls(&path)) {
             paths.push(path);
+        }
+        if paths.len() == MAX_PATHS {
+            break;
         }
     }
     paths
@@ -125,23 +124,25 @@ fn is_offered(reply: &Message, offered: &[ToolSpec]) -> bool {
 
 /// Starts each read that is likely enough, counting all the replies that have it.
 fn start_reads(paths: &mut [Path], likelihood: f64, cx: &RunContext, tools: &Arc<Registry>) {
-    let mut of_call = HashMap::<Option<Key>, f64>::new();
-    for path in paths.iter() {
-        for call in path.reply.calls() {
-            *of_call.entry(Key::new(&call.name, &call.input)).or_default() += path.likelihood;
+    let mut of_call = HashMap::<&Option<Key>, f64>::new();
+    let mut to_start = Vec::new();
+    for Path { reply, likelihood, is_known, keys, reads, .. } in paths {
+        for key in keys.iter() {
+            *of_call.entry(key).or_default() += *likelihood;
         }
-    }
-    for path in paths {
-        for (call, read) in path.reply.calls().zip(&mut path.reads) {
+        for ((call, key), read) in reply.calls().zip(keys.iter()).zip(reads) {
             // What follows a write, or any other call that cannot be guessed, may depend on it.
-            if path.is_known && tools.get(&call.name).is_none_or(|it| it.parts.read_ahead.is_none())
-            {
+            if *is_known && tools.get(&call.name).is_none_or(|it| it.parts.read_ahead.is_none()) {
                 break;
             }
-            let of_call = of_call.get(&Key::new(&call.name, &call.input));
-            if read.is_none() && of_call.is_some_and(|it| likelihood * it >= LEAST_FOR_READS) {
-                *read = call::start_guess(cx, tools, Guess::new(&call.name, call.input.clone()));
+            if read.is_none() {
+                to_start.push((call, key, read));
             }
+        }
+    }
+    for (call, key, read) in to_start {
+        if likelihood * of_call[key] >= LEAST_FOR_READS {
+            *read = call::start_guess(cx, tools, Guess::new(&call.name, call.input.clone()));
         }
     }
 }

@@ -29,7 +29,7 @@ type Example = (Vec<Alternative>, usize);
 impl Knowledge {
     /// The replies that may come next, if they may only call `tools`.
     pub(super) fn predict(&self, seen: &Seen, tools: &[ToolSpec]) -> Vec<(Vec<ParsedCall>, f32)> {
-        self.outlook(seen, tools).replies()
+        Outlook { seen, forms: &fill(&self.forms, seen, tools), weights: &self.weights }.replies()
     }
 
     /// Learns from the `calls` of the reply that came next, which may be none.
@@ -39,11 +39,13 @@ impl Knowledge {
         for (call, asked) in calls.iter().zip(&reply) {
             self.note_form(call, asked, seen, tools);
         }
+        let forms = &fill(&self.forms, seen, tools);
         // Arguments come first, since they decide which calls are weighed.
-        for (alternatives, chosen) in argument_examples(&self.outlook(seen, tools), &reply) {
+        for (alternatives, chosen) in argument_examples(seen, forms, &reply) {
             self.weights.learn(alternatives, chosen);
         }
-        for (alternatives, chosen) in call_examples(&self.outlook(seen, tools), &reply) {
+        let outlook = Outlook { seen, forms, weights: &self.weights };
+        for (alternatives, chosen) in call_examples(&outlook, &reply) {
             self.weights.learn(alternatives, chosen);
         }
     }
@@ -88,36 +90,35 @@ impl Knowledge {
             && self.forms.iter().all(|form| form.arguments.len() <= MAX_ARGUMENTS)
             && self.weights.is_sound()
     }
-
-    fn outlook<'a>(&'a self, seen: &'a Seen, tools: &[ToolSpec]) -> Outlook<'a> {
-        let fill = |form: &'a Form| {
-            let schemas = argument_schemas(tools, &form.tool)?;
-            let candidates =
-                form.arguments.iter().map(|it| it.candidates(seen, &schemas[&it.name]));
-            Some(Filled { form, candidates: candidates.collect() })
-        };
-        Outlook {
-            seen,
-            forms: self.forms.iter().filter_map(fill).collect(),
-            weights: &self.weights,
-        }
-    }
 }
 
-/// The schemas of a tool's arguments, by name, if the tool is among `tools`.
-fn argument_schemas(tools: &[ToolSpec], name: &str) -> Option<Json> {
-    let schema: Json = tools.iter().find(|tool| tool.name() == name)?.schema().decode().ok()?;
-    Some(schema["properties"].clone())
+/// The forms of `tools`, with the candidates that the conversation has for their arguments.
+fn fill<'a>(forms: &'a [Form], seen: &'a Seen, tools: &[ToolSpec]) -> Vec<Filled<'a>> {
+    let filled = forms.iter().filter_map(|form| {
+        let schemas = argument_schemas(tools, &form.tool)?;
+        let candidates = form.arguments.iter().map(|it| it.candidates(seen, &schemas[&it.name]));
+        Some(Filled { form, candidates: candidates.collect() })
+    });
+    filled.collect()
 }
 
-fn argument_examples(outlook: &Outlook, reply: &[ParsedCall]) -> Vec<Example> {
+/// The schemas of a tool's arguments, by name, if the tool is among `tools`. They are decoded once,
+/// and kept with the tool.
+fn argument_schemas<'a>(tools: &'a [ToolSpec], name: &str) -> Option<&'a Json> {
+    struct Schema(Json);
+    let tool = tools.iter().find(|tool| tool.name() == name)?;
+    let Schema(schema) = tool.memo().get_or_try(|| tool.schema().decode().map(Schema)).ok()?;
+    Some(&schema["properties"])
+}
+
+fn argument_examples(seen: &Seen, forms: &[Filled], reply: &[ParsedCall]) -> Vec<Example> {
     let mut examples = Vec::new();
     for (at, call) in reply.iter().enumerate() {
         let names = || call.input.keys().map(String::as_str);
-        let Some(filled) = outlook.forms.iter().find(|it| it.form.is(&call.tool, names())) else {
+        let Some(filled) = forms.iter().find(|it| it.form.is(&call.tool, names())) else {
             continue;
         };
-        let (seen, tool, reply) = (outlook.seen, &*call.tool, &reply[..at]);
+        let (tool, reply) = (&*call.tool, &reply[..at]);
         let mut previous = None;
         for (argument, candidates) in filled.form.arguments.iter().zip(&filled.candidates) {
             let given = call.input.get(&argument.name);

@@ -62,7 +62,7 @@ pub(super) struct NextStep {
 
 pub(super) struct Outlook<'a> {
     pub(super) seen: &'a Seen,
-    pub(super) forms: Vec<Filled<'a>>,
+    pub(super) forms: &'a [Filled<'a>],
     pub(super) weights: &'a Weights,
 }
 
@@ -96,7 +96,7 @@ impl Outlook<'_> {
         };
         let place = Digest::of("place").and(reply.len().min(2));
         let (mut calls, mut alternatives) = (Vec::new(), Vec::new());
-        for filled in &self.forms {
+        for filled in self.forms {
             for choice in self.choices(filled, reply) {
                 alternatives.push(self.alternative(&choice, reply, after));
                 calls.push(choice.call);

@@ -1,6 +1,12 @@
 //! What becomes of guesses when a run or a session ends.
 
-use headstart::{Budget, message::Tokens};
+use std::sync::{Arc, Mutex};
+
+use headstart::{
+    Budget,
+    message::{Message, Tokens},
+    read_ahead::Predictor,
+};
 use tokio::time::sleep;
 
 use super::*;
@@ -30,6 +36,28 @@ async fn a_draft_that_interrupts_a_run_is_asked_about_with_the_note_on_that() {
     first.await.unwrap();
     sleep(ms(400)).await;
     assert_eq!(taken(&session.send("Two.").await.unwrap()), [true]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_predictor_is_told_the_last_reply_of_a_query() {
+    struct Listener(Arc<Mutex<Vec<String>>>);
+    impl Predictor for Listener {
+        fn predict(&self, _: &Conversation) -> Vec<Prediction> {
+            Vec::new()
+        }
+
+        fn observe(&self, _: &Conversation, reply: &Message) {
+            self.0.lock().unwrap().push(reply.text());
+        }
+    }
+    let at_once = Sim::from_fn(|_| Turn::new().text(ANSWER));
+    for (sim, expected) in [(lookups(), &["", "", ANSWER][..]), (at_once, &[ANSWER])] {
+        let told = Arc::<Mutex<_>>::default();
+        let settings = ReadAhead::new().predict(Listener(told.clone()));
+        agent(&World::default(), &sim, settings).build().unwrap().query(ASK).await.unwrap();
+        sleep(ms(1)).await;
+        assert_eq!(*told.lock().unwrap(), expected);
+    }
 }
 
 /// The speculator gives guesses up on one thread while the loop takes them, or ends, on another.

@@ -152,3 +152,15 @@ async fn a_predictor_that_panics_or_predicts_a_write_changes_nothing() {
     let outcome = agent(&world, &lookups(), settings).build().unwrap().query(ASK).await.unwrap();
     assert_eq!((&*outcome.text, world.get("a")), (ANSWER, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_that_is_predicted_many_times_crowds_out_no_other() {
+    let settings = ReadAhead::new().predict(|conversation: &Conversation| {
+        let read =
+            |key, p| Prediction::new([Guess::new("read", json!({"ms": 100, "key": key}))], p);
+        let replies = [vec![read("wrong", 0.5); 20], vec![read("a", 0.4)]].concat();
+        if conversation.messages().len() == 1 { replies } else { Vec::new() }
+    });
+    let agent = agent(&World::default(), &lookups(), settings).build().unwrap();
+    assert_eq!(first_word(&agent.query(ASK).await.unwrap()), 3100);
+}
