@@ -92,6 +92,9 @@ impl Verify {
     /// No shell is involved. As under [`bash`](crate::bash), the program gets no input and no
     /// variable that looks like a secret, and is killed with its children when its time is up.
     ///
+    /// The program runs unasked, and outside any [`Sandbox`](crate::Sandbox). One that runs the
+    /// project's code, as `cargo check` runs `build.rs`, thus runs what the model has written.
+    ///
     /// ```
     /// let lint = headstart_tools::Verify::command("ruff", ["check"]).extensions(["py"]);
     /// ```
