@@ -60,6 +60,7 @@ pub enum ModelEvent {
 impl ModelEvent {
     /// Whether the event shows that the server has accepted the request. A failure before the first
     /// such event is a refusal, and asking again repeats nothing.
+    #[doc(hidden)]
     pub fn begins_reply(&self) -> bool {
         !matches!(self, Self::Alive | Self::Queued)
     }

@@ -16,6 +16,7 @@ pub struct ModelInfo {
     context_window: Option<u64>,
     searches_tools: bool,
     prices: Option<Arc<Prices>>,
+    /// The names of the other models that may answer in this one's place.
     alternatives: Vec<String>,
 }
 
@@ -88,11 +89,6 @@ impl ModelInfo {
     /// known.
     pub fn price(&self, model: &str) -> Option<Price> {
         self.prices.as_ref()?(model)
-    }
-
-    /// The names of the other models that may answer in this one's place.
-    pub fn alternatives(&self) -> &[String] {
-        &self.alternatives
     }
 }
 

@@ -36,6 +36,7 @@ impl Dispatch {
     }
 
     /// Whether a call with these effects waits until its batch is [committed](crate::Batch::commit).
+    #[doc(hidden)]
     pub fn waits_for_commit(self, effects: &Effects) -> bool {
         match self {
             Self::Eager => effects.is_irreversible() || effects.writes_everything(),

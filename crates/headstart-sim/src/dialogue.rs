@@ -11,11 +11,9 @@ use crate::{
 };
 
 impl Sim {
-    /// What [`by_history`](Self::by_history) answers to a history that is not in its script.
-    pub const OFF_SCRIPT: &str = "This history is not in the script.";
-
     /// A model that gives each prompt's replies in order, for as long as the history holds the
-    /// calls of the replies before. It answers any other history with [`OFF_SCRIPT`](Self::OFF_SCRIPT).
+    /// calls of the replies before. It answers any other history with "This history is not in the
+    /// script."
     ///
     /// It keeps no place in its script. So it suits an agent that sends
     /// [guessed requests](headstart::read_ahead), which would use up the turns of [`Sim::new`].
@@ -34,7 +32,7 @@ impl Sim {
             script.into_iter().map(|(prompt, turns)| (prompt.into(), turns)).collect();
         Self::from_fn(move |asked| match next_turn(&script, asked) {
             Some(turn) => turn.clone(),
-            None => Self::OFF_SCRIPT.into(),
+            None => "This history is not in the script.".into(),
         })
     }
 }

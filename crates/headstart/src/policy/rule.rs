@@ -90,15 +90,10 @@ impl Rule {
         if let Some(matcher) = &action.matcher {
             return matcher(pattern);
         }
-        let pattern = Wildcards::new(pattern);
-        if action.subjects.iter().any(|subject| pattern.matches(subject)) {
-            Match::Yes
-        } else if action.lookalikes.iter().any(|spelling| pattern.matches(spelling)) {
-            Match::Resembles
-        } else if action.subjects.is_empty() {
-            Match::Perhaps
-        } else {
-            Match::No
+        match &action.subject {
+            Some(subject) if Wildcards::new(pattern).matches(subject) => Match::Yes,
+            Some(_) => Match::No,
+            None => Match::Perhaps,
         }
     }
 }

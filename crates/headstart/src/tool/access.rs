@@ -38,9 +38,8 @@ impl Access {
 #[derive(Clone)]
 pub struct Action {
     pub(crate) level: Level,
-    /// Empty when the action is opaque.
-    pub(crate) subjects: Vec<String>,
-    pub(crate) lookalikes: Vec<String>,
+    /// `None` when the action is opaque.
+    pub(crate) subject: Option<String>,
     pub(crate) tool: Option<String>,
     pub(crate) restricted_as: Vec<String>,
     pub(crate) is_sandboxed: bool,
@@ -76,44 +75,28 @@ pub(crate) enum Level {
 impl Action {
     /// Reads inside the workspace, which every mode allows.
     pub fn read(subject: impl Into<String>) -> Self {
-        Self::new(Level::Read, vec![subject.into()])
+        Self::new(Level::Read, Some(subject.into()))
     }
 
     /// Reads outside the workspace.
     pub fn read_outside(subject: impl Into<String>) -> Self {
-        Self::new(Level::ReadOutside, vec![subject.into()])
+        Self::new(Level::ReadOutside, Some(subject.into()))
     }
 
     /// Writes or edits a file inside the workspace.
     pub fn edit(subject: impl Into<String>) -> Self {
-        Self::new(Level::Edit, vec![subject.into()])
+        Self::new(Level::Edit, Some(subject.into()))
     }
 
     /// Does anything else.
     pub fn other(subject: impl Into<String>) -> Self {
-        Self::new(Level::Other, vec![subject.into()])
+        Self::new(Level::Other, Some(subject.into()))
     }
 
     /// Does something that cannot be told in advance. No pattern allows it, and it needs approval
     /// if a deny or ask rule for the tool has a pattern that it might match.
     pub fn opaque() -> Self {
-        Self::new(Level::Other, Vec::new())
-    }
-
-    /// Adds another true name of the subject, such as a path's absolute form. A rule of any kind
-    /// may match it.
-    #[must_use]
-    pub fn also_named(mut self, subject: impl Into<String>) -> Self {
-        self.subjects.push(subject.into());
-        self
-    }
-
-    /// Adds a spelling that deny and ask rules match but allow rules do not, such as a path before
-    /// its links are followed.
-    #[must_use]
-    pub fn resembling(mut self, spelling: impl Into<String>) -> Self {
-        self.lookalikes.push(spelling.into());
-        self
+        Self::new(Level::Other, None)
     }
 
     /// Makes the rules of another tool apply as well, for a tool that does the same under another
@@ -142,7 +125,7 @@ impl Action {
     }
 
     /// Has `matcher` judge each pattern, for a syntax of the tool's own. Otherwise a pattern is
-    /// compared with the subject and its other names, and `*` in it matches any text.
+    /// compared with the subject, and `*` in it matches any text.
     #[must_use]
     pub fn with_matcher(mut self, matcher: impl Fn(&str) -> Match + Send + Sync + 'static) -> Self {
         self.matcher = Some(Arc::new(matcher));
@@ -157,13 +140,12 @@ impl Action {
         self
     }
 
-    fn new(level: Level, subjects: Vec<String>) -> Self {
-        let is_plain = |subject: &&String| !subject.is_empty() && !subject.contains('*');
+    fn new(level: Level, subject: Option<String>) -> Self {
+        let is_plain = |subject: &String| !subject.is_empty() && !subject.contains('*');
         Self {
             level,
-            narrow_pattern: subjects.first().filter(is_plain).cloned(),
-            subjects,
-            lookalikes: Vec::new(),
+            narrow_pattern: subject.clone().filter(is_plain),
+            subject,
             tool: None,
             restricted_as: Vec::new(),
             is_sandboxed: false,
@@ -176,7 +158,7 @@ impl fmt::Debug for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Action")
             .field("level", &self.level)
-            .field("subjects", &self.subjects)
+            .field("subject", &self.subject)
             .finish_non_exhaustive()
     }
 }

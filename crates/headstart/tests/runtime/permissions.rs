@@ -10,7 +10,7 @@ use headstart::{
     event::{Stop, Wait},
     message::{CallStatus::*, ToolSpec},
     policy::{Hooks, Mode, Permissions, Rule, Verdict},
-    tool::{Access, Action, RuleTargets, Tool, ToolContext, ToolError, ToolOutput},
+    tool::{Access, Action, Match, RuleTargets, Tool, ToolContext, ToolError, ToolOutput},
 };
 use headstart_sim::{Fault, Sim, Turn};
 use serde_json::json;
@@ -56,7 +56,10 @@ impl Tool for Shell {
                 ("read", path) => Action::read(path),
                 ("peek", path) => Action::read_outside(path),
                 ("edit", path) => Action::edit(path).also_as_tool("edit_file"),
-                ("link", path) => Action::other("target").resembling(path),
+                ("link", _) => Action::other("target").with_matcher(|pattern| match pattern {
+                    "alias" => Match::Resembles,
+                    _ => Match::No,
+                }),
                 ("run", command) => Action::other(command),
                 ("hang", _) => pending().await,
                 ("fail", _) => return Err("no such path".into()),
