@@ -1,11 +1,6 @@
 //! Small things that several modules share.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// No critical section here can leave its data half-changed, so poison means nothing.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+pub(crate) use headstart_model::internal::lock;
 
 /// A server's text, made fit for an error message: one line of bounded length, with nothing that a
 /// terminal would obey.

@@ -12,7 +12,7 @@ pub use crate::{
     reply::take_over,
     reroute::or_else,
     tool_lists::{ToolList, ToolLists},
-    util::{caught, clip, deadline, lock, panic_text},
+    util::{caught, causes, clip, deadline, is_loopback, lock, panic_text, root_cause},
 };
 
 /// The search for a request that the provider accepts.

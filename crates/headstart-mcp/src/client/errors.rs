@@ -1,8 +1,9 @@
 //! Converts rmcp's errors into errors that name the cause.
 
-use std::{error::Error as StdError, io, iter};
+use std::{error::Error as StdError, io};
 
 use headstart::{Error, ErrorKind};
+use headstart_model::internal::root_cause;
 use reqwest::Url;
 use rmcp::{
     ErrorData, ServiceError,
@@ -177,10 +178,8 @@ fn from_transport(error: &DynamicTransportError) -> Error {
     }
 }
 
-/// The innermost error has the cause.
 fn connection_failed(error: &(dyn StdError + 'static)) -> Error {
-    let root = iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-    one_line_error(ErrorKind::Connection, &format!("the connection failed: {root}"))
+    one_line_error(ErrorKind::Connection, &format!("the connection failed: {}", root_cause(error)))
 }
 
 fn too_large(limit: usize) -> Error {

@@ -1,6 +1,6 @@
 //! Streamable HTTP.
 
-use std::{collections::HashMap, net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use headstart::{Error, ErrorKind};
 use reqwest::{
@@ -103,8 +103,7 @@ fn redirect(attempt: Attempt<'_>) -> Action {
 }
 
 pub(crate) fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    url.host_str().is_some_and(headstart_model::internal::is_loopback)
 }
 
 fn misconfigured(why: String) -> Error {

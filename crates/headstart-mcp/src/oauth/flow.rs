@@ -1,8 +1,9 @@
 //! The exchanges with an authorization server. rmcp makes them, and keeps nothing between two.
 
-use std::{error::Error as StdError, iter};
+use std::error::Error as StdError;
 
 use headstart::BoxError;
+use headstart_model::internal::root_cause;
 use reqwest::Url;
 use rmcp::transport::auth::{
     AuthError, AuthorizationManager, AuthorizationMetadata, ClientCredentialsConfig,
@@ -256,7 +257,7 @@ fn parameter(url: &Url, name: &str) -> Option<String> {
 }
 
 fn with_root_cause(error: AuthError) -> String {
-    match iter::successors(error.source(), |&error| error.source()).last() {
+    match error.source().map(root_cause) {
         Some(root) => format!("{error}: {root}"),
         None => error.to_string(),
     }

@@ -1,12 +1,13 @@
 //! Sets up a reqwest client for one server.
 
-use std::{net::IpAddr, time::Duration};
+use std::time::Duration;
 
-use headstart_model::{Error, ErrorKind};
+use headstart_model::{
+    Error, ErrorKind,
+    internal::{is_loopback, root_cause},
+};
 use http::Uri;
 use reqwest::{Client, Proxy};
-
-use super::failure;
 
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -62,7 +63,7 @@ impl ClientSettings {
         if is_http1_only {
             builder = builder.http1_only();
         }
-        let is_direct = self.proxy.is_none() && is_loopback(uri);
+        let is_direct = self.proxy.is_none() && uri.host().is_some_and(is_loopback);
         if let Some(proxy) = &self.proxy {
             builder = builder.proxy(proxy.clone());
         } else if is_direct {
@@ -96,12 +97,6 @@ fn require_crypto_provider() -> Result<(), Error> {
 }
 
 fn setup_failed(error: impl std::error::Error + Send + Sync + 'static) -> Error {
-    let message = format!("cannot set up an HTTP client: {}", failure::root_cause(&error));
+    let message = format!("cannot set up an HTTP client: {}", root_cause(&error));
     Error::new(ErrorKind::Config, message).with_source(error)
-}
-
-fn is_loopback(uri: &Uri) -> bool {
-    let host = uri.host().unwrap_or_default();
-    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-    host == "localhost" || address.is_ok_and(|address| address.to_canonical().is_loopback())
 }

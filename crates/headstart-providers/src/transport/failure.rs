@@ -1,8 +1,9 @@
 //! Turns the failures of a connection into errors.
 
-use std::error::Error as StdError;
-
-use headstart_model::{BoxError, Error, ErrorKind};
+use headstart_model::{
+    BoxError, Error, ErrorKind,
+    internal::{causes, root_cause},
+};
 use http::Uri;
 
 /// How rustls and OpenSSL say that they do not accept a server's certificate. The error's type would
@@ -53,16 +54,4 @@ fn describe(step: &str, error: BoxError) -> Error {
     }
     let kind = if is_timeout { ErrorKind::Timeout } else { ErrorKind::Connection };
     Error::new(kind, format!("{step}: {cause}")).with_source(error)
-}
-
-/// An error and its sources, from the outermost to the innermost.
-pub(super) fn causes<'a>(
-    error: &'a (dyn StdError + 'static),
-) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
-}
-
-/// The text of the innermost error, which is the one that names the cause.
-pub(super) fn root_cause(error: &(dyn StdError + 'static)) -> String {
-    causes(error).last().unwrap_or(error).to_string()
 }

@@ -298,7 +298,7 @@ impl Body for WatchedBody {
 /// Whether the server says that it did not process the request (RFC 9113, section 8.7). That happens
 /// to a burst that is sent before the server's limit arrives, and when it retires a connection.
 fn was_refused(error: &reqwest::Error) -> bool {
-    let mut causes = failure::causes(error);
+    let mut causes = headstart_model::internal::causes(error);
     causes.find_map(|cause| cause.downcast_ref::<h2::Error>()).is_some_and(|error| {
         let is_retired = error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR);
         error.is_remote() && (is_retired || error.reason() == Some(h2::Reason::REFUSED_STREAM))

@@ -11,12 +11,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Cancellation, EDIT_FILE, READ_FILE, Request, Target, atomic, diff,
-    document::Document,
-    named_encoding,
-    replace::{Replacement, with_lf},
-    request::path_tool,
-    seen,
+    Cancellation, EDIT_FILE, READ_FILE, Request, Target, atomic, diff, document::Document,
+    line_ends::with_lf, named_encoding, replace::Replacement, request::path_tool, seen,
 };
 use crate::{output::counted, workspace::files};
 
@@ -248,7 +244,7 @@ impl Edit for Insert {
             return Err(io::Error::other(format!("there is no line {after}: it has {count}.")));
         }
         let at = lines.take(after).map(str::len).sum();
-        let new = with_lf(&self.lines);
+        let new = with_lf(self.lines.clone(), false);
         let new = new.strip_suffix('\n').unwrap_or(&new);
         let added = counted(new.split('\n').count() as u64, "line");
         // A file that ends without a line end still does afterwards.

@@ -6,7 +6,12 @@ use memchr::memmem;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{document::Document, line_ends::count_lines, lookalike, read::split_number};
+use super::{
+    document::Document,
+    line_ends::{count_lines, with_lf},
+    lookalike,
+    read::split_number,
+};
 use crate::output::{HeadTail, counted};
 
 /// How much of a look-alike an error shows.
@@ -30,7 +35,11 @@ pub(super) struct Replacement {
 impl Replacement {
     /// Changes the document, and returns what to tell the model.
     pub(super) fn apply(&self, document: &mut Document) -> io::Result<String> {
-        let (text, old, new) = (document.text(), with_lf(&self.old_text), with_lf(&self.new_text));
+        let (text, old, new) = (
+            document.text(),
+            with_lf(self.old_text.clone(), false),
+            with_lf(self.new_text.clone(), false),
+        );
         if old.is_empty() {
             return Err(io::Error::other("the old text is empty. Give the text to replace."));
         }
@@ -44,7 +53,7 @@ impl Replacement {
         }
         if let Some(through) = through {
             let name = "through_text, after the old text,";
-            let through = with_lf(through);
+            let through = with_lf(through.to_owned(), false);
             // The model may mean the span to end there, and not at a later occurrence.
             if text[first.start..].find(&through).is_some_and(|at| at < old.len()) {
                 return Err(io::Error::other(
@@ -129,11 +138,6 @@ fn hint(text: &str, from: usize, wanted: &str) -> String {
         lookalike::difference(&text[found], wanted),
         shown.finish()
     )
-}
-
-/// The model's text with `\n` for each line end, as a document's text has.
-pub(super) fn with_lf(text: &str) -> String {
-    text.replace("\r\n", "\n")
 }
 
 fn line_at(text: &str, offset: usize) -> usize {

@@ -43,6 +43,24 @@ use crate::{
 /// Long enough for a busy machine. A test that reaches it has deadlocked.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+/// The settings of a server on 127.0.0.1, and the certificate of the authority that signed for it.
+pub(crate) fn tls_config() -> (ServerConfig, String) {
+    let mut params = CertificateParams::default();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.distinguished_name.push(DnType::CommonName, "test authority");
+    let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+    let key = KeyPair::generate().unwrap();
+    let params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+    let certificate = params.signed_by(&key, &authority).unwrap();
+    let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate.into()], key.serialize_der().try_into().unwrap())
+        .unwrap();
+    (config, authority.pem())
+}
+
 /// An HTTPS server whose certificate comes from an authority of its own.
 struct TlsServer {
     url: String,
@@ -61,19 +79,7 @@ struct Counts {
 impl TlsServer {
     /// It speaks HTTP/2 if it has a `stream_limit`, and HTTP/1.1 otherwise.
     async fn start(stream_limit: Option<u32>, in_flight: usize) -> Self {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, "test authority");
-        let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-        let key = KeyPair::generate().unwrap();
-        let params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
-        let certificate = params.signed_by(&key, &authority).unwrap();
-        let mut config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(vec![certificate.into()], key.serialize_der().try_into().unwrap())
-            .unwrap();
+        let (mut config, authority_pem) = tls_config();
         config.alpn_protocols = stream_limit.iter().map(|_| b"h2".to_vec()).collect();
         let acceptor = TlsAcceptor::from(Arc::new(config));
 
@@ -101,7 +107,7 @@ impl TlsServer {
                 });
             }
         });
-        Self { url, authority_pem: authority.pem(), counts, _task: task }
+        Self { url, authority_pem, counts, _task: task }
     }
 
     fn model(&self, transport: Transport) -> Anthropic {

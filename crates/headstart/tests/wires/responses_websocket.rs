@@ -220,26 +220,10 @@ async fn a_transport_that_cannot_upgrade_is_named() {
 #[cfg(feature = "tls")]
 #[tokio::test]
 async fn the_handshake_goes_through_the_proxy_and_trusts_a_private_authority() {
-    use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
     use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-    use tokio_rustls::{
-        TlsAcceptor,
-        rustls::{ServerConfig, crypto::aws_lc_rs},
-    };
+    use tokio_rustls::TlsAcceptor;
 
-    let mut params = CertificateParams::default();
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params.distinguished_name.push(DnType::CommonName, "test authority");
-    let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-    let key = KeyPair::generate().unwrap();
-    let params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
-    let certificate = params.signed_by(&key, &authority).unwrap();
-    let mut config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![certificate.into()], key.serialize_der().try_into().unwrap())
-        .unwrap();
+    let (mut config, authority_pem) = crate::network::tls_config();
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
 
     // The proxy ends the tunnel itself, and hands what is inside it to the scripted server.
@@ -247,7 +231,7 @@ async fn the_handshake_goes_through_the_proxy_and_trusts_a_private_authority() {
     let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let transport = Transport::builder()
         .proxy(format!("http://{}", proxy.local_addr().unwrap()))
-        .root_certificates(authority.pem());
+        .root_certificates(authority_pem);
     let address = server.address();
     let tunnel = tokio::spawn(async move {
         let mut client = BufReader::new(proxy.accept().await.unwrap().0);
