@@ -173,3 +173,34 @@ async fn ag_ui_marks_a_failed_call_before_and_after_a_reconnect() {
     session.send("Never mind.").await.unwrap();
     assert_eq!(error(reconnect().await), "The call failed.");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_page_shows_a_spoken_conversation_as_it_was_heard() {
+    let broken = Turn::new().text("It is").fail(Fault::Disconnect);
+    let saving = Turn::new().text("Saving.").wait(PAUSE * 2).call("save", json!({}));
+    let session = session(agent([saving, broken, "saved, and safe.".into(), "Fine.".into()]));
+    session.set_spoken(true);
+    session.say("Hello.").await.unwrap();
+    let run = session.send("Go.").start();
+    tokio::time::sleep(PAUSE).await;
+    session.say("One moment.").await.unwrap();
+    session.barge_in(run.await.unwrap().run, "Saving. One moment. It is saved").await.unwrap();
+
+    let page = |session: &Session| {
+        let line = |message: &Value| {
+            let parts = message["parts"].as_array().unwrap().iter();
+            let texts: Vec<&str> = parts.filter_map(|part| part["text"].as_str()).collect();
+            format!("{}: {}", message["role"].as_str().unwrap(), texts.join("|"))
+        };
+        Vec::from_iter(ai_sdk::messages(session).iter().map(line))
+    };
+    let answer = "assistant: Saving.|One moment.|It is| saved,";
+    assert_eq!(page(&session), ["assistant: Hello.", "user: Go.", answer]);
+    let events = json!(read(input(json!([])).reconnect(&session)).await).to_string();
+    assert!(["Hello.", "One moment.", " saved,"].iter().all(|words| events.contains(words)));
+    assert!(!["safe", "conversation begins", "has heard"].iter().any(|it| events.contains(it)));
+
+    let edit = json!({"id": "c", "messages": [user("Stop.")], "messageId": "Stop."});
+    post(&session, serde_json::from_value(edit).unwrap()).await;
+    assert_eq!(page(&session), ["assistant: Hello.", "user: Stop.", "assistant: Fine."]);
+}

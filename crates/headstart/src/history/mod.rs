@@ -19,6 +19,7 @@ mod recovery;
 mod refused;
 mod results;
 mod rewind;
+mod round;
 mod said;
 mod speakers;
 mod summary;

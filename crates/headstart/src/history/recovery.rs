@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Entry, History, InboxItem, InboxKind, drop_rejected_blocks, fold::OpenRound};
+use super::{Entry, History, InboxItem, InboxKind, drop_rejected_blocks, round::OpenRound};
 use crate::message::{Block, CallStatus, ToolResult};
 
 const STARTED: &str = "The process ended while this call was running. It may have taken effect: \

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::{Deferred, Entry, History, Postponed, entry::StoredOptions, fold::OpenRound};
+use super::{Deferred, Entry, History, Postponed, entry::StoredOptions, round::OpenRound};
 use crate::{
     event::PendingCall,
     message::{Block, Message, Role},

@@ -35,7 +35,8 @@ impl Session {
     }
 
     /// Says something in the assistant's voice, with no request: a greeting, or filler while a tool
-    /// is slow. A tool can call it on [`Session::of`].
+    /// is slow. A tool can call it on [`Session::of`], unless it is
+    /// [only a guess](crate::RunContext::is_guess).
     ///
     /// Readers get a [`Said`](EventKind::Said) event at once. The words are part of the run that is
     /// under way or about to be. If there is none, they get an id of their own, and only subscribers

@@ -160,15 +160,18 @@ async fn an_apology_leaves_a_failed_run_to_be_resumed_and_a_refused_prompt_to_be
 }
 
 #[tokio::test(start_paused = true)]
-async fn said_words_follow_forks_rewinds_and_summaries() {
+async fn said_words_follow_forks_summaries_restarts_and_rewinds() {
     let turns = ["One.".into(), Turn::too_long(), "A summary.".into(), "Two, and more.".into()];
     let agent = Agent::builder(Sim::new(turns)).compaction(Compaction::new().keep_rounds(0));
-    let session = spoken(agent);
+    let agent = agent.store(MemoryStore::new()).build().unwrap();
+    let session = agent.open("s").await.unwrap();
     let greeting = session.say("Hello.").await.unwrap();
     session.send("First.").await.unwrap();
     assert_eq!(said(&session.fork_at("fork", 2).await.unwrap()), ["Hello."]);
 
     let run = session.send("Second.").await.unwrap().run;
+    session.close().await;
+    let session = agent.open("s").await.unwrap();
     assert!(session.transcript().messages[1].is_said());
     session.barge_in(greeting, "").await.unwrap();
     session.barge_in(run, "Two").await.unwrap();
