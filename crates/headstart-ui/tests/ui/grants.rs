@@ -70,7 +70,7 @@ async fn a_call_that_waits_in_the_background_does_not_hold_the_chat_up() {
     let turns = [Turn::new().call("save", json!({})), "Soon.".into(), "Hello.".into()];
     let session = session(agent(turns).hooks(postpone));
     let first = post(trusted(&session), chat(json!([user("Save.")]))).await;
-    let replayed = read(ai_sdk::reconnect(&trusted(&session)).unwrap()).await;
+    let replayed = read(ai_sdk::reconnect(trusted(&session)).unwrap()).await;
     for chunks in [first, replayed] {
         assert_eq!(screen(&chunks), "[save]Soon.");
         assert!(of_type(&chunks, "tool-approval-request").is_empty());

@@ -33,6 +33,8 @@ pub(crate) struct History {
     pub(crate) tasks: BTreeMap<String, String>,
     /// The calls that wait for approval while the conversation goes on, oldest first.
     pub(crate) postponed: Vec<Postponed>,
+    /// The postponed call that was approved last.
+    pub(super) approved: Option<Postponed>,
     pub(crate) values: Values,
     /// The deferred tools that searches have found, in that order.
     pub(crate) loaded: Vec<String>,

@@ -7,7 +7,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Entry, History, InboxItem, InboxKind, StoredOptions, entry::is_default};
+use super::{
+    Entry, History, InboxItem, InboxKind, StoredOptions, entry::is_default, inbox::DECIDED_SOURCE,
+};
 use crate::{
     event::PendingCall,
     json::Json,
@@ -62,9 +64,13 @@ impl History {
     /// Applies [`Entry::Approved`].
     pub(super) fn approve(&mut self, id: String) -> Result<(), &'static str> {
         let call = self.take_postponed(&id).ok_or("approves a call that does not wait")?;
-        self.values.approved = Some((call.id, call.seq));
-        self.tasks.insert(id, call.tool);
+        self.tasks.insert(id, call.tool.clone());
+        self.approved = Some(call);
         Ok(())
+    }
+
+    pub(super) fn approved_call(&self, id: &str) -> Option<&Postponed> {
+        self.approved.as_ref().filter(|call| call.id == id)
     }
 
     pub(super) fn take_postponed(&mut self, id: &str) -> Option<Postponed> {
@@ -74,17 +80,24 @@ impl History {
 
     /// What a copy's model is told of the postponed calls. They stay with the original, or one
     /// approval in each would run them twice.
-    pub(super) fn postponed_elsewhere(&self) -> Option<InboxItem> {
-        if self.postponed.is_empty() {
+    pub(super) fn postponed_for_copy(&self) -> Vec<InboxItem> {
+        let ended = self.inbox.values().filter(|it| it.source.as_deref() == Some(DECIDED_SOURCE));
+        let ended = ended.map(|item| InboxItem { kind: InboxKind::Quiet, ..item.clone() });
+        ended.chain(self.postponed_elsewhere()).collect()
+    }
+
+    fn postponed_elsewhere(&self) -> Option<InboxItem> {
+        let running = self.approved.iter().filter(|call| self.tasks.contains_key(&call.id));
+        let mut calls = Vec::new();
+        for call in running.chain(&self.postponed) {
+            calls.push(json!({"id": call.id, "tool": call.tool, "input": call.input.as_str()}));
+        }
+        if calls.is_empty() {
             return None;
         }
-        let event = "This conversation is a copy. These calls wait for approval in the original, \
-                     and may still run there. Their results will not come here.";
-        let calls = self
-            .postponed
-            .iter()
-            .map(|call| json!({"id": call.id, "tool": call.tool, "input": call.input.as_str()}));
-        let payload = json!({"event": event, "calls": Vec::from_iter(calls)});
+        let event = "This conversation is a copy. These calls are pending in the original, and \
+                     may take effect there. Their results will not come here.";
+        let payload = json!({"event": event, "calls": calls});
         Some(InboxItem::new(InboxKind::Quiet, &Notice::new("fork", payload)))
     }
 }

@@ -16,7 +16,10 @@ impl History {
         let mut entries = self.round.as_ref().map(|round| self.close(round)).unwrap_or_default();
         for (id, tool) in &self.tasks {
             let lost = ToolResult::new(id, CallStatus::MayHaveTakenEffect, LOST);
-            let item = InboxItem::task_result(InboxKind::Quiet, tool, &lost);
+            let item = match self.approved_call(id) {
+                Some(call) => InboxItem::decided_call(InboxKind::Quiet, call, &lost),
+                None => InboxItem::task_result(InboxKind::Quiet, tool, &lost),
+            };
             entries.push(Entry::TaskEnded { id: id.clone(), item });
         }
         for (&seq, item) in self.inbox.iter().filter(|(_, item)| item.kind == InboxKind::Held) {

@@ -9,7 +9,7 @@ use super::{
     Entry, History, InboxItem, StoredOptions,
     archive::Archive,
     said::HeldWords,
-    writes::{Writes, approved_call, has_run, writes_of},
+    writes::{Writes, approved_call_in, has_run, writes_of},
 };
 use crate::{
     error::{Error, ErrorKind},
@@ -46,7 +46,7 @@ impl History {
         };
         let messages = self.messages[..kept].to_vec();
         let forked = Entry::Forked { messages, task, hand_off, archive };
-        let notices = self.reminder(kept).into_iter().chain(self.postponed_elsewhere());
+        let notices = self.reminder(kept).into_iter().chain(self.postponed_for_copy());
         let mut entries = Vec::from_iter(notices.map(Entry::Queued));
         entries.extend(self.values.copying(self.call_stays(kept)));
         entries.push(forked);
@@ -64,7 +64,7 @@ impl History {
         let removed = self.removed(kept);
         let mut writes = Vec::new();
         for (at, message) in removed.iter().enumerate() {
-            writes.extend(message.blocks().iter().filter_map(approved_call));
+            writes.extend(message.blocks().iter().filter_map(approved_call_in));
             let settled = writes_of(message, removed.get(at + 1), &self.writes);
             writes.extend(settled.map(|(call, result)| (call.clone(), result.clone())));
         }

@@ -8,13 +8,9 @@ use std::collections::{BTreeMap, HashSet};
 use super::{Entry, History};
 use crate::{json::Json, message::Message};
 
+/// The versions of each key, oldest first.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Values {
-    /// The versions of each key, oldest first.
-    by_key: BTreeMap<String, Vec<Version>>,
-    /// The id of the postponed call that was approved last, and the entry that had postponed it.
-    pub(super) approved: Option<(String, u64)>,
-}
+pub(crate) struct Values(BTreeMap<String, Vec<Version>>);
 
 #[derive(Clone, Debug)]
 struct Version {
@@ -27,29 +23,19 @@ struct Version {
 
 impl Values {
     pub(crate) fn get(&self, key: &str) -> Option<Json> {
-        let latest = self.by_key.get(key)?.last()?;
+        let latest = self.0.get(key)?.last()?;
         (latest.value.as_str() != "null").then(|| latest.value.clone())
     }
 
-    /// Whether `call` was postponed, and another call has changed the value since.
-    pub(crate) fn has_changed_under(&self, key: &str, call: &str) -> bool {
-        let Some((_, since)) = self.approved.as_ref().filter(|(id, _)| id == call) else {
-            return false;
-        };
-        let versions = self.by_key.get(key).map_or(&[][..], Vec::as_slice);
-        let then = versions.iter().rfind(|it| it.seq < *since || it.call == call);
-        then.map(|it| &it.value) != versions.last().map(|it| &it.value)
-    }
-
     pub(super) fn set(&mut self, seq: u64, key: String, call: String, value: Json) {
-        let versions = self.by_key.entry(key).or_default();
+        let versions = self.0.entry(key).or_default();
         versions.pop_if(|latest| latest.call == call);
         versions.push(Version { seq, call, value });
     }
 
     /// Keeps the versions that were set by the calls whose ids pass `stays`.
     pub(super) fn retain(&mut self, stays: impl Fn(&str) -> bool) {
-        for versions in self.by_key.values_mut() {
+        for versions in self.0.values_mut() {
             versions.retain(|version| stays(&version.call));
         }
     }
@@ -58,7 +44,7 @@ impl Values {
     pub(super) fn compact(&mut self, replaced: &[Message]) {
         let calls: HashSet<&String> =
             replaced.iter().flat_map(Message::calls).map(|call| &call.id).collect();
-        for versions in self.by_key.values_mut() {
+        for versions in self.0.values_mut() {
             if let Some(last) = versions.iter().rposition(|it| calls.contains(&it.call)) {
                 versions.drain(..last);
             }
@@ -68,7 +54,7 @@ impl Values {
     /// The entries that give a copy the versions whose calls' ids pass `stays`.
     pub(super) fn copying(&self, stays: impl Fn(&str) -> bool) -> Vec<Entry> {
         let mut entries = Vec::new();
-        for (key, versions) in &self.by_key {
+        for (key, versions) in &self.0 {
             for Version { call, value, .. } in versions.iter().filter(|it| stays(&it.call)).cloned()
             {
                 entries.push(Entry::Stored { key: key.clone(), call, value });
@@ -79,6 +65,14 @@ impl Values {
 }
 
 impl History {
+    /// Whether the call with this id was postponed, and another call has changed the value since.
+    pub(crate) fn has_changed_under(&self, key: &str, id: &str) -> bool {
+        let Some(call) = self.approved_call(id) else { return false };
+        let versions = self.values.0.get(key).map_or(&[][..], Vec::as_slice);
+        let then = versions.iter().rfind(|it| it.seq < call.seq || it.call == id);
+        then.map(|it| &it.value) != versions.last().map(|it| &it.value)
+    }
+
     /// Whether a rewind has removed this call, whose tool is still running.
     pub(crate) fn has_removed_call(&self, id: &str) -> bool {
         let mut messages = self.archive.messages.iter().chain(self.messages.iter()).rev();

@@ -140,7 +140,7 @@ pub(super) fn writes_of<'a>(
 }
 
 /// The postponed call whose end the block tells of, with its result, if the call ran.
-pub(super) fn approved_call(block: &Block) -> Option<(ToolCall, ToolResult)> {
+pub(super) fn approved_call_in(block: &Block) -> Option<(ToolCall, ToolResult)> {
     let text = block.as_text().filter(|_| block.added_by() == Some(&Author::Notice))?;
     let notice = Notice::parse(text).filter(|notice| notice.source() == DECIDED_SOURCE)?;
     let Write { id, tool, input, status, output } = notice.payload().decode().ok()?;

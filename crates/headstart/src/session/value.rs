@@ -91,7 +91,7 @@ impl<T: Serialize + DeserializeOwned> Stored<T> {
     pub fn get(self, cx: &ToolContext) -> Result<Option<T>, Error> {
         self.check_declared(&cx.call, &self.reads(), "reads")?;
         let journal = &cx.call.session().journal;
-        if journal.read(|history| history.values.has_changed_under(self.name, cx.call_id())) {
+        if journal.read(|history| history.has_changed_under(self.name, cx.call_id())) {
             let message = format!(
                 "the stored value {:?} changed while the call waited for approval",
                 self.name

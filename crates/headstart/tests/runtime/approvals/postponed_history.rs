@@ -46,9 +46,24 @@ async fn a_fork_cannot_run_it_and_is_told_so() {
         let error = fork.resolve("pay", Verdict::Allow).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::NotFound);
         let messages = fork.send("Well?").await.unwrap().messages;
-        assert_eq!(times_heard(&messages, "wait for approval in the original"), 1);
+        assert_eq!(times_heard(&messages, "pending in the original"), 1);
     }
     assert_eq!(pending_ids(&session), ["pay"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fork_is_told_of_one_that_is_running_or_was_lost_in_a_crash() {
+    let desk = Desk::new();
+    let session = desk.paying().await;
+    let _run = session.resolve("pay", Verdict::Allow).start();
+    sleep(ms(5)).await;
+    let crashed = Desk { store: snapshot(&desk.store, "s").await, ..Desk::new() }.open().await;
+    for (fork, told) in [
+        (session.fork_at("edit", 0).await, "pending in the original"),
+        (crashed.fork_at("edit", 0).await, "may_have_taken_effect"),
+    ] {
+        assert_eq!(times_heard(&fork.unwrap().send("Well?").await.unwrap().messages, told), 1);
+    }
 }
 
 #[tokio::test(start_paused = true)]
