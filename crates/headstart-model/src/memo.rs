@@ -7,31 +7,39 @@ use std::{any::Any, fmt, sync::OnceLock};
 ///
 /// A clone starts empty, because its owner is about to differ.
 #[derive(Default)]
-pub struct Memo(OnceLock<Box<(Box<dyn Any + Send + Sync>, Self)>>);
+pub struct Memo(OnceLock<Box<Link<dyn Any + Send + Sync>>>);
+
+/// A value and the rest of the chain, in one allocation.
+struct Link<T: ?Sized> {
+    next: Memo,
+    value: T,
+}
 
 impl Memo {
     /// Takes no lock, since each request reads the memo of every message.
+    #[inline]
     pub fn get_or_try<T: Any + Send + Sync, E>(
         &self,
         derive: impl FnOnce() -> Result<T, E>,
     ) -> Result<&T, E> {
-        let mut chain = std::iter::successors(self.0.get(), |link| link.1.0.get());
-        match chain.find_map(|link| link.0.downcast_ref()) {
+        let mut chain = std::iter::successors(self.0.get(), |link| link.next.0.get());
+        match chain.find_map(|link| link.value.downcast_ref()) {
             Some(value) => Ok(value),
             None => derive().map(|value| self.add(value)),
         }
     }
 
     fn add<T: Any + Send + Sync>(&self, value: T) -> &T {
-        let (mut memo, mut link) = (self, Some(Box::new((Box::new(value) as _, Self::default()))));
+        let (mut memo, mut fresh) =
+            (self, Some(Box::new(Link { next: Self::default(), value }) as _));
         loop {
-            if let Some(fresh) = link.take() {
-                link = memo.0.set(fresh).err();
+            if let Some(link) = fresh.take() {
+                fresh = memo.0.set(link).err();
             }
-            let (value, next) = &**memo.0.wait();
-            match value.downcast_ref() {
+            let link = memo.0.wait();
+            match link.value.downcast_ref() {
                 Some(value) => return value,
-                None => memo = next,
+                None => memo = &link.next,
             }
         }
     }

@@ -107,7 +107,10 @@ impl Price {
 /// Tokens and cost, by model.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Usage(BTreeMap<String, ModelUsage>);
+pub struct Usage(
+    // Boxed, because the map makes room for eleven values and mostly holds one.
+    BTreeMap<String, Box<ModelUsage>>,
+);
 
 /// One model's part of a [`Usage`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -144,13 +147,13 @@ impl Usage {
 
     /// Each model's name and what it used, in the order of the names.
     pub fn models(&self) -> impl Iterator<Item = (&str, &ModelUsage)> {
-        self.0.iter().map(|(model, spent)| (model.as_str(), spent))
+        self.0.iter().map(|(model, spent)| (model.as_str(), &**spent))
     }
 
     #[doc(hidden)]
     pub fn add(&mut self, model: &str, tokens: Tokens, cost: Option<f64>, is_estimate: bool) {
         let nothing = ModelUsage { tokens: Tokens::default(), cost: Some(0.0), is_estimate: false };
-        let spent = self.0.entry(model.to_owned()).or_insert(nothing);
+        let spent = self.0.entry(model.to_owned()).or_insert_with(|| Box::new(nothing));
         spent.tokens += tokens;
         spent.is_estimate |= is_estimate;
         spent.cost = spent.cost.zip(cost).map(|(before, more)| before + more);

@@ -77,8 +77,13 @@ enum State {
 }
 
 impl Open {
-    pub(super) fn start(at: usize, start: &RawValue, out: &mut Events) -> Result<Self, Error> {
-        let mut fields = read(start)?;
+    /// `fields` are the members of `start`.
+    pub(super) fn start(
+        at: usize,
+        start: &RawValue,
+        mut fields: Members<'_>,
+        out: &mut Events,
+    ) -> Result<Self, Error> {
         let string = |name| fields.get::<String>(name).unwrap_or_default();
         let state = match string("type").as_str() {
             "text" => {

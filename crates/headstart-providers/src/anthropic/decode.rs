@@ -38,6 +38,19 @@ struct Frame<'a> {
     error: Option<&'a RawValue>,
 }
 
+/// The `message` of a `message_start`. A member of another type than expected counts as absent.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Head<'a> {
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
+    model: Option<&'a RawValue>,
+    stop_reason: Option<&'a RawValue>,
+    usage: Option<&'a RawValue>,
+    container: Option<&'a RawValue>,
+    content: Option<&'a RawValue>,
+}
+
 #[derive(Debug)]
 pub(super) struct MessageDecoder {
     /// The message's id, once it has started.
@@ -136,8 +149,8 @@ impl MessageDecoder {
     }
 
     fn begin(&mut self, message: &RawValue, out: &mut Events) -> Result<(), Error> {
-        let message = read(message)?;
-        let id: String = message.get("id").unwrap_or_default();
+        let message: Head = serde_json::from_str(message.get()).map_err(malformed)?;
+        let id: String = member(message.id).unwrap_or_default();
         match &self.id {
             None => self.id = Some(id),
             Some(known) if *known == id && self.blocks == 0 => return Ok(()),
@@ -146,13 +159,13 @@ impl MessageDecoder {
                 return Err(Error::new(ErrorKind::Protocol, message).with_retryable(true));
             }
         }
-        if let Some(model) = message.get::<String>("model").filter(|model| !model.is_empty()) {
+        if let Some(model) = member::<String>(message.model).filter(|model| !model.is_empty()) {
             self.meter = Meter::new(&model);
         }
-        self.stop = message.get("stop_reason");
-        self.count(message.get("usage"), out);
-        self.report_container(container_id(message.get("container")), out)?;
-        for (index, block) in (0..).zip(message.get::<Vec<_>>("content").unwrap_or_default()) {
+        self.stop = member(message.stop_reason);
+        self.count(message.usage, out);
+        self.report_container(container_id(message.container), out)?;
+        for (index, block) in (0..).zip(member::<Vec<_>>(message.content).unwrap_or_default()) {
             self.start(index, block, out)?;
             self.close(index, false, out)?;
         }
@@ -172,7 +185,7 @@ impl MessageDecoder {
             return Ok(());
         }
         self.close(index, false, out)?;
-        let open = Open::start(self.position()?, block, out)?;
+        let open = Open::start(self.position()?, block, fields, out)?;
         self.has_call |= open.is_call();
         // The call before this block is complete now, however long its first delta takes.
         if std::mem::take(&mut self.after_empty_call) {
@@ -295,6 +308,10 @@ fn unreadable(event: &sse::Event<'_>, error: serde_json::Error) -> Result<(), Er
         | "content_block_stop" => Err(malformed(error)),
         _ => Ok(()),
     }
+}
+
+fn member<'a, T: Deserialize<'a>>(value: Option<&'a RawValue>) -> Option<T> {
+    serde_json::from_str(value?.get()).ok()
 }
 
 fn container_id(container: Option<&RawValue>) -> Option<String> {

@@ -36,7 +36,7 @@ pub(crate) fn with_server_ids<'a>(
     messages.iter().map(move |message| {
         if message.role() == Role::Assistant {
             let Ok(reply) = message.memo().get_or_try(|| Ok::<_, Infallible>(restore(message)));
-            latest = reply.as_ref().filter(|reply| reply.wire == wire);
+            latest = reply.as_deref().filter(|reply| reply.wire == wire);
             return latest.map_or(message, |reply| &reply.message);
         }
         let Some(reply) = latest.take() else { return message };
@@ -46,7 +46,7 @@ pub(crate) fn with_server_ids<'a>(
     })
 }
 
-fn restore(message: &Message) -> Option<Reply> {
+fn restore(message: &Message) -> Option<Box<Reply>> {
     let mut wire = None;
     let mut ids = HashMap::new();
     for call in message.calls() {
@@ -58,7 +58,7 @@ fn restore(message: &Message) -> Option<Reply> {
             wire = Some(&vendor.wire);
         }
     }
-    Some(Reply { wire: wire?.clone(), message: renamed(message, &ids), ids })
+    Some(Box::new(Reply { wire: wire?.clone(), message: renamed(message, &ids), ids }))
 }
 
 fn renamed(message: &Message, ids: &HashMap<String, String>) -> Message {

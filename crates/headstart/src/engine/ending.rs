@@ -35,7 +35,7 @@ pub(super) async fn conclude(
         }
     }
     // So that an urgent notice cuts the hooks short.
-    let round = run.open_round().wind_down;
+    let round = run.open_round().wind_down.clone();
     if journal.read(History::has_items_to_answer) {
         return Ok(Action::Ask);
     }

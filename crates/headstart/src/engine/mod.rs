@@ -137,8 +137,8 @@ impl Engine {
         }
 
         let in_round = round.wind_down.child_token();
-        call.tries =
-            Tries::Turn { retries: self.progress.retries.clone(), round: in_round.clone() };
+        call.tries = Tries::Turn(self.progress.retries.clone());
+        call.round_ended = Some(in_round.clone());
         let _round_ends = in_round.drop_guard();
         self.progress.has_asked = true;
         let (model, request) = (call.model.clone(), call.request.clone());

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// The stage that waits for the reply to begin, so that the stages above see a refusal as an error.
-pub(super) async fn begin(call: ModelCall, next: impl Inner) -> Result<ReplyStream, Error> {
+pub(super) async fn begin(call: Box<ModelCall>, next: impl Inner) -> Result<ReplyStream, Error> {
     let readers = call.is_turn().then(|| (call.cx.state().emitter.clone(), call.model.clone()));
     let reply = next.run(call).await?;
     let Some((emitter, model)) = readers else { return begun(reply).await };
@@ -44,8 +44,8 @@ pub(crate) fn is_about_the_reply(error: &Error) -> bool {
 }
 
 /// The bottom of the stack. Nothing is sent until the reply is polled.
-pub(super) async fn send(call: ModelCall) -> Result<ReplyStream, Error> {
-    let ModelCall { mut request, model, cx, .. } = call;
+pub(super) async fn send(call: Box<ModelCall>) -> Result<ReplyStream, Error> {
+    let ModelCall { mut request, model, cx, .. } = *call;
     let limits = &cx.state().agent().limits;
     request.patience = Some(limits.silence_timeout.min(limits.progress_timeout));
     Ok(under_deadlines(model.stream(request), limits))

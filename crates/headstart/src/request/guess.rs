@@ -30,7 +30,7 @@ const PATIENCE: Duration = Duration::from_millis(2);
 /// The outermost stage. A layer's reasons cannot be seen, so if a real request waits in one, all of
 /// the agent's guesses are cancelled: they may hold what it waits for.
 pub(super) async fn make_way(
-    mut call: ModelCall,
+    mut call: Box<ModelCall>,
     layers: impl Inner,
 ) -> Result<ReplyStream, Error> {
     let run = call.cx.state();
@@ -54,8 +54,13 @@ fn stand_back(settings: &ReadAhead) {
 }
 
 /// A stage inside the application's layers, so it compares requests as the model gets them.
-pub(super) async fn take_or_send(call: ModelCall, next: impl Inner) -> Result<ReplyStream, Error> {
-    call.passed_layers.iter().for_each(CancellationToken::cancel);
+pub(super) async fn take_or_send(
+    mut call: Box<ModelCall>,
+    next: impl Inner,
+) -> Result<ReplyStream, Error> {
+    if let Some(passed) = call.passed_layers.take() {
+        passed.cancel();
+    }
     let Some(settings) = ReadAhead::of(call.cx.state()).filter(|it| it.speculates()).cloned()
     else {
         return next.run(call).await;
@@ -72,7 +77,7 @@ pub(super) async fn take_or_send(call: ModelCall, next: impl Inner) -> Result<Re
 
 async fn hold(
     guess: Arc<GuessedRequest>,
-    call: ModelCall,
+    call: Box<ModelCall>,
     next: impl Inner,
 ) -> Result<ReplyStream, Error> {
     let (cx, model, request) = (call.cx.clone(), call.model.clone(), call.request.clone());
@@ -84,7 +89,7 @@ async fn hold(
 
 async fn ask(
     settings: Arc<ReadAhead>,
-    call: ModelCall,
+    call: Box<ModelCall>,
     next: impl Inner,
 ) -> Result<ReplyStream, Error> {
     let run = call.cx.state();
@@ -197,7 +202,10 @@ impl Watcher {
 
 /// The stage below the retries. It pauses guessing when the provider asks for fewer requests, a spare
 /// model has had to answer a guess, or a real request waits in the model's own layers.
-pub(super) async fn heed_limits(call: ModelCall, next: impl Inner) -> Result<ReplyStream, Error> {
+pub(super) async fn heed_limits(
+    call: Box<ModelCall>,
+    next: impl Inner,
+) -> Result<ReplyStream, Error> {
     let Some(settings) = ReadAhead::of(call.cx.state()).filter(|it| it.asks_ahead()).cloned()
     else {
         return next.run(call).await;

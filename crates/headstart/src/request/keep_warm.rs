@@ -21,16 +21,21 @@ const REFRESH_TOKENS: u32 = 16;
 /// An agent's setting: the time between two refreshes.
 pub(crate) struct KeepWarm(pub(crate) Duration);
 
-pub(super) async fn keep_warm(call: ModelCall, next: impl Inner) -> Result<ReplyStream, Error> {
+pub(super) async fn keep_warm(
+    mut call: Box<ModelCall>,
+    next: impl Inner,
+) -> Result<ReplyStream, Error> {
     let setting = call.cx.state().agent().features.get::<KeepWarm>();
-    let (Some(&KeepWarm(interval)), Tries::Turn { round, .. }) = (setting, &call.tries) else {
+    let (Some(&KeepWarm(interval)), Some(round)) = (setting, call.round_ended.take()) else {
         return next.run(call).await;
     };
-    let (round, tasks) = (round.clone(), call.cx.state().session().run_tasks.clone());
-    let mut refresh = ModelCall { tries: Tries::Once, ..call.clone() };
+    let tasks = call.cx.state().session().run_tasks.clone();
+    let mut refresh = call.clone();
+    refresh.tries = Tries::Once;
     refresh.request.kind = RequestKind::Refresh;
     refresh.request.max_tokens = Some(REFRESH_TOKENS);
-    let refreshing = repeat(refresh, next.clone(), Instant::now(), interval);
+    // Boxed, so that this option does not add to the size of every request.
+    let refreshing = Box::pin(repeat(refresh, next.clone(), Instant::now(), interval));
     let mut refreshing = Some(round.run_until_cancelled_owned(refreshing).in_current_span());
     Ok(tap(next.run(call).await?, move |event| {
         if matches!(event, Ok(ModelEvent::End(_)) | Err(_))
@@ -41,7 +46,12 @@ pub(super) async fn keep_warm(call: ModelCall, next: impl Inner) -> Result<Reply
     }))
 }
 
-async fn repeat(call: ModelCall, next: impl Inner, mut last_sent: Instant, interval: Duration) {
+async fn repeat(
+    call: Box<ModelCall>,
+    next: impl Inner,
+    mut last_sent: Instant,
+    interval: Duration,
+) {
     for _ in 0..MAX_REFRESHES {
         sleep_until(deadline(last_sent, interval)).await;
         if call.cx.state().meter.is_spent() {
@@ -57,7 +67,7 @@ async fn repeat(call: ModelCall, next: impl Inner, mut last_sent: Instant, inter
 }
 
 /// Reads the reply only until its prompt has been counted. Nothing in it is used.
-async fn refresh(call: ModelCall, next: impl Inner) -> Result<(), Error> {
+async fn refresh(call: Box<ModelCall>, next: impl Inner) -> Result<(), Error> {
     let mut reply = next.run(call).await?;
     while let Some(event) = reply.try_next().await? {
         if matches!(event, ModelEvent::Usage(..) | ModelEvent::End(_)) {

@@ -17,7 +17,7 @@ use crate::{
     util::{caught, within},
 };
 
-type Sending = BoxFuture<'static, Result<ReplyStream, Error>>;
+pub(crate) type Sending = BoxFuture<'static, Result<ReplyStream, Error>>;
 
 /// The service that a [request layer](crate::AgentBuilder::request_layer) wraps: the layers inside
 /// it, then the retries, the budgets and the model. It is always ready.
@@ -25,11 +25,15 @@ type Sending = BoxFuture<'static, Result<ReplyStream, Error>>;
 /// Its future resolves once the reply has begun, and the response is the whole reply's events. A
 /// failure before that is the service's error, and a later one is an item of the stream.
 #[derive(Clone)]
-pub struct RequestService(Arc<dyn Fn(ModelCall) -> Sending + Send + Sync>);
+pub struct RequestService(Arc<dyn Fn(Box<ModelCall>) -> Sending + Send + Sync>);
 
 impl RequestService {
     pub(super) fn new(inner: impl Inner) -> Self {
         Self(Arc::new(move |call| Box::pin(inner.clone().run(call))))
+    }
+
+    pub(super) fn send(&self, call: Box<ModelCall>) -> Sending {
+        (self.0)(call)
     }
 }
 
@@ -43,7 +47,7 @@ impl Service<ModelCall> for RequestService {
     }
 
     fn call(&mut self, call: ModelCall) -> Sending {
-        (self.0)(call)
+        self.send(Box::new(call))
     }
 }
 
@@ -67,16 +71,35 @@ impl RequestLayers {
     {
         self.0.push(Box::new(move |inner| {
             let service = layer.layer(inner);
-            RequestService(Arc::new(move |call| Box::pin(through(service.clone(), call))))
+            RequestService(Arc::new(move |call| Box::pin(through(service.clone(), *call))))
         }));
     }
 }
 
 impl<S: Inner> Layer<S> for RequestLayers {
-    type Service = RequestService;
+    type Service = Layered;
 
-    fn layer(&self, inner: S) -> RequestService {
-        self.0.iter().rev().fold(RequestService::new(inner), |service, layer| layer(service))
+    fn layer(&self, inner: S) -> Layered {
+        let innermost = RequestService::new(inner);
+        Layered(self.0.iter().rev().fold(innermost, |service, layer| layer(service)))
+    }
+}
+
+/// The application's layers with the stages inside them, as the stage outside sees them.
+#[derive(Clone)]
+pub(crate) struct Layered(RequestService);
+
+impl Service<Box<ModelCall>> for Layered {
+    type Response = ReplyStream;
+    type Error = Error;
+    type Future = Sending;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, call: Box<ModelCall>) -> Sending {
+        self.0.send(call)
     }
 }
 

@@ -1,9 +1,12 @@
 //! The stage that checks a request against its run's budgets, traces it and charges it.
 
+use std::sync::Arc;
+
 use tracing::{Instrument, Span, field::Empty};
 
 use super::{Inner, ModelCall, tap::tap};
 use crate::{
+    context::RunContext,
     error::{Error, ErrorKind},
     event::EventKind,
     history::estimate,
@@ -15,7 +18,7 @@ use crate::{
 /// For an estimate, which errs on the large side.
 const BYTES_PER_TOKEN: u64 = 3;
 
-pub(super) async fn meter(call: ModelCall, next: impl Inner) -> Result<ReplyStream, Error> {
+pub(super) async fn meter(call: Box<ModelCall>, next: impl Inner) -> Result<ReplyStream, Error> {
     let (model, meter) = (&call.model, &call.cx.state().meter);
     if meter.caps_cost() {
         require_prices(&**model)?;
@@ -23,15 +26,17 @@ pub(super) async fn meter(call: ModelCall, next: impl Inner) -> Result<ReplyStre
     if meter.is_spent() {
         return Err(Error::new(ErrorKind::Limit, "the budget is spent"));
     }
-    let mut charge = Charge {
+    let mut charge = Box::new(Charge {
         span: span(&call),
-        call: call.clone(),
+        cx: call.cx.clone(),
+        model: call.model.clone(),
+        request: call.request.clone(),
         answered_by: None,
         discarded: Vec::new(),
         reported: Vec::new(),
         written_bytes: 0,
         state: State::Sent,
-    };
+    });
     let reply = next.run(call).instrument(charge.span.clone()).await?;
     Ok(tap(reply, move |event| charge.count(event)))
 }
@@ -46,7 +51,9 @@ pub(crate) fn require_prices(model: &dyn Model) -> Result<(), Error> {
 /// What one request has used. It is charged when the reply is dropped, however that ended.
 struct Charge {
     span: Span,
-    call: ModelCall,
+    cx: RunContext,
+    model: Arc<dyn Model>,
+    request: Request,
     answered_by: Option<String>,
     /// The tokens of the requests that lost to this reply's, by model.
     discarded: Vec<(String, Tokens)>,
@@ -102,7 +109,7 @@ impl Charge {
         let reported = self.reported.last().map(|(_, tokens)| *tokens).unwrap_or_default();
         let mut tokens = reported;
         if tokens.prompt() == 0 {
-            tokens.input = prompt_tokens(&self.call.request);
+            tokens.input = prompt_tokens(&self.request);
         }
         if reported.total() == 0 || self.state != State::Ended {
             tokens.output = tokens.output.max(self.written_bytes as u64 / BYTES_PER_TOKEN);
@@ -114,7 +121,7 @@ impl Charge {
 impl Drop for Charge {
     fn drop(&mut self) {
         let estimate = self.estimate();
-        let (model, info) = (&self.call.model, self.call.model.info());
+        let (model, info) = (&self.model, self.model.info());
         let mut usage = Usage::default();
         let mut add = |name: &str, tokens: Tokens, is_estimate| {
             usage.add(name, tokens, info.price(name).map(|it| it.cost(&tokens)), is_estimate);
@@ -132,7 +139,7 @@ impl Drop for Charge {
             return;
         }
         record_tokens(&self.span, usage.tokens());
-        let run = self.call.cx.state();
+        let run = self.cx.state();
         run.meter.charge(&usage);
         run.emitter.emit(|| EventKind::RequestCharged { usage });
     }

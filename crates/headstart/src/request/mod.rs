@@ -17,14 +17,15 @@ mod tool_lists;
 
 use std::{
     fmt,
+    future::ready,
     sync::{Arc, Mutex},
 };
 
 use tokio_util::sync::CancellationToken;
-use tower::{ServiceBuilder, ServiceExt};
+use tower::ServiceBuilder;
 
-use self::layers::RequestLayers;
 pub use self::layers::RequestService;
+use self::layers::{RequestLayers, Sending};
 pub(crate) use self::{
     attempt::is_about_the_reply,
     build::{build, check_options, tools},
@@ -89,6 +90,8 @@ pub struct ModelCall {
     pub(crate) tries: Tries,
     /// For a turn, how many rounds the run has had.
     pub(crate) rounds: u32,
+    /// For a turn, cancelled when its round is over.
+    pub(crate) round_ended: Option<CancellationToken>,
     /// Cancelled once the call is past the application's layers, if anything waits for that.
     passed_layers: Option<CancellationToken>,
 }
@@ -101,17 +104,20 @@ pub(crate) enum Tries {
     /// It is retried, and readers hear only of its charges.
     Side(Retries),
     /// It is retried and repaired, and readers hear of each attempt.
-    Turn {
-        retries: Retries,
-        /// Cancelled when the round of this request is over.
-        round: CancellationToken,
-    },
+    Turn(Retries),
 }
 
 impl ModelCall {
     /// A call that gets [one attempt](Tries::Once).
     pub(crate) fn new(cx: RunContext, model: Arc<dyn Model>, request: Request) -> Self {
-        Self { request, model, cx, tries: Tries::Once, rounds: 0, passed_layers: None }
+        let tries = Tries::Once;
+        Self { request, model, cx, tries, rounds: 0, round_ended: None, passed_layers: None }
+    }
+
+    /// The same call, with another request.
+    fn with_request(&self, request: Request) -> Box<Self> {
+        let call = Self::new(self.cx.clone(), self.model.clone(), request);
+        Box::new(Self { tries: self.tries.clone(), rounds: self.rounds, ..call })
     }
 
     /// The run that asks.
@@ -121,12 +127,15 @@ impl ModelCall {
 
     /// Sends the call through its agent's stack, and resolves once the reply has begun. Dropping the
     /// future or the reply cancels the request.
-    pub(crate) async fn send(self) -> Result<ReplyStream, Error> {
-        self.cx.state().agent().requests.get()?.oneshot(self).await
+    pub(crate) fn send(self) -> Sending {
+        match self.cx.state().agent().requests.get() {
+            Ok(stack) => stack.send(Box::new(self)),
+            Err(error) => Box::pin(ready(Err(error))),
+        }
     }
 
     fn is_turn(&self) -> bool {
-        matches!(self.tries, Tries::Turn { .. })
+        matches!(self.tries, Tries::Turn(_))
     }
 }
 
@@ -139,7 +148,8 @@ impl fmt::Debug for ModelCall {
     }
 }
 
-/// The rest of the stack, as a stage sees it.
-trait Inner: Next<ModelCall, Output = Result<ReplyStream, Error>> + Clone + Sync {}
+/// The rest of the stack, as a stage sees it. The call is boxed because each stage's future has room
+/// for several copies of it, and every session holds those futures until its first token.
+trait Inner: Next<Box<ModelCall>, Output = Result<ReplyStream, Error>> + Clone + Sync {}
 
-impl<S: Next<ModelCall, Output = Result<ReplyStream, Error>> + Clone + Sync> Inner for S {}
+impl<S: Next<Box<ModelCall>, Output = Result<ReplyStream, Error>> + Clone + Sync> Inner for S {}

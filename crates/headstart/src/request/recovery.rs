@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Inner, ModelCall, Retries, Tries, tap::tap};
+use super::{Inner, ModelCall, Tries, tap::tap};
 use crate::{
     context::RunContext,
     error::{Error, ErrorKind},
@@ -31,13 +31,16 @@ struct RunSearch {
     accepted_tools: Mutex<Option<Arc<[ToolSpec]>>>,
 }
 
-pub(super) async fn recover(mut call: ModelCall, next: impl Inner) -> Result<ReplyStream, Error> {
+pub(super) async fn recover(
+    mut call: Box<ModelCall>,
+    next: impl Inner,
+) -> Result<ReplyStream, Error> {
     if call.cx.state().agent().features.get::<Recovery>().is_none() {
         return next.run(call).await;
     }
     let learned = learned_about(&call.cx, &*call.model);
     match (&call.tries, call.request.kind) {
-        (Tries::Turn { retries, .. }, _) => return search(&call, retries, learned, next).await,
+        (Tries::Turn(_), _) => return search(call, learned, next).await,
         (Tries::Once, RequestKind::Guess | RequestKind::Refresh) => {
             call.request = Search::default().adapt(&draft(&call), &learned);
         }
@@ -47,15 +50,14 @@ pub(super) async fn recover(mut call: ModelCall, next: impl Inner) -> Result<Rep
 }
 
 /// Learns from the reply to a guess that a turn has taken, as from the turn's own.
-pub(super) fn learn_from_guess(call: ModelCall, reply: ReplyStream) -> ReplyStream {
+pub(super) fn learn_from_guess(call: Box<ModelCall>, reply: ReplyStream) -> ReplyStream {
     let run = call.cx.state();
     if run.agent().features.get::<Recovery>().is_none() {
         return reply;
     }
     let sent = Search::default().adapt(&draft(&call), &learned_about(&call.cx, &*call.model));
     *lock(&run.slots.get::<RunSearch>().accepted_tools) = Some(sent.tools.clone());
-    let mut size = PromptSize { call, sent, used: None, is_full: false };
-    tap(reply, move |event| size.count(event))
+    learn_from_size(call, sent, reply)
 }
 
 /// The model's context window, or the smaller one that a refusal has shown.
@@ -64,31 +66,29 @@ pub(crate) fn context_window(cx: &RunContext, model: &dyn Model) -> Option<u64> 
 }
 
 async fn search(
-    call: &ModelCall,
-    retries: &Retries,
+    call: Box<ModelCall>,
     learned: Learned,
     next: impl Inner,
 ) -> Result<ReplyStream, Error> {
     let run = call.cx.state();
-    let (state, draft) = (run.slots.get::<RunSearch>(), draft(call));
+    let (state, draft) = (run.slots.get::<RunSearch>(), draft(&call));
     loop {
         let sent = lock(&state.search).adapt(&draft, &learned);
-        let error =
-            match next.clone().run(ModelCall { request: sent.clone(), ..call.clone() }).await {
-                Ok(reply) => {
-                    keep_changes(call, &state, &draft, &sent, learned).await;
-                    let mut size =
-                        PromptSize { call: call.clone(), sent, used: None, is_full: false };
-                    return Ok(tap(reply, move |event| size.count(event)));
+        let error = match next.clone().run(call.with_request(sent.clone())).await {
+            Ok(reply) => {
+                if keep_changes(&call, &state, &draft, &sent, learned) {
+                    Box::pin(drop_reasoning(&call.cx)).await;
                 }
-                Err(error) => error,
-            };
-        if !retries.has_tries(&run.agent().limits) {
+                return Ok(learn_from_size(call, sent, reply));
+            }
+            Err(error) => error,
+        };
+        if !matches!(&call.tries, Tries::Turn(retries) if retries.has_tries(&run.agent().limits)) {
             lock(&state.search).ran_out_of_retries();
         }
         let step = lock(&state.search).refused(error.clone(), &draft, &learned);
         // Boxed, or this rare step would add to the size of every request.
-        let how = Box::pin(next_change(step, &error, call, &draft, next.clone())).await?;
+        let how = Box::pin(next_change(step, &error, &call, &draft, next.clone())).await?;
         // A change is no way round a wait that the server has asked for.
         if error.is_retryable() && error.retry_after() > Some(Duration::ZERO) {
             return Err(error);
@@ -107,7 +107,8 @@ async fn next_change(
 ) -> Result<String, Error> {
     let state = call.cx.state().slots.get::<RunSearch>();
     let test = |request| {
-        is_accepted(ModelCall::new(call.cx.clone(), call.model.clone(), request), next.clone())
+        let test = ModelCall::new(call.cx.clone(), call.model.clone(), request);
+        is_accepted(Box::new(test), next.clone())
     };
     loop {
         step = match step {
@@ -130,7 +131,7 @@ async fn next_change(
 }
 
 /// Sends a request only to see whether it is accepted. `None` if the answer does not say.
-async fn is_accepted(test: ModelCall, next: impl Inner) -> Option<bool> {
+async fn is_accepted(test: Box<ModelCall>, next: impl Inner) -> Option<bool> {
     use ErrorKind::{ContextTooLong, InvalidRequest, Server};
     match next.run(test).await {
         Ok(reply) => {
@@ -157,28 +158,37 @@ fn draft(call: &ModelCall) -> Draft {
     }
 }
 
-/// Ends the search, and keeps the changes that the accepted request was sent with.
-async fn keep_changes(
+/// Ends the search, and keeps the changes that the accepted request was sent with. Returns whether
+/// the history's reasoning must go too.
+fn keep_changes(
     call: &ModelCall,
     state: &RunSearch,
     draft: &Draft,
     sent: &Request,
     mut learned: Learned,
-) {
+) -> bool {
     *lock(&state.accepted_tools) = Some(sent.tools.clone());
     let accepted = std::mem::take(&mut *lock(&state.search)).accepted(draft, sent, &mut learned);
     remember(call, learned);
     accepted.warnings.into_iter().for_each(|message| warn(&call.cx, message, false));
-    if accepted.drops_reasoning {
-        let journal = &call.cx.state().session().journal;
-        journal.note(|history| Vec::from_iter(history.dropping_thinking())).await;
-    }
+    accepted.drops_reasoning
+}
+
+async fn drop_reasoning(cx: &RunContext) {
+    let journal = &cx.state().session().journal;
+    journal.note(|history| Vec::from_iter(history.dropping_thinking())).await;
+}
+
+fn learn_from_size(mut call: Box<ModelCall>, sent: Request, reply: ReplyStream) -> ReplyStream {
+    call.request = sent;
+    let mut size = PromptSize { call, used: None, is_full: false };
+    tap(reply, move |event| size.count(event))
 }
 
 /// Learns from a reply's token counts, once the reply is dropped.
 struct PromptSize {
-    call: ModelCall,
-    sent: Request,
+    /// With the request as it was sent.
+    call: Box<ModelCall>,
     used: Option<Tokens>,
     /// Whether the reply reached the end of the context window.
     is_full: bool,
@@ -207,7 +217,7 @@ impl Drop for PromptSize {
         let mut learned = learned_about(cx, &*self.call.model);
         learned.prompt_fitted(used.prompt());
         if !learned.warned_of_truncation
-            && let Some(warning) = truncation_warning(&self.sent, used.prompt())
+            && let Some(warning) = truncation_warning(&self.call.request, used.prompt())
         {
             learned.warned_of_truncation = true;
             warn(cx, warning, true);

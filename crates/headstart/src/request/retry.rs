@@ -18,8 +18,8 @@ use crate::{
 
 /// Retries a request that fails before its reply has begun. A later break is for the reply's reader
 /// to retry, who alone knows whether a write has started.
-pub(super) async fn retry(call: ModelCall, next: impl Inner) -> Result<ReplyStream, Error> {
-    let (Tries::Side(retries) | Tries::Turn { retries, .. }) = &call.tries else {
+pub(super) async fn retry(call: Box<ModelCall>, next: impl Inner) -> Result<ReplyStream, Error> {
+    let (Tries::Side(retries) | Tries::Turn(retries)) = &call.tries else {
         return next.run(call).await;
     };
     let run = call.cx.state();

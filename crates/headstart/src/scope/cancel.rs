@@ -1,18 +1,33 @@
 //! Two degrees of cancellation, each reaching every descendant.
 
+use std::{ops::Deref, sync::Arc};
+
 use tokio_util::sync::CancellationToken;
 
+/// Every call clones this several times, and the clone of a token takes a lock, so they are shared.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Cancel {
+pub(crate) struct Cancel(Arc<Tokens>);
+
+#[derive(Debug, Default)]
+pub(crate) struct Tokens {
     /// Start nothing more, close the stream and drop the reads. Started writes finish.
     pub(crate) wind_down: CancellationToken,
     /// Also signal the started writes, and stop waiting for them.
     pub(crate) abort: CancellationToken,
 }
 
+impl Deref for Cancel {
+    type Target = Tokens;
+
+    fn deref(&self) -> &Tokens {
+        &self.0
+    }
+}
+
 impl Cancel {
     pub(crate) fn child(&self) -> Self {
-        Self { wind_down: self.wind_down.child_token(), abort: self.abort.child_token() }
+        let (wind_down, abort) = (self.wind_down.child_token(), self.abort.child_token());
+        Self(Arc::new(Tokens { wind_down, abort }))
     }
 
     /// Cancels in both degrees. The gates close before any tool hears of it.
