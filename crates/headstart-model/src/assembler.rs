@@ -14,6 +14,10 @@ const MAX_REPLY_BYTES: usize = 64 << 20;
 const MAX_BLOCKS: usize = 20_000;
 const MAX_FALLBACKS: usize = 16;
 
+/// The room that a streamed block starts with. Its pieces are a few bytes each, and growing a buffer
+/// takes the allocator's lock.
+pub(crate) const USUAL_BLOCK_BYTES: usize = 256;
+
 /// What the runtime acts on. Each `usize` is a block's position.
 ///
 /// Every delta of a reply is moved several times as a step, so the large and rare values are boxed.
@@ -86,7 +90,8 @@ impl Assembler {
         match event {
             ModelEvent::Text(at, text) => {
                 self.grow(at, text.len())?;
-                match self.parts.entry(at).or_insert_with(|| Part::Text(String::new())) {
+                let open = || Part::Text(String::with_capacity(USUAL_BLOCK_BYTES));
+                match self.parts.entry(at).or_insert_with(open) {
                     Part::Text(so_far) => so_far.push_str(&text),
                     _ => return Err(fault(format!("text arrived for closed block {at}"))),
                 }
@@ -330,7 +335,7 @@ impl Assembler {
         for at in positions {
             match self.parts.get_mut(&at) {
                 Some(Part::Text(text)) => {
-                    let block = Block::text(std::mem::take(text));
+                    let block = Block::text(text.as_str());
                     self.parts.insert(at, Part::Whole(block.clone()));
                     self.steps.push_back(Step::Block(at, Box::new(block)));
                 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
+    assembler::USUAL_BLOCK_BYTES,
     error::{Error, ErrorKind},
     json::{Json, Scan, Scanner},
 };
@@ -42,6 +43,7 @@ impl Input {
         }
         if self.text.is_empty() {
             piece = piece.trim_start();
+            self.text.reserve(USUAL_BLOCK_BYTES);
         }
         if self.text.chars().chain(piece.chars()).next() == Some('{') {
             while let scan @ (Scan::Member(read) | Scan::Closed(read)) = self.scanner.push(piece)? {

@@ -76,7 +76,7 @@ impl Cue {
 pub(crate) fn cues(turn: &Turn) -> Vec<Cue> {
     let mut plan = Planner {
         turn,
-        cues: Vec::new(),
+        cues: Vec::with_capacity(usual_cues(turn)),
         now: turn.first_token,
         late_stops: Vec::new(),
         next_position: 0,
@@ -95,8 +95,16 @@ pub(crate) fn cues(turn: &Turn) -> Vec<Cue> {
         let due = plan.cues[..at].last().map_or(Duration::ZERO, |cue| cue.due);
         plan.cues.insert(at, Cue { due, act: Act::Hold(gate.clone()) });
     }
-    plan.cues.shrink_to_fit();
     plan.cues
+}
+
+/// How many cues a turn with no faults or gates has: a start, an end, a stop reason, and each block's.
+fn usual_cues(turn: &Turn) -> usize {
+    let of_step = |step: &Step| match step {
+        Step::Part(part) => part.body.len().div_ceil(turn.delta_size) + 2,
+        _ => 0,
+    };
+    turn.steps.iter().map(of_step).sum::<usize>() + 3
 }
 
 /// Builds the list of cues, and keeps track of the time that they have taken.

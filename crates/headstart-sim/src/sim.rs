@@ -279,11 +279,13 @@ impl Model for Sim {
     }
 
     fn info(&self) -> ModelInfo {
-        let price = self.price;
-        ModelInfo::default()
+        let info = ModelInfo::default()
             .with_provider("headstart-sim")
-            .with_context_window(self.context_window)
-            .with_prices(move |_| price)
+            .with_context_window(self.context_window);
+        match self.price {
+            Some(price) => info.with_prices(move |_| Some(price)),
+            None => info,
+        }
     }
 
     fn warm_up(&self, prefix: Option<Request>) -> WarmUp {

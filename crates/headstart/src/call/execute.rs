@@ -1,6 +1,9 @@
 //! The stages on both sides of the gate: they start a call, and run its tool.
 
-use std::future::{pending, poll_fn};
+use std::{
+    future::{pending, poll_fn},
+    pin::pin,
+};
 
 use tokio::sync::OwnedSemaphorePermit;
 use tower::Service;
@@ -154,7 +157,8 @@ pub(super) fn work(
         let state = call.state();
         let tool_has_not_begun =
             || state.execution.get().is_some_and(|it| it.phase() != Phase::Tool);
-        let running = ahead_of_guesses(state, inner_layers.run(call.clone()), tool_has_not_begun);
+        let running = pin!(inner_layers.run(call.clone()));
+        let running = ahead_of_guesses(state, running, tool_has_not_begun);
         let response = tokio::select! {
             biased;
             response = caught(running) => {

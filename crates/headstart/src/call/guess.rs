@@ -1,7 +1,11 @@
 //! Reading ahead, as the stack sees it: sending a guess through it, and letting a real call take
 //! the guess's output.
 
-use std::{future::pending, pin::pin, sync::Arc};
+use std::{
+    future::pending,
+    pin::{Pin, pin},
+    sync::Arc,
+};
 
 use futures_util::FutureExt;
 use tokio::time::sleep_until;
@@ -178,17 +182,16 @@ pub(super) async fn take_guess(
     let has_layers = !state.agent().stacks.layers.is_empty();
     let is_held_up =
         || has_layers && state.execution.get().is_some_and(|it| it.phase() == Phase::OuterLayers);
-    ahead_of_guesses(&state, layers.run(call), is_held_up).await
+    ahead_of_guesses(&state, pin!(layers.run(call)), is_held_up).await
 }
 
 /// Runs a real call's way through some layers. If it `is_held_up` there, guesses may be holding what
 /// it waits for, so they are cancelled. A layer's reasons cannot be seen, so any wait counts.
 pub(super) async fn ahead_of_guesses<T>(
     call: &CallState,
-    through_layers: impl Future<Output = T>,
+    mut through_layers: Pin<&mut impl Future<Output = T>>,
     is_held_up: impl FnOnce() -> bool,
 ) -> T {
-    let mut through_layers = pin!(through_layers);
     if let Some(settings) = ReadAhead::of(call.run()).filter(|_| call.guess.is_none()) {
         if let Some(response) = through_layers.as_mut().now_or_never() {
             return response;

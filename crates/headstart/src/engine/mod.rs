@@ -136,10 +136,8 @@ impl Engine {
             return Ok(action);
         }
 
-        let in_round = round.wind_down.child_token();
         call.tries = Tries::Turn(self.progress.retries.clone());
-        call.round_ended = Some(in_round.clone());
-        let _round_ends = in_round.drop_guard();
+        let _until_round_ends = request::allow_refreshes(&mut call, &round);
         self.progress.has_asked = true;
         let (model, request) = (call.model.clone(), call.request.clone());
         let events = match round.wind_down.run_until_cancelled(call.send()).await {

@@ -113,7 +113,7 @@ pub(super) async fn answer_calls(
         !round.abort.is_cancelled() || run.session().journal.read(|it| !it.waiting().is_empty());
     let may_suspend = calls.reply.batch.is_committed() && denied.is_none() && goes_on;
     report.has_calls = !done.is_empty();
-    let mut results = Vec::new();
+    let mut results = Vec::with_capacity(done.len());
     let mut deferred = Vec::new();
     let mut others_wait = false;
     for mut call in done {

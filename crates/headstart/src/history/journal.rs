@@ -246,8 +246,21 @@ impl Journal {
             let (entries, value) = plan(&history)?;
             return self.apply(&mut history, entries).map(|()| value);
         };
-        // Boxed, so that this rare wait does not add to the size of every run.
-        Box::pin(self.take_over()).await?;
+        // Boxed, so that it does not add to the size of every run and call.
+        Box::pin(self.commit_to(backing, plan, regardless)).await
+    }
+
+    async fn commit_to<P, T>(
+        self: &Arc<Self>,
+        backing: &Backing,
+        plan: P,
+        regardless: bool,
+    ) -> Result<T, Error>
+    where
+        P: FnOnce(&History) -> Result<(Vec<Entry>, T), Error> + Send + 'static,
+        T: Send + 'static,
+    {
+        self.take_over().await?;
         let mut recovered = backing.recovered.clone().lock_owned().await;
         let journal = self.clone();
         detached(async move {

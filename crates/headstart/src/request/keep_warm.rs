@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::DropGuard;
 use tracing::Instrument;
 
 use super::{Inner, ModelCall, Tries, tap::tap};
 use crate::{
     error::Error,
     model::{ModelEvent, ReplyStream, RequestKind},
+    scope::Cancel,
     util::deadline,
 };
 
@@ -20,6 +22,12 @@ const REFRESH_TOKENS: u32 = 16;
 
 /// An agent's setting: the time between two refreshes.
 pub(crate) struct KeepWarm(pub(crate) Duration);
+
+/// Lets a turn be refreshed until its round is cancelled or the guard is dropped.
+pub(crate) fn allow_refreshes(call: &mut ModelCall, round: &Cancel) -> Option<DropGuard> {
+    call.cx.state().agent().features.get::<KeepWarm>()?;
+    Some(call.round_ended.insert(round.wind_down.child_token()).clone().drop_guard())
+}
 
 pub(super) async fn keep_warm(
     mut call: Box<ModelCall>,

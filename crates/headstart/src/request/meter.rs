@@ -26,7 +26,7 @@ pub(super) async fn meter(call: Box<ModelCall>, next: impl Inner) -> Result<Repl
     if meter.is_spent() {
         return Err(Error::new(ErrorKind::Limit, "the budget is spent"));
     }
-    let mut charge = Box::new(Charge {
+    let mut charge = Charge {
         span: span(&call),
         cx: call.cx.clone(),
         model: call.model.clone(),
@@ -36,7 +36,7 @@ pub(super) async fn meter(call: Box<ModelCall>, next: impl Inner) -> Result<Repl
         reported: Vec::new(),
         written_bytes: 0,
         state: State::Sent,
-    });
+    };
     let reply = next.run(call).instrument(charge.span.clone()).await?;
     Ok(tap(reply, move |event| charge.count(event)))
 }

@@ -29,7 +29,7 @@ use self::layers::{RequestLayers, Sending};
 pub(crate) use self::{
     attempt::is_about_the_reply,
     build::{build, check_options, tools},
-    keep_warm::KeepWarm,
+    keep_warm::{KeepWarm, allow_refreshes},
     meter::require_prices,
     recovery::{Recovery, context_window},
     retry::Retries,
@@ -90,8 +90,8 @@ pub struct ModelCall {
     pub(crate) tries: Tries,
     /// For a turn, how many rounds the run has had.
     pub(crate) rounds: u32,
-    /// For a turn, cancelled when its round is over.
-    pub(crate) round_ended: Option<CancellationToken>,
+    /// For a turn that is kept in the cache: cancelled when its round is over.
+    round_ended: Option<CancellationToken>,
     /// Cancelled once the call is past the application's layers, if anything waits for that.
     passed_layers: Option<CancellationToken>,
 }
