@@ -48,7 +48,8 @@ fn remote(
     })
 }
 
-#[tokio::main]
+// One thread, as the other runtimes have when they are compared with this one.
+#[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), BoxError> {
     let service = env::var("REFEREE_URL").map_err(|_| "set REFEREE_URL to the tools' service")?;
     let agent = match env::var("REFEREE_WIRE").as_deref().unwrap_or("anthropic") {
