@@ -1,4 +1,4 @@
-//! Serves a headstart session to a chat front end.
+//! Serves a headstart session to a chat front end or a telephone line.
 //!
 //! | module | protocol | clients |
 //! |---|---|---|
@@ -24,14 +24,21 @@
 //!     request.answer(&session, |run| run).await
 //! }
 //! ```
+//!
+//! The feature `voice` adds two modules: `voice`, for a conversation that is spoken, and `relay`, for
+//! telephone calls from Twilio and Telnyx.
 
 mod action;
 pub mod ag_ui;
 pub mod ai_sdk;
+#[cfg(feature = "voice")]
+pub mod relay;
 mod response;
 mod screen;
 mod transcript;
 mod update;
 mod view;
+#[cfg(feature = "voice")]
+pub mod voice;
 
 pub use self::{update::EventData, view::View};
