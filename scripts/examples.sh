@@ -12,7 +12,7 @@ built=${CARGO_TARGET_DIR:-target}/debug
 "$built/headstart" demo
 "$built/examples/research_team"
 "$built/examples/notices"
-"$built/examples/voice"
+env -u TWILIO_AUTH_TOKEN "$built/examples/phone"
 "$built/examples/own_loop"
 SCRIPT_PACE_MS=2000 "$built/examples/support_load" 20 1
 
