@@ -94,7 +94,8 @@ pub(crate) fn start_guess(
     Some(match table::add(run, guess, max_age)? {
         Added::Known(guess) => guess,
         Added::New(number, guess) => {
-            spawn_guess(&cx.for_guess(), tools.clone(), number, guess.clone(), give_way);
+            let guessing = cx.for_guess_until(guess.cancel.clone());
+            spawn_guess(&guessing, tools.clone(), number, guess.clone(), give_way);
             guess
         }
     })

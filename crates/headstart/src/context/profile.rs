@@ -8,14 +8,14 @@ use super::{
     agent::AgentState,
     call::ToolContext,
     run::{RunContext, RunState},
-    session::SessionState,
+    session::{Session, SessionState},
 };
 use crate::{
     call::Stack,
     error::Error,
     model::Model,
     policy::PolicyChain,
-    scope::{Meter, TypeMap},
+    scope::{Cancel, Meter, TypeMap},
     tool::{ToolError, ToolOutput},
 };
 
@@ -31,6 +31,8 @@ pub(crate) struct Profile {
     pub(crate) policies: PolicyChain,
     pub(crate) stack: Stack,
     pub(crate) meter: Arc<Meter>,
+    /// In a guess, the handle that the application gets in place of the run's.
+    pub(crate) guess_handle: Option<Session>,
 }
 
 impl Profile {
@@ -123,7 +125,15 @@ impl RunContext {
     }
 
     pub(crate) fn for_guess(&self) -> Self {
-        self.changed(|profile| profile.values.insert(IsGuess))
+        self.for_guess_until(Cancel::default())
+    }
+
+    /// The context of a guess that gets the signal `give_up` if it tries to speak.
+    pub(crate) fn for_guess_until(&self, give_up: Cancel) -> Self {
+        self.changed(|profile| {
+            profile.values.insert(IsGuess);
+            profile.guess_handle = Some(Session(profile.session.0.clone(), Some(give_up)));
+        })
     }
 
     /// The same run, under a changed copy of this profile.
@@ -159,6 +169,7 @@ impl RunContext {
             policies: PolicyChain::new(Some(&first.policies), agent.policy.clone()),
             stack: agent.stacks.at(first.nesting.depth)?,
             meter: Arc::new(Meter::new(Some(first.meter.clone()), agent.budget.clone())),
+            guess_handle: first.guess_handle.clone(),
         })))
     }
 }

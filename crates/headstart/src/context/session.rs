@@ -28,7 +28,17 @@ use crate::{
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Session(pub(crate) Arc<SessionState>);
+pub struct Session(
+    pub(crate) Arc<SessionState>,
+    /// In the handle that a guess gets: the signal that gives the guess up.
+    pub(crate) Option<Cancel>,
+);
+
+impl Session {
+    pub(crate) fn new(state: Arc<SessionState>) -> Self {
+        Self(state, None)
+    }
+}
 
 pub(crate) struct SessionState {
     pub(crate) id: Arc<str>,

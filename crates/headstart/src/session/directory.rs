@@ -83,14 +83,14 @@ impl Directory {
 
     /// All the sessions in memory, in no order.
     pub fn sessions(&self) -> Vec<Session> {
-        self.0.sessions.iter().filter_map(|entry| entry.upgrade().map(Session)).collect()
+        self.0.sessions.iter().filter_map(|entry| entry.upgrade().map(Session::new)).collect()
     }
 
     pub(super) fn entry(&self, id: &str) -> Presence {
         match self.0.sessions.get(id) {
-            Some(entry) => {
-                entry.upgrade().map_or(Presence::Leaving, |shared| Presence::Live(Session(shared)))
-            }
+            Some(entry) => entry
+                .upgrade()
+                .map_or(Presence::Leaving, |shared| Presence::Live(Session::new(shared))),
             None => Presence::Absent,
         }
     }

@@ -206,7 +206,7 @@ impl Session {
 
     /// The session that a tool or a hook is running in. A query has one too.
     pub fn of(cx: &RunContext) -> &Self {
-        &cx.state().session
+        cx.state().guess_handle.as_ref().unwrap_or(&cx.state().session)
     }
 
     /// The session's own value of this type, for a tool that remembers something between calls.

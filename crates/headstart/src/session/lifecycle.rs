@@ -108,7 +108,7 @@ pub(crate) fn start_under(agent: &Arc<AgentState>, parent: &Session) -> Session 
 fn listed(agent: &Arc<AgentState>, id: &str, journal: Journal) -> Session {
     let state = Arc::new(SessionState::new(agent, id.into(), journal, None));
     state.journal.set_holder(Arc::<SessionState>::downgrade(&state));
-    let session = Session(state);
+    let session = Session::new(state);
     agent.directory.add(&session);
     session
 }
@@ -117,7 +117,7 @@ fn listed(agent: &Arc<AgentState>, id: &str, journal: Journal) -> Session {
 pub(super) fn start_aside(session: &Session) -> Session {
     let (agent, id) = (&session.0.agent, id::fresh_under(session.id()));
     let journal = journal(agent, &id, None);
-    Session(Arc::new(SessionState::new(agent, id.into(), journal, Some(&session.0))))
+    Session::new(Arc::new(SessionState::new(agent, id.into(), journal, Some(&session.0))))
 }
 
 /// Waits until no other process can have a write of this session running, or until it is closed.

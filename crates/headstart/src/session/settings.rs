@@ -130,7 +130,8 @@ impl RunSettings {
         };
         let (run, agent) = (Arc::new(run), agent.clone());
         let meter = Arc::new(Meter::new(payer.cloned(), budgets.cloned()));
-        Ok(RunContext(Arc::new(Profile { run, agent, values, policies, stack, meter })))
+        let profile = Profile { run, agent, values, policies, stack, meter, guess_handle: None };
+        Ok(RunContext(Arc::new(profile)))
     }
 
     /// Hands a nested run's timeline up, with any order to stop, and lets go of its call's place.

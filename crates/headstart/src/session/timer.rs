@@ -33,7 +33,7 @@ pub(super) fn start(session: &Session, period: Duration, notice: Notice, repeats
         loop {
             tick.as_mut().await;
             tick.set(sleep(period));
-            let Some(session) = session.upgrade().map(Session) else { return };
+            let Some(session) = session.upgrade().map(Session::new) else { return };
             match session.post(notice.clone()).await {
                 Err(error) if error.kind() == ErrorKind::Closed => return,
                 Err(error) => tracing::warn!(%error, "a timer's notice was skipped"),

@@ -35,8 +35,11 @@ impl Session {
     }
 
     /// Says something in the assistant's voice, with no request: a greeting, or filler while a tool
-    /// is slow. A tool can call it on [`Session::of`], unless it is
-    /// [only a guess](crate::RunContext::is_guess).
+    /// is slow. A tool or a hook can call it on [`Session::of`]. A sub-agent's tool then speaks in the
+    /// sub-agent's session, which nobody hears.
+    ///
+    /// A [guess](crate::RunContext::is_guess) says nothing. A read that tries is given up, so that the
+    /// real call runs and speaks. To keep the head start, a tool stays silent when it is a guess.
     ///
     /// Readers get a [`Said`](EventKind::Said) event at once. The words are part of the run that is
     /// under way or about to be. If there is none, they get an id of their own, and only subscribers
@@ -59,14 +62,19 @@ impl Session {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidRequest`] if the text is blank or longer than 64 KiB, and
-    /// [`ErrorKind::Full`] if as many texts wait for their round as the inbox holds notices. It also
-    /// fails if the session is closed, or the store fails.
+    /// [`ErrorKind::InvalidRequest`] if the text is blank or longer than 64 KiB, or if this handle came
+    /// from the context of a guess. [`ErrorKind::Full`] if as many texts wait for their round as the
+    /// inbox holds notices. It also fails if the session is closed, or the store fails.
     pub async fn say(&self, text: impl Into<String>) -> Result<RunId, Error> {
         let text = text.into();
         check_length(&text)?;
         if text.trim().is_empty() {
             return Err(Error::new(ErrorKind::InvalidRequest, "the text to say is blank"));
+        }
+        if let Some(guess) = &self.1 {
+            guess.interrupt();
+            let message = "a guess cannot speak: check `is_guess` before `say`";
+            return Err(Error::new(ErrorKind::InvalidRequest, message));
         }
         self.check_open()?;
         let (emitter, is_idle) = {

@@ -2,6 +2,7 @@
 
 mod barge_in;
 mod broken_replies;
+mod guesses;
 mod saying;
 
 use headstart::{
