@@ -91,7 +91,7 @@ async fn keep_reply(run: &RunState, reply: &Assembler, keep: &Keep) -> String {
         let paused = if got_nowhere { history.is_mid_turn() } else { paused };
         let tokens = reported.unwrap_or_else(|| history.tokens_with(&blocks));
         let replied = Entry::Replied { blocks, paused, tokens, run: Some(id) };
-        history.answering(filler).into_iter().chain([replied]).collect()
+        history.saying(filler).into_iter().chain([replied]).collect()
     };
     run.session().journal.note(plan).await;
     text

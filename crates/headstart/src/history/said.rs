@@ -49,7 +49,7 @@ impl History {
         (!words.is_empty()).then(|| Entry::Said { words, note: Some(note(text)) })
     }
 
-    /// The entry that adds `words` as the answer, or as the start of the reply that follows.
+    /// The entry that adds `words` as the answer.
     pub(crate) fn answering(&self, words: Vec<Said>) -> Option<Entry> {
         // Words that are held follow results, which the model has yet to answer.
         if self.holds_words() {

@@ -4,7 +4,7 @@ use headstart::{
     Agent, Compaction, ErrorKind,
     event::{EventKind, Stop},
     message::{Message, Role},
-    model::{Model, OpenAi, Responses},
+    model::{Hermes, Model, OpenAi, Responses},
     policy::Verdict,
     store::MemoryStore,
 };
@@ -48,14 +48,16 @@ async fn every_wire_takes_a_greeting_filler_and_a_cut() {
         session.send("Thanks.").await.unwrap();
         assert_eq!(said(&session), ["Hello.", "Looking.", "One moment.", "It is", "Yes?", "Bye."]);
     }
-    for wire in 0..3 {
+    for wire in 0..4 {
         let first = Turn::new().thinking("Hm.").text("Looking.").op("slow", "a", 0);
         let sim = Sim::new([first, Turn::new().thinking("So.").text("It is here."), "Bye.".into()]);
         let server = Server::start(sim.clone()).await.unwrap();
         let url = server.openai_url();
+        let chat = |url| OpenAi::builder("sim").api_key("dummy").base_url(url).build().unwrap();
         match wire {
             0 => talk(anthropic(&server)).await,
-            1 => talk(OpenAi::builder("sim").api_key("dummy").base_url(url).build().unwrap()).await,
+            1 => talk(chat(url)).await,
+            2 => talk(Hermes::new(chat(server.hermes_url()))).await,
             _ => {
                 let model = Responses::builder("sim").api_key("dummy").base_url(url);
                 talk(model.build().unwrap()).await;
@@ -107,6 +109,22 @@ async fn filler_goes_before_a_slow_reply_unless_that_is_signed() {
         assert_eq!(said(&session), expected);
         assert_valid(&sim);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_after_filler_can_be_regenerated_in_place_or_in_a_fork() {
+    let sim = Sim::new(["Nine.", "Ten.", "Eleven."]);
+    let session = spoken(Agent::builder(sim.clone()));
+    let run = session.send("When?").start();
+    session.say("Hm,").await.unwrap();
+    let reply = run.await.unwrap().messages.len() - 1;
+
+    let fork = session.fork_at("fork", reply).await.unwrap();
+    assert_eq!(fork.resume().await.unwrap().text, "Ten.");
+    session.rewind(reply).await.unwrap();
+    session.resume().await.unwrap();
+    assert_eq!(said(&session), ["Hm,", "Eleven."]);
+    assert_eq!(sim.rejections(), [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]
