@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use headstart::{
     event::PendingCall,
-    message::{Block, CallStatus, Message, ToolResult},
+    message::{Author, Block, CallStatus, Message, ToolResult},
     session::Session,
 };
 
@@ -133,7 +133,11 @@ impl View {
 
     /// What is shown of a reply.
     pub(crate) fn reply(&self, reply: &Message) -> Message {
-        Message::new(reply.role(), reply.blocks().iter().filter(|it| self.shows(it)).cloned())
+        let as_heard = |block: &Block| match block.added_by() {
+            Some(Author::Refused(words)) => Block::text(&**words),
+            _ => block.clone(),
+        };
+        Message::new(reply.role(), reply.blocks().iter().filter(|it| self.shows(it)).map(as_heard))
     }
 
     /// What is shown of the result of a call that the client has.

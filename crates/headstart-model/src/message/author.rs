@@ -19,8 +19,9 @@ pub enum Author {
     /// A prompt hook that changed the user's text. This holds the user's words that it left, with `…`
     /// where it took some out.
     Rewritten(Box<str>),
-    /// The runtime, with a note in place of words of the user's that the provider refused. This holds
-    /// those words.
+    /// The runtime, with a note in place of words that the provider refused: the user's, or those of a
+    /// reply that was being spoken. This holds those words. A reply's stay in the text too, until
+    /// something new is asked.
     Refused(Box<str>),
     /// The application, with words that it [said](Message::is_said) in the assistant's voice.
     Application,
@@ -49,10 +50,12 @@ impl Block {
 }
 
 impl Message {
-    /// Whether these are words that the application said in the assistant's voice, such as a greeting.
-    /// They are no reply of the model's.
+    /// Whether these are words in the assistant's voice that are no reply of the model's: what the
+    /// application said, such as a greeting, or what was spoken of a [refused](Author::Refused) reply.
     pub fn is_said(&self) -> bool {
-        self.blocks().first().and_then(Block::added_by) == Some(&Author::Application)
+        let author = self.blocks().first().and_then(Block::added_by);
+        self.role() == Role::Assistant
+            && matches!(author, Some(Author::Application | Author::Refused(_)))
     }
 
     /// The user's own words and attachments, for a screen to show. Results are left out, and so is

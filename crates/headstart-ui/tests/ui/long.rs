@@ -91,6 +91,16 @@ async fn a_refused_prompt_stays_on_the_page_and_a_later_answer_can_be_regenerate
     assert_eq!(ai_sdk::messages(&session)[0]["parts"], question(1)["parts"]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn the_spoken_part_of_a_refused_reply_stays_on_the_page() {
+    let session = session(agent([Turn::new().text("Well,").fail(Fault::Refusal), "Yes.".into()]));
+    session.set_spoken(true);
+    session.send("One?").await.unwrap_err();
+    session.send("Two?").await.unwrap();
+    let answer = ai_sdk::messages(&session)[1].to_string();
+    assert!(answer.contains("Well,") && !answer.contains("refused"), "{answer}");
+}
+
 /// A session whose answer has `rounds` replies, each with a text and 40 calls, and what it shows.
 fn long_answer(rounds: usize) -> (Session, String) {
     let (mut turns, mut shown) = (Vec::new(), String::new());

@@ -33,6 +33,16 @@ impl RunState {
         self.session().take_words(|said| said.run == self.emitter.run)
     }
 
+    /// Adds what was spoken of a refused reply, between the words said before it and after it.
+    pub(crate) fn add_refused_words(&self, text: String) {
+        let words = self.session().slots.get::<UnstoredWords>();
+        let mut words = lock(&words.0);
+        let run = self.emitter.run;
+        let later = words.iter().position(|said| said.run == run && !said.is_early);
+        let position = later.unwrap_or(words.len());
+        words.insert(position, Said { is_refused: true, ..Said::new(run, text) });
+    }
+
     /// Notes that a reply has its first word, after all that the run has said so far.
     pub(crate) fn begin_speaking(&self) {
         let Some(words) = self.session().slots.find::<UnstoredWords>() else { return };

@@ -183,7 +183,8 @@ pub(super) fn after_clean(has_calls: bool) -> Plan {
 
 pub(super) fn after_unclean(ending: Ending, reached: Reached) -> Plan {
     let Reached { committed, has_spoken, has_calls, has_cut_call } = reached;
-    // A provider would refuse every later request that held the words which it has refused.
+    // A provider would refuse every later request whose replies held the words that it has refused.
+    // So those are stored apart from the reply, where a note can take their place.
     let is_refused = match &ending {
         Ending::Stopped(stop) => *stop == StopReason::Refusal,
         Ending::Broke(error) => is_blocked(error),

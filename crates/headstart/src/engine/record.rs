@@ -41,8 +41,16 @@ pub(super) async fn record(run: &Profile, streamed: Streamed, round: &Cancel) ->
         && matches!(next, Action::Retry(_) | Action::Continue(_) | Action::Compact(_));
     let note = non_answer.or(cut);
     let note = if is_continued { Some(go_on_note(note)) } else { note };
+    if has_spoken {
+        keep_refused_words(run, &reply, &keep);
+    }
     if let Keep::Nothing(reason) = keep {
         void(run, calls, reason).await;
+        if has_spoken {
+            let mut words = run.take_early_words();
+            words.extend(run.take_words());
+            run.session().journal.note(|history| Vec::from_iter(history.saying(words))).await;
+        }
         if let Some(note) = note {
             notes::queue(run, note).await;
         }
@@ -56,6 +64,21 @@ pub(super) async fn record(run: &Profile, streamed: Streamed, round: &Cancel) ->
     }
     let report = Report { is_clean, text, is_continued, ..Report::empty(next) };
     answer_calls(run, calls, round, note, report).await
+}
+
+/// Sets aside the spoken text that the plan leaves out of the reply, as it does only after a refusal.
+fn keep_refused_words(run: &RunState, reply: &Assembler, keep: &Keep) {
+    let kept: Vec<usize> = match keep {
+        Keep::Nothing(_) => Vec::new(),
+        Keep::Blocks => reply.blocks(false).map(|(index, _)| index).collect(),
+        Keep::BlocksAndOpenText | Keep::Turn => return,
+    };
+    let dropped = reply.blocks(true).filter(|(index, _)| !kept.contains(index));
+    let text: String =
+        dropped.filter_map(|(_, block)| block.as_text().map(str::to_owned)).collect();
+    if !text.trim().is_empty() {
+        run.add_refused_words(text);
+    }
 }
 
 /// In a spoken run, says the answer of a tool that ends the run.

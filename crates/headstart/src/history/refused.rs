@@ -30,19 +30,26 @@ impl History {
 
     /// If the latest request was refused and these items ask something new, puts the note in the place
     /// of all that has come since the last reply. The model still reads how each call ended, and a
-    /// screen still shows what the user typed.
+    /// screen still shows what the user typed and heard.
     pub(super) fn withhold_refused(&mut self, items: &[InboxItem]) {
         let Some(note) = self.refused.take_if(|_| items.iter().any(InboxItem::needs_answer)) else {
             return;
         };
         let mut messages = self.messages.to_vec();
-        let since_reply = messages.iter_mut().skip(self.summarised.into()).rev();
-        let since_reply = since_reply.filter(|message| !message.is_said());
-        for message in since_reply.take_while(|message| message.role() == Role::User) {
-            let mut blocks: Vec<Block> =
-                message.blocks().iter().map(|it| hide(it, &note)).collect();
-            blocks.dedup();
-            *message = Message::new(Role::User, blocks);
+        for (index, message) in messages.iter_mut().enumerate().skip(self.summarised.into()).rev() {
+            if message.role() == Role::User {
+                let mut blocks: Vec<Block> =
+                    message.blocks().iter().map(|it| hide(it, &note)).collect();
+                blocks.dedup();
+                *message = Message::new(Role::User, blocks);
+            } else if !message.is_said() {
+                break;
+            } else if let Some(spoken @ Author::Refused(_)) = message.blocks()[0].added_by() {
+                *message =
+                    Message::new(Role::Assistant, [note.clone().with_author(spoken.clone())]);
+                // A late barge-in must not cut the note.
+                self.speakers.remove(&index);
+            }
         }
         self.replace_messages(messages, self.paused);
     }

@@ -23,15 +23,22 @@ pub(crate) struct Said {
     /// Whether the words were said before those of the reply that they follow in the history.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_early: bool,
+    /// Whether the words are the model's, from a reply that then ended in a refusal.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_refused: bool,
 }
 
 impl Said {
     pub(crate) fn new(run: RunId, text: impl Into<String>) -> Self {
-        Self { run, text: text.into(), is_early: false }
+        Self { run, text: text.into(), is_early: false, is_refused: false }
     }
 
     fn to_message(&self) -> Message {
-        Message::new(Role::Assistant, [Block::text(&self.text).with_author(Author::Application)])
+        let author = match self.is_refused {
+            true => Author::Refused(self.text.as_str().into()),
+            false => Author::Application,
+        };
+        Message::new(Role::Assistant, [Block::text(&self.text).with_author(author)])
     }
 }
 

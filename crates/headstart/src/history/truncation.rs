@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{History, drop_rejected_blocks};
-use crate::message::{Block, Message, Role};
+use crate::message::{Author, Block, Message, Role};
 
 const NOT_THERE: &str = "names messages that are not there";
 const HALF_A_CHARACTER: &str = "cuts a character in two";
@@ -74,7 +74,13 @@ fn cut_reply(
                 start.text = text.text.get(..bytes_left).ok_or(HALF_A_CHARACTER)?.to_owned();
                 // The provider's data, such as citations, was about the whole text.
                 start.vendor = None;
-                kept.push(Block::Text(start));
+                kept.push(match block.added_by() {
+                    Some(Author::Refused(_)) => {
+                        let words = Author::Refused(start.text.as_str().into());
+                        Block::Text(start).with_author(words)
+                    }
+                    _ => Block::Text(start),
+                });
                 (bytes_left, *has_cut) = (0, true);
             }
             Block::Text(text) => {

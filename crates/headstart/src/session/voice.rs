@@ -27,9 +27,11 @@ impl Session {
     ///   If the model begins its answer or one of its sentences again, those words are left out.
     ///   [`Outcome::text`](crate::event::Outcome::text) has both parts.
     /// - The answer of a tool that ends the run is [said](Self::say).
+    /// - What was spoken of a reply that ends in a refusal stays in the transcript. Once something new
+    ///   is asked, the model reads [a note](crate::message::Author::Refused) in its place, since the
+    ///   provider would refuse every request that holds it.
     ///
-    /// A reply that ends in a refusal is still dropped, since the provider would refuse every request
-    /// that holds it. Sub-agents and typed answers are never spoken.
+    /// Sub-agents and typed answers are never spoken.
     pub fn set_spoken(&self, is_spoken: bool) {
         lock(&self.0.settings).is_spoken = is_spoken;
     }

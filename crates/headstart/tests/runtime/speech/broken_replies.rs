@@ -2,8 +2,9 @@
 
 use headstart::{
     Agent,
-    message::CallStatus::*,
+    message::{Author, CallStatus::*},
     model::{Fallback, ModelEvent},
+    store::MemoryStore,
 };
 use headstart_sim::{Fault, Sim, Turn};
 
@@ -85,11 +86,11 @@ async fn a_held_write_of_a_broken_reply_does_not_run() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_reply_is_dropped_if_it_is_not_spoken_has_no_words_or_is_refused() {
+async fn a_reply_is_dropped_if_it_is_not_spoken_or_has_no_words() {
     let cases = [
         (false, Turn::new().text("Well").fail(Fault::Disconnect), &["Done."][..]),
         (true, Turn::new().thinking("Hm.").fail(Fault::Disconnect), &["Done."]),
-        (true, Turn::new().text("Well").fail(Fault::Refusal), &[]),
+        (false, Turn::new().text("Well").fail(Fault::Refusal), &[]),
     ];
     for (is_spoken, turn, expected) in cases {
         let session = spoken(Agent::builder(one_turn(turn)));
@@ -107,5 +108,41 @@ async fn replies_that_keep_breaking_use_up_the_retries() {
     let session = spoken(Agent::builder(sim.clone()).max_retries(2));
     session.send("Go.").await.unwrap_err();
     assert_eq!(said(&session).concat(), "Word0 Word1 Word2");
+    assert_valid(&sim);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_spoken_part_of_a_refused_reply_is_kept_and_blocks_no_later_prompt() {
+    let refused = Turn::new().text("A wicked plan is this.").fail(Fault::Refusal);
+    let sim = Sim::new([refused, "Yes.".into(), "Yes.".into()]);
+    let agent = Agent::builder(sim.clone()).store(MemoryStore::new()).build().unwrap();
+    let session = agent.open("s").await.unwrap();
+    session.set_spoken(true);
+    let run = session.send("Something wicked.").start();
+    let id = session.say("Hm.").await.unwrap();
+    run.await.unwrap_err();
+    assert_eq!(said(&session), ["Hm.", "A wicked plan is this."]);
+    session.barge_in(id, "Hm. A wicked plan").await.unwrap();
+    session.say("Sorry.").await.unwrap();
+    session.close().await;
+
+    let session = agent.open("s").await.unwrap();
+    for session in [session.fork().await.unwrap(), session] {
+        let messages = session.send("Parking?").await.unwrap().messages;
+        assert!(messages.iter().all(|message| !message.text().contains("wicked")));
+        let heard = Author::Refused("A wicked plan".into());
+        assert_eq!(messages[2].blocks()[0].added_by(), Some(&heard));
+        assert_eq!([messages[1].text(), messages[4].text()], ["Hm.", "Sorry."]);
+    }
+    assert_eq!(sim.rejections(), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_try_goes_on_from_the_spoken_part_of_a_refused_reply() {
+    let sim = one_turn(Turn::new().text("Well,").fail(Fault::Refusal));
+    let session = spoken(Agent::builder(sim.clone()));
+    session.send("Go.").await.unwrap_err();
+    session.resume().await.unwrap();
+    assert_eq!(said(&session), ["Well,", "Done."]);
     assert_valid(&sim);
 }
