@@ -9,7 +9,7 @@ use futures_util::{
 use headstart::{
     Error, ErrorKind,
     event::{Event, PendingCall},
-    message::{Block, Media},
+    message::{Author, Block, Media, Message},
     policy::Verdict,
     session::{Run, Session},
     tool::{ToolError, ToolOutput},
@@ -153,13 +153,26 @@ async fn rewind(view: &View, earlier: &[String]) -> Result<(), Error> {
         return Err(invalid("the earlier prompts are not those of the session: load it again"));
     }
     let Some(replaced) = exchanges.get(earlier.len()) else { return Ok(()) };
-    let index = match transcript.omitted + replaced.position {
-        0 => Some(0),
-        _ => transcript.index_of(replaced.position),
-    };
-    let summarised = || invalid("a summary has replaced this prompt: send it as a new one");
-    view.session.rewind(index.ok_or_else(summarised)?).await?;
+    let before = &transcript.messages[..replaced.position];
+    let is_first = transcript.omitted == 0 && before.iter().all(is_greeting);
+    if let Some(index) = transcript.index_of(replaced.position) {
+        view.session.rewind(index).await?;
+    } else if is_first {
+        // The summary can only go as a whole, and takes any greeting with it.
+        view.session.rewind(0).await?;
+        for greeting in before.iter().filter(|message| message.is_said()) {
+            view.session.say(greeting.text()).await?;
+        }
+    } else {
+        return Err(invalid("a summary has replaced this prompt: send it as a new one"));
+    }
     Ok(())
+}
+
+/// Whether the message has only words that the application said, or the runtime's note on those.
+fn is_greeting(message: &Message) -> bool {
+    let mut authors = message.blocks().iter().map(Block::added_by);
+    authors.all(|author| matches!(author, Some(Author::Application | Author::Runtime)))
 }
 
 pub(crate) fn verdict(approved: bool, reason: Option<&str>) -> Verdict {

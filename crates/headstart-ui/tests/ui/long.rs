@@ -80,6 +80,19 @@ async fn after_a_summary_a_prompt_that_it_has_not_replaced_can_be_edited() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn after_a_greeting_and_a_summary_the_first_prompt_can_be_edited() {
+    let session = talkative(&MemoryStore::new(), &Gate::new()).session();
+    session.say("Hello.").await.unwrap();
+    outgrow_the_window(&session).await;
+    let greeting = ai_sdk::messages(&session)[0].clone();
+
+    let body = json!({"id": "c", "messageId": "New.", "messages": [greeting, user("New.")]});
+    post(&session, serde_json::from_value(body).unwrap()).await;
+    let page = ai_sdk::messages(&session);
+    assert_eq!((page.len(), &page[0], &page[1]["parts"]), (3, &greeting, &user("New.")["parts"]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_refused_prompt_stays_on_the_page_and_a_later_answer_can_be_regenerated() {
     let session = session(agent([Turn::new().fail(Fault::Refusal), "One.".into(), "Two.".into()]));
     let messages = json!([question(1), question(2)]);
