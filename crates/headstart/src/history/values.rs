@@ -78,8 +78,10 @@ impl History {
         let mut messages = self.archive.messages.iter().chain(self.messages.iter()).rev();
         // The call may be among the messages that the archive has let go.
         let has_all = self.summarised_count().is_none_or(|it| it == self.archive.messages.len());
+        let mut open = self.round.iter().flat_map(|round| round.calls());
         has_all
             && !self.has_started(id)
+            && !open.any(|call| call.id == id)
             && !messages.any(|message| message.calls().any(|call| call.id == id))
     }
 }

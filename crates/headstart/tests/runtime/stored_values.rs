@@ -229,3 +229,15 @@ async fn a_value_of_another_type_is_an_error_and_stays() {
     assert_has(error.to_string(), "\"trail\" does not decode as `u32`");
     assert_eq!(trail(&session), "a");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_approved_call_sets_a_value_while_its_own_reply_is_suspended() {
+    let hooks = Hooks::new().guard(async |call| {
+        Ok(if call.name() == "append" { Verdict::DeferAndContinue } else { Verdict::Defer })
+    });
+    let agent = agent(&obedient()).tool(World::default().send()).hooks(hooks);
+    let session = agent.build().unwrap().session();
+    session.send("append a one, send b two").await.unwrap();
+    session.resolve("one", Verdict::Allow).await.unwrap();
+    assert_eq!((trail(&session), session.pending().len()), ("a".into(), 1));
+}
