@@ -39,7 +39,7 @@ pub(crate) use self::{
     journal::Journal,
     lease::Holder,
     postponed::Postponed,
-    said::{GO_ON, Said},
+    said::{GO_ON, Said, without_said_words},
     summary::{MAX_TASK_BYTES, RepeatLimit},
 };
 pub use self::{archive::Transcript, compaction::Compaction};

@@ -3,6 +3,8 @@
 //! They are a message of their own, between two rounds. Inside a reply they would change what the
 //! provider has signed, and after it they would part its calls from their results.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, History, note, speakers::Speaker};
@@ -105,10 +107,6 @@ impl History {
 
     /// The messages, less any words that were said at their end, and the notes after those.
     pub(crate) fn before_said_words(&self) -> &[Message] {
-        let is_note = |message: &Message| match message.blocks() {
-            [only] => only.added_by() == Some(&Author::Runtime),
-            _ => false,
-        };
         let mut messages = &self.messages[..];
         loop {
             messages = match messages {
@@ -118,4 +116,25 @@ impl History {
             };
         }
     }
+}
+
+/// The messages, less all words that were said, and the notes after those.
+pub(crate) fn without_said_words(messages: &Arc<Vec<Message>>) -> Arc<Vec<Message>> {
+    if !messages.iter().any(Message::is_said) {
+        return messages.clone();
+    }
+    let mut kept = Vec::with_capacity(messages.len());
+    let mut follows_words = false;
+    for message in messages.iter() {
+        let is_left_out = message.is_said() || (follows_words && is_note(message));
+        if !is_left_out {
+            kept.push(message.clone());
+        }
+        follows_words = message.is_said();
+    }
+    Arc::new(kept)
+}
+
+fn is_note(message: &Message) -> bool {
+    matches!(message.blocks(), [only] if only.added_by() == Some(&Author::Runtime))
 }

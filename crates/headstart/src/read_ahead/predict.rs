@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::config::Guess;
 use crate::{
     context::RunContext,
+    history::without_said_words,
     message::{Message, ToolSpec},
     tool::Registry,
 };
@@ -54,7 +55,7 @@ impl Conversation {
     pub(crate) fn new(cx: &RunContext, messages: &Arc<Vec<Message>>, tools: &Registry) -> Self {
         let opted_in = tools.iter().filter(|tool| tool.read_ahead.is_some());
         let tools = opted_in.map(|tool| tool.spec.clone()).collect();
-        Self { cx: cx.clone(), messages: messages.clone(), tools }
+        Self { cx: cx.clone(), messages: without_said_words(messages), tools }
     }
 
     /// The context of the run, or of the session if the person is still speaking.
@@ -62,7 +63,8 @@ impl Conversation {
         &self.cx
     }
 
-    /// The messages, which end in a prompt or in results.
+    /// The messages, which end in a prompt or in results. Filler and other words that were
+    /// [said](Message::is_said) are left out, since they do not change what the model has to answer.
     pub fn messages(&self) -> &[Message] {
         &self.messages
     }

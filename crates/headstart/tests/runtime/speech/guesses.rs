@@ -5,11 +5,11 @@ use std::time::Duration;
 use headstart::{
     Agent,
     policy::Hooks,
-    read_ahead::{Guess, ReadAhead},
+    read_ahead::{Conversation, Guess, Prediction, ReadAhead},
     session::Session,
     tool::tool_fn,
 };
-use headstart_sim::Turn;
+use headstart_sim::{Sim, Turn};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -55,4 +55,23 @@ async fn a_prompt_hook_does_not_speak_for_a_draft() {
     assert!(session.messages().is_empty());
     session.send("Hi.").await.unwrap();
     assert_eq!(said(&session), ["Right.", "re: Hi."]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn filler_does_not_hide_the_latest_results_from_a_predictor() {
+    let after_results = |conversation: &Conversation| {
+        let results = conversation.messages().last().unwrap().results();
+        let guess = || Guess::new("read", json!({"key": "b", "ms": 10}));
+        Vec::from_iter(results.map(|_| Prediction::new([guess()], 1.0)))
+    };
+    let second = Turn::new().first_token(ms(100)).read("b", 10);
+    let sim = Sim::new([Turn::new().write("a", 100), second, "Done.".into()]);
+    let world = World::default();
+    let tools = [world.read().read_ahead(Duration::from_secs(60)), world.write()];
+    let ahead = ReadAhead::new().predict(after_results);
+    let session = spoken(Agent::builder(sim).tools(tools).read_ahead(ahead));
+    let run = session.send("Go.").start();
+    sleep(ms(50)).await;
+    session.say("One moment.").await.unwrap();
+    assert!(kinds(&watch(run).await.0).contains(&"guess_taken".to_owned()));
 }
