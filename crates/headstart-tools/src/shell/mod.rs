@@ -113,6 +113,9 @@ pub fn bash() -> DynTool {
 /// - A command is not analysed, and so writes everything, if it has a function, `[[ ]]`, arithmetic
 ///   on variables, or a `${…}` form that can assign or evaluate. The same holds beyond 64 KiB, 256
 ///   parts, 7 nested substitutions, 200 brackets and compound commands, or 3 `case` commands.
+/// - A pipeline that begins with a redirect, has a here-document in its last stage, or stands in a
+///   script that names `PIPESTATUS` is checked only if it ends the script. One inside `$( )`, or in a
+///   command that is not analysed, may go unchecked.
 /// - A read needs approval if proving that it stays in the workspace takes over 50,000 paths or 8
 ///   working folders.
 /// - Deny and ask rules look past 8 leading flags and values. If a wrapper such as `env` is

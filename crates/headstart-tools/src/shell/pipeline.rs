@@ -2,7 +2,8 @@
 //!
 //! `set -o pipefail` would not do: `git log | head && make` would stop at the broken pipe, and
 //! `make | grep error && echo broken` would say nothing. So each pipeline that does more than read
-//! is put in braces, with a check of its own.
+//! is put in braces, with a check of its own. Where that cannot be done, a pipeline that ends the
+//! script is checked on a line after it.
 
 use std::{borrow::Cow, ops::Range};
 
@@ -28,19 +29,24 @@ const FILTERS: &[&str] = &[
 pub(super) struct Pipeline {
     /// The steps of each stage. Those of a simple command end with the command itself.
     pub(super) stages: Vec<Range<usize>>,
-    /// Its bytes in the script.
-    pub(super) span: Range<usize>,
+    /// Its bytes in the script, if it can be put in braces.
+    pub(super) span: Option<Range<usize>>,
     /// Whether nothing runs after it.
     pub(super) is_last: bool,
 }
 
-/// The script, with a check after each pipeline. A script that looks at `PIPESTATUS` makes its own.
+/// The script, with a check after each pipeline.
 pub(super) fn checked<'a>(script: &'a str, plan: &Plan) -> Cow<'a, str> {
-    if plan.pipelines.is_empty() || script.contains("PIPESTATUS") {
+    if plan.pipelines.is_empty() {
         return script.into();
     }
-    let checks = plan.pipelines.iter().filter_map(|it| Some((&it.span, check(it, plan)?)));
-    enclosed(script, checks).into()
+    let checks = plan.pipelines.iter().filter_map(|it| Some((it.span.as_ref()?, check(it, plan)?)));
+    let mut script = enclosed(script, checks);
+    let unenclosed = plan.pipelines.last().filter(|it| it.is_last && it.span.is_none());
+    if let Some(check) = unenclosed.and_then(|it| check(it, plan)) {
+        script.extend(["\n\n", &check]);
+    }
+    script.into()
 }
 
 /// A command that reports each failed stage that does more than read. It takes that stage's status,
@@ -54,8 +60,9 @@ fn check(Pipeline { stages, is_last, .. }: &Pipeline, plan: &Plan) -> Option<Str
     let mut checks = String::new();
     for (stage, steps) in (1..).zip(earlier) {
         if plan.parts[steps.clone()].iter().any(|part| part.reads.is_none()) {
-            // `$1` is the pipeline's status, and those of the stages follow it.
-            let status = format!("${{{}}}", stage + 1);
+            // `$1` is the pipeline's status, and those of the stages follow it, unless the
+            // pipeline was skipped.
+            let status = format!("${{{}-0}}", stage + 1);
             let exit = if *is_last || ends_in_filter { &status } else { "0" };
             checks += &format!(
                 "case $1:{status} in 0:0 | 0:{BROKEN_PIPE}) ;; 0:*) \
@@ -115,11 +122,16 @@ pub(super) fn span(
 }
 
 /// Whether braces around the pipelines leave every word of the script as the analysis saw it. The
-/// tokenizer's positions are not exact enough to take that on trust.
+/// tokenizer's positions are not exact enough to take that on trust. Nor may the script name
+/// `PIPESTATUS`, which a check would overwrite.
 pub(super) fn can_enclose(script: &str, tokens: &[Token], pipelines: &[Pipeline]) -> bool {
     fn words(tokens: &[Token]) -> impl Iterator<Item = &str> {
         tokens.iter().map(Token::to_str).filter(|it| !["{", ";", ":", "}"].contains(it))
     }
-    let trial = enclosed(script, pipelines.iter().map(|it| (&it.span, ":".to_owned())));
+    if script.contains("PIPESTATUS") {
+        return false;
+    }
+    let spans = pipelines.iter().filter_map(|it| it.span.as_ref());
+    let trial = enclosed(script, spans.map(|span| (span, ":".to_owned())));
     syntax::parse(&trial).is_ok_and(|(_, enclosed)| words(&enclosed).eq(words(tokens)))
 }

@@ -2,11 +2,12 @@
 
 use std::thread;
 
-use brush_parser::Token;
-
-use brush_parser::ast::{
-    self, AndOr, CommandPrefixOrSuffixItem as Item, CompoundCommand as Compound,
-    IoFileRedirectKind as Direction, IoFileRedirectTarget as Target, IoRedirect,
+use brush_parser::{
+    Token,
+    ast::{
+        self, AndOr, CommandPrefixOrSuffixItem as Item, CompoundCommand as Compound,
+        IoFileRedirectKind as Direction, IoFileRedirectTarget as Target, IoRedirect,
+    },
 };
 
 use super::{
@@ -30,7 +31,7 @@ pub(super) struct Script {
     pub(super) steps: Vec<Step>,
     /// Whether a step may be taken more than once.
     pub(super) loops: bool,
-    /// The pipelines outside `$( )` and backquotes that a check can be added to.
+    /// The pipelines outside `$( )` and backquotes that could hide a failure, in the order of their ends.
     pub(super) pipelines: Vec<Pipeline>,
 }
 
@@ -58,7 +59,7 @@ impl Script {
             }
             let pipelines = &mut walker.script.pipelines;
             if !pipelines.is_empty() && !pipeline::can_enclose(source, &walker.tokens, pipelines) {
-                pipelines.clear();
+                pipelines.iter_mut().for_each(|pipeline| pipeline.span = None);
             }
             walker.script
         };
@@ -92,11 +93,12 @@ impl Walker<'_> {
         (program, self.tokens) = self.parse(self.source)?;
         self.program(&program)?;
         // The very last is the `:` that parsing adds.
-        let lists = program.complete_commands.iter().flat_map(|list| &list.0);
-        let last = lists.flat_map(|item| pipelines(&item.0)).nth_back(1);
-        let span = last.and_then(|last| pipeline::span(last, self.source, &self.tokens));
-        if let Some(pipeline) = self.script.pipelines.last_mut() {
-            pipeline.is_last = span.as_ref() == Some(&pipeline.span);
+        let mut lists = program.complete_commands.iter().flat_map(|list| &list.0);
+        if let Some(ast::CompoundListItem(chain, separator)) = lists.nth_back(1)
+            && let Some(last) = pipelines(chain).next_back()
+            && let Some(pipeline) = self.script.pipelines.last_mut()
+        {
+            pipeline.is_last = could_hide_failure(last, separator);
         }
         Ok(())
     }
@@ -133,13 +135,8 @@ impl Walker<'_> {
                     self.command(command)?;
                     stages.push(first..self.script.steps.len());
                 }
-                let is_awaited = matches!(separator, ast::SeparatorOperator::Sequence);
-                if stages.len() > 1
-                    && self.depth == 1
-                    && is_awaited
-                    && !pipeline.bang
-                    && let Some(span) = pipeline::span(pipeline, self.source, &self.tokens)
-                {
+                if self.depth == 1 && could_hide_failure(pipeline, separator) {
+                    let span = pipeline::span(pipeline, self.source, &self.tokens);
                     self.script.pipelines.push(Pipeline { stages, span, is_last: false });
                 }
             }
@@ -296,6 +293,13 @@ impl Walker<'_> {
 fn pipelines(chain: &ast::AndOrList) -> impl DoubleEndedIterator<Item = &ast::Pipeline> {
     let rest = chain.additional.iter().map(|(AndOr::And(next) | AndOr::Or(next))| next);
     [&chain.first].into_iter().chain(rest)
+}
+
+/// Whether a pipeline has several stages, and is neither negated nor sent to the background.
+fn could_hide_failure(pipeline: &ast::Pipeline, separator: &ast::SeparatorOperator) -> bool {
+    pipeline.seq.len() > 1
+        && !pipeline.bang
+        && matches!(separator, ast::SeparatorOperator::Sequence)
 }
 
 impl Substitute for Walker<'_> {

@@ -31,9 +31,22 @@ async fn colours_and_redrawn_lines_are_left_out_before_the_output_is_cut() {
 #[tokio::test]
 async fn the_end_of_a_pipeline_does_not_hide_that_its_work_failed() {
     let folder = Folder::new().file("tests", "echo FAILED; exit 3").file("many", "yes");
-    for command in ["sh tests | tail -3", "cd . && sh tests 2>&1 | grep F | head"] {
+    for command in [
+        "sh tests | tail -3",
+        "cd . && sh tests 2>&1 | grep F | head",
+        "<tests sh | tail",
+        "2>&1 X=1 sh tests | grep F # Short.",
+        "X=1 2>&1 sh tests | grep F",
+        "sh tests | tail 3<<END\ntext\nEND",
+        "sh tests | sh -c 'grep -f /dev/fd/3' 3<<'END'\nF\nEND\n",
+        "false | true; test $PIPESTATUS = 1 && sh tests | tail",
+        "sh many | head -0; <tests sh | tail",
+    ] {
         let text = folder.fails(sh(command)).await;
-        assert_eq!(text, "FAILED\n[Command 1 of the pipeline failed.]\n[exit status 3]");
+        assert_eq!(
+            text, "FAILED\n[Command 1 of the pipeline failed.]\n[exit status 3]",
+            "{command}"
+        );
     }
     assert!(folder.fails(sh("sh many | head -1 | grep n")).await.ends_with("[exit status 1]"));
     for command in [
@@ -41,6 +54,9 @@ async fn the_end_of_a_pipeline_does_not_hide_that_its_work_failed() {
         "sh many | head -1 | grep n | wc -l",
         "sh tests | tail -3 || true",
         "true || sh tests | tail",
+        "set -u; true || <tests sh | tail",
+        "<many sh | head -1",
+        "<tests sh | tail; true",
         "! sh tests | grep -q ok",
         "sh many | head -1 <<END\ntext\nEND",
     ] {
