@@ -67,8 +67,7 @@ impl Bedrock {
         self
     }
 
-    /// Sets the transport that signed requests go through. Set it here and not on the model's
-    /// builder, where it would replace the signing.
+    /// Sets the transport of each model whose builder sets none. It gets requests that are signed.
     pub fn transport(mut self, transport: Transport) -> Self {
         self.transport = transport;
         self
@@ -98,12 +97,13 @@ impl Bedrock {
             }
             None => format!("https://bedrock-mantle.{region}.api.aws/anthropic"),
         };
-        let builder = claude_at(url, model);
-        let transport = self.transport.clone();
+        let builder = claude_at(url, model).transport(self.transport.clone());
         match &self.auth {
-            Some(Auth::ApiKey(key)) => Ok(builder.auth_token(key).transport(transport)),
+            Some(Auth::ApiKey(key)) => Ok(builder.auth_token(key)),
             Some(Auth::Signature(provider)) => {
-                Ok(builder.transport(sigv4::signing(transport, provider.clone(), region, service)))
+                let (provider, region) = (provider.clone(), region.to_owned());
+                let sign = move |inner| sigv4::signing(inner, provider.clone(), &region, service);
+                Ok(builder.adapt_transport(sign))
             }
             None => Err(Error::new(ErrorKind::Config, "Bedrock needs `api_key` or `credentials`")),
         }

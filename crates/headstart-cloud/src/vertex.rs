@@ -83,8 +83,7 @@ impl Vertex {
         self
     }
 
-    /// Sets the transport that the model's requests go through. Set it here and not on the model's
-    /// builder, where it would replace the layer that writes Vertex's URLs.
+    /// Sets the transport of each model whose builder sets none. It gets requests with Vertex's URLs.
     pub fn transport(mut self, transport: Transport) -> Self {
         self.transport = transport;
         self
@@ -99,18 +98,10 @@ impl Vertex {
         let model = model.into();
         let models_url = self.models_url()?;
         let model_url = format!("{models_url}/{}", utf8_percent_encode(model.trim(), ESCAPED));
-        let inner = self.transport.clone();
-        let transport = Transport::new(service_fn(move |mut request| {
-            let rewritten = address_to_vertex(&mut request, &model_url);
-            let inner = inner.clone();
-            async move {
-                rewritten?;
-                Ok::<_, BoxError>(inner.oneshot(request).await?)
-            }
-        }));
         // The base URL also tells the model whether it pays a regional endpoint's prices.
         let builder = claude_at(models_url, model)
-            .transport(transport)
+            .transport(self.transport.clone())
+            .adapt_transport(move |inner| addressing(inner, model_url.clone()))
             .body_field("model", json!(null))
             .body_field("anthropic_version", json!(ANTHROPIC_VERSION));
         let Some(tokens) = self.tokens.clone() else { return Ok(builder) };
@@ -132,6 +123,18 @@ impl Vertex {
         };
         Ok(format!("{origin}/v1/projects/{project}/locations/{region}/publishers/anthropic/models"))
     }
+}
+
+/// A transport that addresses each request to the model at `model_url`, and sends it through `inner`.
+fn addressing(inner: Transport, model_url: String) -> Transport {
+    Transport::new(service_fn(move |mut request| {
+        let rewritten = address_to_vertex(&mut request, &model_url);
+        let inner = inner.clone();
+        async move {
+            rewritten?;
+            Ok::<_, BoxError>(inner.oneshot(request).await?)
+        }
+    }))
 }
 
 /// Vertex has the model in the URL, the version in the body, and a method of its own for a reply

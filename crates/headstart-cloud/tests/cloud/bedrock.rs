@@ -138,3 +138,16 @@ async fn missing_or_malformed_credentials_are_named() {
     assert!(error.to_string().contains("session token is malformed"), "{error}");
     assert!(mock.seen().is_empty());
 }
+
+#[tokio::test]
+async fn requests_are_signed_wherever_the_transport_is_set() {
+    let mock = Mock::start(&[]).await;
+    let bedrock = bedrock(&mock).credentials(keys("dummy-session", None)).transport(via("cloud"));
+    let builder = bedrock.claude("anthropic.claude-sonnet-5-5").unwrap();
+    for (builder, name) in [(builder.clone(), "cloud"), (builder.transport(via("model")), "model")]
+    {
+        ask(&like_the_sdk(builder)).await.unwrap();
+        assert_eq!(mock.last().headers["x-via"], name);
+        assert!(is_signed(&mock.last()));
+    }
+}

@@ -9,11 +9,15 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use headstart::{
     Error,
     message::Message,
-    model::{Anthropic, AnthropicBuilder, Model, PromptCache, Reply, Request},
+    model::{
+        Anthropic, AnthropicBuilder, Model, PromptCache, Reply, Request,
+        transport::{RequestBody, Transport},
+    },
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, task::JoinSet};
+use tower::ServiceExt;
 
 pub(crate) const KEY: &str = "dummy-api-key";
 pub(crate) const TOKEN: &str = "dummy-access-token";
@@ -107,6 +111,16 @@ fn hello() -> String {
     let events =
         [json!({ "type": "message_start", "message": message }), json!({ "type": "message_stop" })];
     events.map(|event| format!("data: {event}\n\n")).concat()
+}
+
+/// A transport that adds the header `x-via` to each request.
+pub(crate) fn via(name: &'static str) -> Transport {
+    Transport::new(Transport::default().map_request(
+        move |mut request: http::Request<RequestBody>| {
+            request.headers_mut().insert("x-via", http::HeaderValue::from_static(name));
+            request
+        },
+    ))
 }
 
 /// Claude with the options that the SDK was given.

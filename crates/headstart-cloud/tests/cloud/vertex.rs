@@ -81,3 +81,15 @@ async fn names_stay_in_their_place_and_bad_ones_are_refused() {
         assert!(error.kind() == ErrorKind::Config && error.to_string().contains(cause), "{error}");
     }
 }
+
+#[tokio::test]
+async fn requests_are_addressed_wherever_the_transport_is_set() {
+    let mock = Mock::start(&[]).await;
+    let builder = vertex(&mock).transport(via("cloud")).claude(HAIKU).unwrap().auth_token(TOKEN);
+    for (builder, name) in [(builder.clone(), "cloud"), (builder.transport(via("model")), "model")]
+    {
+        ask(&like_the_sdk(builder)).await.unwrap();
+        assert_eq!(mock.last().headers["x-via"], name);
+        assert_eq!(mock.last().target, Seen::from_sdk("vertex").target);
+    }
+}

@@ -10,7 +10,10 @@ use super::{
     threads::{self, Threads},
     tool_changes,
 };
-use crate::wire::{Auth, Endpoint, Options, Provider, Secret, config, env, shared_setters};
+use crate::{
+    transport::Transport,
+    wire::{Adapter, Auth, Endpoint, Options, Provider, Secret, config, env, shared_setters},
+};
 
 const ANTHROPIC: Provider = Provider {
     url: "https://api.anthropic.com",
@@ -70,6 +73,16 @@ impl AnthropicBuilder {
     /// Anthropic's.
     pub fn base_url(mut self, url: impl Into<String>) -> Self {
         self.http.base_url = Some(Secret::new(url));
+        self
+    }
+
+    /// For `headstart-cloud`: `build` passes the transport through `adapt`, whichever one is set.
+    #[doc(hidden)]
+    pub fn adapt_transport(
+        mut self,
+        adapt: impl Fn(Transport) -> Transport + Send + Sync + 'static,
+    ) -> Self {
+        self.http.adapter = Some(Adapter(Arc::new(adapt)));
         self
     }
 

@@ -84,6 +84,10 @@ impl Endpoint {
             .map_err(|error| config(format!("the base URL is not valid: {error}")))?;
         *template.headers_mut() = fixed_headers(&options, &url, auth, headers)?;
         let secrets = Secrets::of(&template);
+        let mut transport = options.transport.unwrap_or_default();
+        if let Some(adapter) = options.adapter {
+            transport = (adapter.0)(transport);
+        }
         Ok(Self(Arc::new(Inner {
             shown_url,
             template,
@@ -92,7 +96,7 @@ impl Endpoint {
             credential: options.credential,
             keyless_advice: options.keyless_advice,
             fields: options.fields,
-            transport: options.transport.unwrap_or_default(),
+            transport,
             leftovers: Leftovers::default(),
         })))
     }

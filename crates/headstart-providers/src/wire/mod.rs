@@ -32,7 +32,7 @@ pub(crate) use self::{
     environment::{Provider, env},
     failure::{malformed, reported},
     object::{Object, push_json},
-    options::{Options, config, shared_setters},
+    options::{Adapter, Options, config, shared_setters},
     outcome::{explained, missing_call},
     stop_reason::{promises_a_call, stop_reason},
     think_tags::{THINK, THINK_END, split_think_tags},

@@ -1,5 +1,7 @@
 //! The settings that the builders of all wires share, and their setters.
 
+use std::{fmt, sync::Arc};
+
 use headstart_model::{Error, ErrorKind, Json};
 
 use crate::transport::{CredentialSource, Secret, Transport};
@@ -18,8 +20,19 @@ pub(crate) struct Options {
     pub(crate) fields: Vec<(String, Json)>,
     /// `None` gives each model a built-in transport of its own.
     pub(crate) transport: Option<Transport>,
+    pub(crate) adapter: Option<Adapter>,
     /// What a 401 adds to its error, if the requests carry no key.
     pub(crate) keyless_advice: Option<String>,
+}
+
+/// Wraps a model's transport in the layer that its cloud needs.
+#[derive(Clone)]
+pub(crate) struct Adapter(pub(crate) Arc<dyn Fn(Transport) -> Transport + Send + Sync>);
+
+impl fmt::Debug for Adapter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Adapter").finish_non_exhaustive()
+    }
 }
 
 impl Options {
