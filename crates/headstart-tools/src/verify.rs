@@ -23,7 +23,8 @@ use serde_json::json;
 use crate::{
     files::{EDIT_FILE, WRITE_FILE},
     output::HeadTail,
-    process::Process,
+    process::{Finished, Process},
+    shell::Sandbox,
     workspace::{Workspace, blocking, resource},
 };
 
@@ -34,7 +35,8 @@ const HOOK_MARGIN: Duration = Duration::from_secs(30);
 
 type Findings = Result<Option<String>, BoxError>;
 /// Checks one file, or with `None` the project.
-type Check = dyn Fn(Option<PathBuf>, &Workspace) -> BoxFuture<'static, Findings> + Send + Sync;
+type Check =
+    dyn Fn(Option<PathBuf>, &Workspace, &RunContext) -> BoxFuture<'static, Findings> + Send + Sync;
 
 /// A policy that runs a check, such as a linter, on each file that a file tool has written, and
 /// adds the findings to the call's result.
@@ -81,7 +83,7 @@ impl Verify {
         F: Fn(PathBuf) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Option<String>, BoxError>> + Send + 'static,
     {
-        Self::from_check(Box::new(move |path, workspace| {
+        Self::from_check(Box::new(move |path, workspace, _| {
             Box::pin(check(path.unwrap_or_else(|| workspace.path().to_owned())))
         }))
     }
@@ -92,8 +94,8 @@ impl Verify {
     /// No shell is involved. As under [`bash`](crate::bash), the program gets no input and no
     /// variable that looks like a secret, and is killed with its children when its time is up.
     ///
-    /// The program runs unasked, and outside any [`Sandbox`](crate::Sandbox). One that runs the
-    /// project's code, as `cargo check` runs `build.rs`, thus runs what the model has written.
+    /// The program runs unasked, with this process's rights. One that runs the project's code, as
+    /// `cargo check` runs `build.rs`, belongs in [`sandboxed`](Self::sandboxed).
     ///
     /// ```
     /// let lint = headstart_tools::Verify::command("ruff", ["check"]).extensions(["py"]);
@@ -104,12 +106,40 @@ impl Verify {
     ) -> Self {
         let program = program.into();
         let args: Vec<OsString> = args.into_iter().map(Into::into).collect();
-        Self::from_check(Box::new(move |path, workspace| {
+        Self::from_check(Box::new(move |path, workspace, _| {
             let process = Process::new(&program, workspace.path()).args(&args).args(path);
             Box::pin(async {
                 // `Verify::timeout` bounds the program: it drops this future, which kills it.
-                let ran = process.run(Duration::MAX).await?;
-                Ok((!ran.end.is_success()).then(|| format!("{}[{}]", ran.output, ran.end)))
+                Ok(findings(process.run(Duration::MAX).await?, Vec::new()))
+            })
+        }))
+    }
+
+    /// Like [`command`](Self::command), but confines the program as `sandbox` confines a command
+    /// of [`Bash`](crate::Bash::sandbox), under the run's rules for files. If the sandbox cannot be
+    /// made, the program does not run.
+    ///
+    /// ```
+    /// use headstart_tools::{Bash, Sandbox, Verify};
+    ///
+    /// let sandbox = Sandbox::new();
+    /// let bash = Bash::new().sandbox(sandbox.clone());
+    /// let check = Verify::sandboxed(sandbox, "cargo", ["check"]).whole_project();
+    /// ```
+    pub fn sandboxed(
+        sandbox: Sandbox,
+        program: impl Into<OsString>,
+        args: impl IntoIterator<Item = impl Into<OsString>>,
+    ) -> Self {
+        let mut command = vec![program.into()];
+        command.extend(args.into_iter().map(Into::into));
+        Self::from_check(Box::new(move |path, workspace, cx| {
+            let (sandbox, workspace, cx) = (sandbox.clone(), workspace.clone(), cx.clone());
+            let mut command = command.clone();
+            command.extend(path.map(OsString::from));
+            Box::pin(async move {
+                let (finished, notes) = sandbox.run_check(command, &workspace, &cx).await?;
+                Ok(findings(finished, notes))
             })
         }))
     }
@@ -125,9 +155,10 @@ impl Verify {
     /// the next reply that has calls.
     ///
     /// ```
-    /// use headstart_tools::Verify;
+    /// use headstart_tools::{Sandbox, Verify};
     ///
-    /// let check = Verify::command("cargo", ["check"]).extensions(["rs", "toml"]).whole_project();
+    /// let check = Verify::sandboxed(Sandbox::new(), "cargo", ["check"]);
+    /// let check = check.extensions(["rs", "toml"]).whole_project();
     /// ```
     #[must_use]
     pub fn whole_project(self) -> Self {
@@ -170,8 +201,8 @@ impl Verify {
             Session::of(call.context()).state::<Due>().checks().insert(self.address());
             return result;
         }
-        let check = tokio::time::timeout(self.timeout, (self.check)(Some(path), &workspace));
-        let note = match check.await {
+        let check = (self.check)(Some(path), &workspace, call.context());
+        let note = match tokio::time::timeout(self.timeout, check).await {
             Ok(Ok(None)) => return result,
             Ok(Ok(Some(findings))) => format!("A check of the saved file found:\n{findings}"),
             Ok(Err(error)) => format!("The file is saved, but its check failed to run: {error}"),
@@ -186,8 +217,8 @@ impl Verify {
         if !due.checks().contains(&self.address()) {
             return Ok(None);
         }
-        let check = tokio::time::timeout(self.timeout, (self.check)(None, &Workspace::of(cx)?));
-        let outcome = match check.await {
+        let check = (self.check)(None, &Workspace::of(cx)?, cx);
+        let outcome = match tokio::time::timeout(self.timeout, check).await {
             Ok(Ok(None)) => "passed".to_owned(),
             Ok(Ok(Some(findings))) => format!("found:\n{findings}"),
             Ok(Err(error)) => format!("failed to run: {error}"),
@@ -201,6 +232,16 @@ impl Verify {
     fn address(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }
+}
+
+/// What a program printed, if it failed, and the sandbox's notes on it.
+fn findings(Finished { output, end, .. }: Finished, notes: Vec<String>) -> Option<String> {
+    let mut lines = Vec::new();
+    if !end.is_success() {
+        lines.push(format!("{output}[{end}]"));
+    }
+    lines.extend(notes.iter().map(|note| format!("[{note}]")));
+    (!lines.is_empty()).then(|| lines.join("\n"))
 }
 
 fn bounded(note: &str) -> String {

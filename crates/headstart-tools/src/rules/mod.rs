@@ -4,7 +4,10 @@ mod pattern;
 
 use std::path::Path;
 
-use headstart::tool::{Match, RuleTargets, ToolContext};
+use headstart::{
+    RunContext,
+    tool::{Match, RuleTargets},
+};
 
 pub(crate) use self::pattern::PathPatterns;
 use self::pattern::{Case, check};
@@ -29,7 +32,7 @@ pub(crate) fn also_bound_by(tools: &[&str], targets: RuleTargets) -> RuleTargets
 }
 
 /// The patterns of the deny and ask rules for these tools.
-pub(crate) fn restrictions(cx: &ToolContext, tools: &[&str]) -> Vec<String> {
+pub(crate) fn restrictions(cx: &RunContext, tools: &[&str]) -> Vec<String> {
     tools.iter().flat_map(|tool| cx.restricted_patterns(tool)).collect()
 }
 

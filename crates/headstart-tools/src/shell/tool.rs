@@ -38,6 +38,9 @@ const SANDBOX_LIMITS: &str = "Commands run in a sandbox. They have no network, a
     to the working folder, any build caches that the user allows, and a /tmp that is emptied after \
     each command. .git is read-only.";
 
+const AFTER_REFUSAL: &str = " It was not run again. If it must run outside the sandbox, call it \
+    with `\"unsandboxed\": true`, which needs approval.";
+
 const FRESH_SHELL: &str =
     "Each command gets a fresh shell in the working folder: `cd` and variables do not last.";
 
@@ -185,12 +188,8 @@ impl BashTool {
         if plan.only_reads() && plan.git().is_some() {
             shell = git::without_side_effects(shell);
         }
-        let mut finished = self.run(shell.args(["bash"]), input, cx).await?;
-        blocking(move || {
-            let notes = baseline.explain(&mut finished);
-            Ok((finished, notes))
-        })
-        .await
+        let finished = self.run(shell.args(["bash"]), input, cx).await?;
+        baseline.explained(finished, AFTER_REFUSAL).await
     }
 }
 

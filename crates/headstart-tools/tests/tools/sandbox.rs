@@ -3,6 +3,7 @@
 //! Everything that a command is kept from is made by the test itself. The script puts the scratch
 //! folders outside /tmp, which the sandbox replaces.
 
+mod checks;
 mod files;
 mod processes;
 

@@ -164,15 +164,6 @@ impl ToolContext {
         self.call.run().policies.restricts(tool, action)
     }
 
-    /// The patterns of the deny and ask rules for `tool`, of this run and those above it. A rule
-    /// with no pattern gives `*`.
-    ///
-    /// It is for a tool that must find what the rules catch before it starts, as a sandbox does.
-    /// The patterns say where to look, and [`is_restricted`](Self::is_restricted) decides.
-    pub fn restricted_patterns(&self, tool: &str) -> Vec<String> {
-        self.call.run().policies.restricted_patterns(tool)
-    }
-
     /// Every tool of the run, the deferred ones included. The `Arc` stays the same for as long as
     /// the tools do.
     pub fn tools(&self) -> &Arc<[ToolSpec]> {

@@ -140,6 +140,16 @@ impl RunContext {
         self.0.nesting.depth
     }
 
+    /// The patterns of the deny and ask rules for `tool`, of this run and those above it. A rule
+    /// with no pattern gives `*`.
+    ///
+    /// It is for code that must find what the rules catch before it starts, as a sandbox does. The
+    /// patterns say where to look, and [`is_restricted`](crate::tool::ToolContext::is_restricted)
+    /// decides.
+    pub fn restricted_patterns(&self, tool: &str) -> Vec<String> {
+        self.0.policies.restricted_patterns(tool)
+    }
+
     /// What the user asked for. A nested run's own prompt is a model's words.
     pub(crate) fn root_prompt(&self) -> &str {
         match self.0.ancestors().last() {

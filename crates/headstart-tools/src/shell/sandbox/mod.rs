@@ -15,14 +15,16 @@ mod watcher;
 
 use std::{
     collections::BTreeSet,
-    env, fs,
+    env,
+    ffi::OsString,
+    fs,
     io::{self, Write},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
-use headstart::{Error, ErrorKind, tool::ToolContext};
+use headstart::{Error, ErrorKind, RunContext};
 use tokio::sync::OnceCell;
 
 pub(super) use self::report::Baseline;
@@ -52,7 +54,8 @@ exit $status"#;
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Confines the commands of [`Bash`](super::Bash::sandbox). It needs Linux and bubblewrap.
+/// Confines the commands of [`Bash`](super::Bash::sandbox), and the checks of
+/// [`Verify`](crate::Verify::sandboxed). It needs Linux and bubblewrap.
 ///
 /// A command can write only to the workspace, a private `/tmp` and the paths that are made
 /// [`writable`](Self::writable). It has no network, and cannot reach the host's sockets or
@@ -161,13 +164,29 @@ impl Sandbox {
         }
     }
 
+    /// Runs a check, which is a program and its arguments, until it ends or the future is dropped.
+    /// Returns notes on what the sandbox did to it. The output of a check that passes is discarded.
+    pub(crate) async fn run_check(
+        &self,
+        command: Vec<OsString>,
+        workspace: &Workspace,
+        cx: &RunContext,
+    ) -> io::Result<(Finished, Vec<String>)> {
+        let (process, baseline) = self.prepare(workspace, Writes::Anywhere, Some(cx)).await?;
+        let mut finished = process.args(command).run(Duration::MAX).await?;
+        if finished.end.is_success() {
+            finished.output.clear();
+        }
+        baseline.explained(finished, "").await
+    }
+
     /// A process that runs its further arguments, a program and that program's own, in the sandbox.
-    /// `cx` is the call whose permission rules apply.
+    /// `cx` is the run whose permission rules apply.
     pub(super) async fn prepare(
         &self,
         workspace: &Workspace,
         writes: Writes,
-        cx: Option<&ToolContext>,
+        cx: Option<&RunContext>,
     ) -> io::Result<(Process, Baseline)> {
         let (sandbox, place, cx) = (self.clone(), workspace.clone(), cx.cloned());
         let (mut mounts, baseline) =
@@ -187,7 +206,7 @@ impl Sandbox {
         &self,
         workspace: &Workspace,
         writes: &Writes,
-        cx: Option<&ToolContext>,
+        cx: Option<&RunContext>,
     ) -> io::Result<(Mounts, Baseline)> {
         let allowed = self.allowed_paths(workspace);
         let baseline = Baseline::new(workspace, &self.surveys, writable_paths(&allowed, writes))?;

@@ -8,7 +8,11 @@ use std::{
 };
 
 use super::{search, survey::Surveys};
-use crate::{process::Finished, protected, workspace::Workspace};
+use crate::{
+    process::Finished,
+    protected,
+    workspace::{Workspace, blocking},
+};
 
 /// What the sandbox's first process prints last if the command left processes running.
 pub(super) const LEFT_RUNNING: &str = "[processes were left running]";
@@ -75,9 +79,21 @@ impl Baseline {
         Ok(paths)
     }
 
-    /// Notes for the model on what the sandbox did to a command. It also moves the first process's
-    /// report out of the output. It blocks.
-    pub(in crate::shell) fn explain(&self, finished: &mut Finished) -> Vec<String> {
+    /// A command's end without the first process's report, and notes for the model on what the
+    /// sandbox did to it. `advice` ends the note on a refusal.
+    pub(in crate::shell) async fn explained(
+        self,
+        mut finished: Finished,
+        advice: &'static str,
+    ) -> io::Result<(Finished, Vec<String>)> {
+        blocking(move || {
+            let notes = self.explain(&mut finished, advice);
+            Ok((finished, notes))
+        })
+        .await
+    }
+
+    fn explain(&self, finished: &mut Finished, advice: &str) -> Vec<String> {
         if let Some(output) = finished.output.strip_suffix(LEFT_RUNNING) {
             finished.output.truncate(output.len());
             finished.left_children = true;
@@ -92,7 +108,7 @@ impl Baseline {
         let mut notes = Vec::new();
         let output = finished.output.to_lowercase();
         if REFUSALS.iter().any(|refusal| has_phrase(&output, refusal)) {
-            notes.push(self.refusal_note());
+            notes.push(self.refusal_note() + advice);
         }
         if output.contains("cross-device link") {
             notes.push(SEPARATE_MOUNTS.to_owned());
@@ -120,9 +136,7 @@ impl Baseline {
         places.push("a private /tmp".into());
         format!(
             "The sandbox may have stopped this. The command had no network or Unix sockets, could \
-             not read credentials or change files such as .git, and could write only to {}. It \
-             was not run again. If it must run outside the sandbox, call it with \
-             `\"unsandboxed\": true`, which needs approval.",
+             not read credentials or change files such as .git, and could write only to {}.",
             places.join(", "),
         )
     }
