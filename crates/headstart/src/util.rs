@@ -19,3 +19,8 @@ pub(crate) fn record_failure(span: &tracing::Span, class: impl std::fmt::Debug) 
     span.record("otel.status_code", "error");
     span.record("error.type", tracing::field::debug(class));
 }
+
+/// For serde's `skip_serializing_if`.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

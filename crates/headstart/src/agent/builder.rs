@@ -90,7 +90,7 @@ impl AgentBuilder {
         }
     }
 
-    /// Names the agent, in traces and for hand-offs.
+    /// Names the agent, in traces and for hand-offs. The default is `agent`.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
     }

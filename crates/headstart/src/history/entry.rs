@@ -9,6 +9,7 @@ use crate::{
     event::RunId,
     json::Json,
     message::{Block, CallStatus, Message, ToolResult},
+    util::is_default,
 };
 
 /// One change to a history. Every prefix of a journal is a valid journal.
@@ -195,8 +196,4 @@ pub(crate) struct Needs {
     pub(crate) context: Vec<String>,
     pub(crate) budget: bool,
     pub(crate) model: bool,
-}
-
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }

@@ -7,13 +7,12 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{
-    Entry, History, InboxItem, InboxKind, StoredOptions, entry::is_default, inbox::DECIDED_SOURCE,
-};
+use super::{Entry, History, InboxItem, InboxKind, StoredOptions, inbox::DECIDED_SOURCE};
 use crate::{
     event::PendingCall,
     json::Json,
     message::{Notice, ToolResult},
+    util::is_default,
 };
 
 /// A postponed call, with all that another process needs to run it.

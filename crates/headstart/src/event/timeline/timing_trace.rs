@@ -13,6 +13,7 @@ use crate::{
     effects::Resource,
     json::Json,
     message::{Block, Message, Role},
+    util::is_default,
 };
 
 /// The timing of one session, for `headstart replay` to play in each dispatch mode.
@@ -248,8 +249,4 @@ fn as_json(result: &[Block]) -> Json {
 /// To the nearest millisecond, so that the errors of many rounds cancel out.
 fn millis(time: Duration) -> u64 {
     (time.as_secs_f64() * 1e3).round() as u64
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
