@@ -183,7 +183,7 @@ pub(crate) struct Options {
     /// Add the session's timing to a trace file, for `headstart replay`
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     pub(crate) record: Option<PathBuf>,
-    /// Also record each call's input and result, and the names of its resources
+    /// Also record the prompts, the model's words, and each call's input, result and resources
     #[arg(long, requires = "record", help_heading = "Output")]
     pub(crate) record_content: bool,
 }

@@ -256,6 +256,9 @@ impl Server {
     }
 
     /// Sets how long the server has to answer a call. The default is 5 minutes.
+    ///
+    /// Progress does not extend that time. A call that times out, is interrupted or is dropped is
+    /// cancelled at the server, which does not confirm that it has stopped.
     pub fn call_timeout(mut self, timeout: Duration) -> Self {
         self.settings.call_timeout = timeout;
         self

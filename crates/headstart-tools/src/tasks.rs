@@ -51,9 +51,8 @@ const KEPT_OUTPUT_BYTES: usize = 64 * 1024;
 /// # Ok(()) }
 /// ```
 ///
-/// `wait_for_tasks` takes up to 100 ids, and waits for a minute unless its input gives a time, of
-/// at most ten minutes. `cancel_task` waits ten seconds for the task to end. The model is shown 200
-/// bytes of a task's input, and the first and the last 2 kB of a running command's output.
+/// The model is shown 200 bytes of a task's input, and the first and the last 2 kB of a running
+/// command's output.
 pub fn task_tools() -> Vec<DynTool> {
     let list = tool_fn(
         "list_tasks",

@@ -43,6 +43,9 @@ const MAX_DEPTH: usize = 256;
 /// Names that differ only in case count as one file, since many file systems treat them so. Names
 /// that differ in how their accents are composed count as two.
 ///
+/// A workspace is no sandbox. The tools check a path before they use it, and another process can
+/// change a link in between.
+///
 /// A call fails if its path is over 256 folders deep, or passes over 40 links or a link under
 /// `/proc`.
 #[derive(Clone, Debug, PartialEq, Eq)]

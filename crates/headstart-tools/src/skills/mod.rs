@@ -158,6 +158,9 @@ impl Skills {
     /// A prompt hook that replaces `/name arguments`, at the start of the user's text, with that
     /// skill's instructions. Any other text, such as `/etc/hosts is wrong`, is left as it is,
     /// and so is the task of a sub-agent.
+    ///
+    /// Permission rules such as `skill(deploy)` judge only the model's calls. They do not stop a
+    /// user who types `/deploy`.
     pub fn hooks(&self) -> Hooks {
         let skills = self.clone();
         Hooks::new().on_prompt(move |mut blocks, cx| {

@@ -33,6 +33,10 @@ impl Agent {
     ///
     /// To store a query, [`open`](Self::open) a session, `send` the prompt and call
     /// [`Run::into_query`].
+    ///
+    /// Before a query is done, it answers the notices that it has accepted, and waits for their
+    /// forks. After that, a post fails with [`ErrorKind::Closed`]. A call that it leaves pending
+    /// can be decided only while you hold the handle from [`Run::session`].
     pub fn query(&self, prompt: impl Into<String>) -> Run {
         self.ephemeral_session().send(prompt).into_query()
     }

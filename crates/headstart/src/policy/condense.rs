@@ -26,11 +26,8 @@ impl Hooks {
     /// over `max_bytes`, given the task and the call. If that fails, the result is cut to its head
     /// and tail.
     ///
-    /// The model reads at most 400 kB of the output, and 4 kB each of the prompt and the input. Its
-    /// request counts towards the run's usage and budgets.
-    ///
     /// The model reads the head and tail of the output, 400 kB in all, and 4 kB each of the prompt
-    /// and the input.
+    /// and the input. Its request counts towards the run's usage and budgets.
     #[must_use]
     pub fn condense_with(self, model: impl Model, max_bytes: usize) -> Self {
         // Gives up before the hook would time out, which would withhold the result.

@@ -78,6 +78,9 @@ impl Run {
     }
 
     /// Sets typed data for this run's tools, classifiers, hooks and layers.
+    ///
+    /// Its sub-agents inherit it. If a type is set at several levels, the run's value wins over the
+    /// session's, and the session's over the agent's.
     pub fn context<T: Send + Sync + 'static>(self, value: T) -> Self {
         self.set(|queued| queued.settings.values.insert(value))
     }

@@ -117,7 +117,7 @@ impl Action {
 
     /// Says that the action runs in a sandbox, where it can change no more than an
     /// [edit](Self::edit) can. `accept-edits` then lets it run, unless a deny or ask rule applies.
-    /// The other modes judge it as before.
+    /// The other modes take no account of the sandbox.
     #[must_use]
     pub fn sandboxed(mut self) -> Self {
         self.is_sandboxed = true;

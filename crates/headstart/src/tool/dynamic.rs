@@ -114,6 +114,9 @@ impl<I> DynTool<I> {
     }
 
     /// Keeps the tool out of the prompt until a search finds it.
+    ///
+    /// The agent needs a search, either `headstart_tools::tool_search` or the provider's. With
+    /// neither, the model never learns of the tool.
     #[must_use]
     pub fn deferred(self) -> Self {
         self.map_spec(|spec| spec.with_deferred(true))
