@@ -103,6 +103,10 @@ pub fn bash() -> DynTool {
 /// Arguments are harmless if every flag is known to be safe for that program, and no word could
 /// expand to a flag. `$x` and `*.rs` could, but `./*.rs` could not.
 ///
+/// A variable assignment is never a read, and neither is a redirect of output to any file but
+/// `/dev/null`. Beside a write, `cd` needs a rule of its own unless it names the workspace itself:
+/// `bash(make*)` does not allow `cd web && make`, which runs another makefile.
+///
 /// A repository's settings can make even `git diff` run another program. A repository is plain if
 /// its own settings name no filter, diff program, merge driver or gpg program, it is no partial
 /// clone, and git says so within 20 s. Git's reads run without hooks, the file system monitor and

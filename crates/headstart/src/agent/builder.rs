@@ -241,6 +241,9 @@ impl AgentBuilder {
     }
 
     /// Sets how a long history is summarised, or with `None` that it never is.
+    ///
+    /// `None` also keeps [recovery](Self::recovery) from clipping old text out of a refused
+    /// request.
     pub fn compaction(self, compaction: impl Into<Option<Compaction>>) -> Self {
         Self { compaction: compaction.into(), ..self }
     }
