@@ -33,7 +33,8 @@ impl Verified {
 
 /// Verifies connections from Twilio, which signs the URL of each with the account's auth token.
 ///
-/// The signature is the same for every call, so keep it out of your logs as you would the token.
+/// The signature is the same for every call. Whoever learns it can connect as any call until the token
+/// or the URL changes, so keep it out of your logs as you would the token.
 #[derive(Clone)]
 pub struct Twilio {
     key: hmac::Key,
@@ -64,13 +65,21 @@ impl Twilio {
     /// [`ErrorKind::Auth`] if the signature is missing or wrong. Answer with status 403.
     pub fn verify(&self, headers: &HeaderMap) -> Result<Verified, Error> {
         let signature = BASE64_STANDARD.decode(header(headers, "x-twilio-signature")?);
-        match hmac::verify(&self.key, self.url.as_bytes(), &signature.unwrap_or_default()) {
-            Ok(()) => Ok(Verified(())),
-            Err(_) => Err(refused(format!(
-                "Twilio's signature does not match the auth token and the URL {}",
-                self.url
-            ))),
+        let signature = signature.unwrap_or_default();
+        let is_signed = |url: &String| hmac::verify(&self.key, url.as_bytes(), &signature).is_ok();
+        if self.signed_forms().iter().any(is_signed) {
+            return Ok(Verified(()));
         }
+        let url = &self.url;
+        Err(refused(format!("Twilio's signature does not match the auth token and the URL {url}")))
+    }
+
+    /// Twilio may leave out the URL's port before it signs, and may add a slash at its end.
+    fn signed_forms(&self) -> [String; 4] {
+        let url = &self.url;
+        let port = url.parse::<Uri>().ok().and_then(|uri| uri.port_u16());
+        let portless = port.map_or(url.clone(), |port| url.replacen(&format!(":{port}"), "", 1));
+        [url.clone(), format!("{url}/"), format!("{portless}/"), portless]
     }
 }
 
@@ -201,7 +210,7 @@ fn refused(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Auth, message.into())
 }
 
-/// The known answers were made with OpenSSL. The Ed25519 key is that of test 1 in RFC 8032.
+/// The known answers were made with OpenSSL and Python. The Ed25519 key is that of test 1 in RFC 8032.
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -237,6 +246,18 @@ mod tests {
         );
         assert_fails(verify("12345", URL, &garbled), ErrorKind::Auth, "does not match");
         assert_fails(verify("12345", URL, &none), ErrorKind::Auth, "x-twilio-signature");
+    }
+
+    #[test]
+    fn twilio_may_sign_the_url_without_its_port_or_with_a_final_slash() {
+        let twilio = Twilio::new("12345", "wss://example.com:8443").unwrap();
+        let verify = |signature| twilio.verify(&headers(&[("x-twilio-signature", signature)]));
+        verify("bPJKqVlAZebF2OfKYSiPbLHgF+E=").unwrap(); // wss://example.com:8443
+        verify("ze6ENhNOvM9h1hEWqayKh3UVqlc=").unwrap(); // wss://example.com:8443/
+        verify("WhInc32piEQH5iWNct/7FHs5ew8=").unwrap(); // wss://example.com
+        verify("hoaxtdkWNBxVYCmDLq7UdjDdXIg=").unwrap(); // wss://example.com/
+        let of_port_9443 = "j7fUTdZjzFGFhdh+79sBAaUiefU=";
+        assert_fails(verify(of_port_9443), ErrorKind::Auth, "does not match");
     }
 
     #[test]
