@@ -21,10 +21,10 @@ impl Sentences {
     pub(super) fn push(&mut self, text: &str) -> Vec<String> {
         self.open.push_str(text);
         let decided = self.up_to_open_number().unwrap_or(&self.open);
-        let mut pieces = sentencex::segment(&self.language, decided);
-        pieces.pop();
-        let mut whole: Vec<String> = pieces.iter().copied().filter_map(speakable).collect();
-        self.open.drain(..pieces.iter().map(|piece| piece.len()).sum::<usize>());
+        let mut pieces = sentencex::get_sentence_boundaries(&self.language, decided);
+        let last_start = pieces.pop().map_or(0, |last| last.start_byte);
+        let mut whole: Vec<String> = pieces.iter().filter_map(|it| speakable(it.text)).collect();
+        self.open.drain(..last_start);
 
         if !self.open.ends_with('.') && self.ends_a_sentence() {
             whole.extend(self.take_rest());
@@ -117,6 +117,19 @@ mod tests {
             let mut sentences = Sentences::new("en");
             assert!(sentences.push(text).is_empty(), "{text}");
             assert_eq!(sentences.take_if_whole().is_some(), after_a_pause, "{text}");
+        }
+    }
+
+    /// The segmenter leaves out some of the breaks between the paragraphs of a text over 10 KiB.
+    #[test]
+    fn a_long_text_that_comes_at_once_is_read_once() {
+        for sentence in ["It comes on Friday!", "明日届きます。"] {
+            let sentences = vec![sentence; 2000];
+            assert_eq!(read("en", [sentences.join("\n\n").as_str()]), sentences);
+            assert_eq!(
+                read("en", [(sentences.join("\n\n") + "Bye").as_str()]).concat(),
+                sentences.concat() + "Bye"
+            );
         }
     }
 
