@@ -34,7 +34,10 @@ use headstart::{
     session::Session,
     tool::{ToolContext, ToolError},
 };
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
 
 use self::frames::{Frame, protocol};
 pub use self::{
@@ -100,16 +103,21 @@ impl Call {
     ///
     /// The stream ends when the caller hangs up, a tool [ends the call](end_call), or the session is
     /// closed. The session stays open, so that a pending call can still be decided.
+    ///
+    /// A session is on one connection at a time. If another answers for it, as when the carrier
+    /// reconnects, this stream ends as on a hang-up, and [`on_error`](Self::on_error) is told.
     pub fn answer(self, voice: Voice) -> impl Stream<Item = String> + Send + Unpin + 'static {
-        let ending = Arc::default();
-        voice.session().state::<CurrentCall>().replace(Arc::downgrade(&ending));
-        let line = Line { call: self, voice, ending, keys: String::new(), keys_due: None };
+        let signals = Arc::default();
+        if let Some(earlier) = voice.session().state::<CurrentCall>().replace(&signals) {
+            earlier.replaced.notify_one();
+        }
+        let line = Line { call: self, voice, signals, keys: String::new(), keys_due: None };
         let frames = stream::unfold(Some(line), |line| async {
             let mut line = line?;
             match line.next().await? {
                 Outgoing::Text(frame) => Some((frame, Some(line))),
                 Outgoing::End => {
-                    let handoff_data = line.ending.get().and_then(Option::as_deref);
+                    let handoff_data = line.signals.ending.get().and_then(Option::as_deref);
                     Some((frames::end(handoff_data), None))
                 }
             }
@@ -135,25 +143,33 @@ impl fmt::Debug for Call {
 ///
 /// If the tool's session is not on a call, as a sub-agent's is not.
 pub fn end_call(cx: &ToolContext, handoff_data: Option<&str>) -> Result<(), ToolError> {
-    let ending = Session::of(cx).state::<CurrentCall>().get();
-    let ending = ending.ok_or("There is no telephone call to end.")?;
-    ending.get_or_init(|| handoff_data.map(str::to_owned));
+    let signals = Session::of(cx).state::<CurrentCall>().get();
+    let signals = signals.ok_or("There is no telephone call to end.")?;
+    signals.ending.get_or_init(|| handoff_data.map(str::to_owned));
     Ok(())
 }
 
-/// Set once a tool has ended the call, to its hand-off data.
-type Ending = OnceLock<Option<String>>;
+/// What a [`Line`] is told through its session.
+#[derive(Default)]
+struct Signals {
+    /// Set once a tool has ended the call, to its hand-off data.
+    ending: OnceLock<Option<String>>,
+    /// Another connection has answered for the session.
+    replaced: Notify,
+}
 
 /// A session's link to the call that it is on.
 #[derive(Default)]
-struct CurrentCall(Mutex<Weak<Ending>>);
+struct CurrentCall(Mutex<Weak<Signals>>);
 
 impl CurrentCall {
-    fn replace(&self, call: Weak<Ending>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = call;
+    /// Returns the earlier call, if it is still going on.
+    fn replace(&self, call: &Arc<Signals>) -> Option<Arc<Signals>> {
+        let mut current = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        std::mem::replace(&mut *current, Arc::downgrade(call)).upgrade()
     }
 
-    fn get(&self) -> Option<Arc<Ending>> {
+    fn get(&self) -> Option<Arc<Signals>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).upgrade()
     }
 }
@@ -167,25 +183,30 @@ enum Outgoing {
 struct Line {
     call: Call,
     voice: Voice,
-    ending: Arc<Ending>,
+    signals: Arc<Signals>,
     /// The keys that the caller has pressed, and when they count as a whole turn.
     keys: String,
     keys_due: Option<Instant>,
 }
 
 impl Line {
-    /// The next frame to send, or `None` if the caller has hung up.
+    /// The next frame to send, or `None` if this connection is done with.
     async fn next(&mut self) -> Option<Outgoing> {
         let mut end_due = None;
         loop {
             tokio::select! {
                 biased;
+                () = self.signals.replaced.notified() => {
+                    let message = "another connection has taken the call's session over";
+                    (self.call.on_error)(Error::new(ErrorKind::Conflict, message));
+                    return None;
+                }
                 speech = self.voice.next(), if end_due.is_none() => match speech {
                     Some(Speech::Sentence(text)) => {
                         return Some(Outgoing::Text(frames::text(&format!("{text} "), false)));
                     }
                     Some(Speech::Pause) => return Some(Outgoing::Text(frames::text("", true))),
-                    Some(Speech::Finished) if self.ending.get().is_none() => {}
+                    Some(Speech::Finished) if self.signals.ending.get().is_none() => {}
                     Some(Speech::Finished) | None => end_due = Some(self.farewell_played_at()),
                 },
                 () = until(end_due) => return Some(Outgoing::End),
@@ -214,7 +235,7 @@ impl Line {
             Frame::Interrupt { utterance_until_interrupt: heard } => {
                 self.voice.interrupt(&heard.unwrap_or_default());
             }
-            Frame::Prompt { .. } | Frame::Dtmf { .. } if self.ending.get().is_some() => {}
+            Frame::Prompt { .. } | Frame::Dtmf { .. } if self.signals.ending.get().is_some() => {}
             Frame::Prompt { voice_prompt, last: false } => self.voice.hear_partial(&voice_prompt),
             Frame::Prompt { voice_prompt, last: true } => {
                 self.hear_keys();
@@ -237,7 +258,7 @@ impl Line {
     }
 
     fn hear_keys(&mut self) {
-        if self.keys_due.take().is_some() && self.ending.get().is_none() {
+        if self.keys_due.take().is_some() && self.signals.ending.get().is_none() {
             self.voice.hear(&format!("Keys pressed: {}", std::mem::take(&mut self.keys)));
         }
     }

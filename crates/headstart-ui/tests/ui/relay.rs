@@ -33,13 +33,16 @@ struct Carrier {
 
 impl Carrier {
     async fn ring(agent: AgentBuilder) -> Self {
+        Self::connect(agent.build().unwrap().session()).await
+    }
+
+    async fn connect(session: Session) -> Self {
         let (to_agent, mut incoming) = mpsc::channel(32);
         to_agent.try_send(SETUP.to_owned()).unwrap();
         let incoming = stream::poll_fn(move |cx| incoming.poll_recv(cx));
         let (report, errors) = std::sync::mpsc::channel();
         let call = Call::accept(Verified::without_checking(), incoming).await.unwrap();
         let call = call.on_error(move |error| report.send(error.to_string()).unwrap());
-        let session = agent.build().unwrap().session();
         let from_agent = call.answer(Voice::new(&session)).boxed();
         Self { session, to_agent, from_agent, errors }
     }
@@ -222,4 +225,20 @@ async fn a_closed_session_or_a_dead_line_ends_the_call() {
         assert_eq!(carrier.from_agent.collect::<Vec<_>>().await, [r#"{"type":"end"}"#]);
         assert_eq!(carrier.errors.try_iter().count(), usize::from(!closes));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_connection_ends_the_first_which_hears_nothing_of_it() {
+    let sim = Sim::new([books(), "Your code is 12.".into()]);
+    let mut first = Carrier::ring(agent(&sim)).await;
+    first.say("Book it.");
+    first.speech().await;
+
+    let mut second = Carrier::connect(first.session.clone()).await;
+    let overheard = tokio::spawn(first.from_agent.collect::<Vec<_>>());
+    second.say("What is my code?");
+    assert_eq!(second.speech().await, "Your code is 12. ");
+    assert_eq!(overheard.await.unwrap(), [""; 0]);
+    assert!(first.errors.try_recv().unwrap().contains("another connection"));
+    assert_eq!(sim.requests()[1].calls()[0].1.text(), "Booked.");
 }
