@@ -20,7 +20,7 @@ use axum::{
     response::Response,
     routing::get,
 };
-use futures_util::{StreamExt, TryFutureExt};
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 use headstart::{
     Agent, BoxError, Error,
     event::EventKind,
@@ -50,7 +50,7 @@ async fn order(id: u32) -> String {
 /// Changes where an order is sent.
 #[tool]
 async fn change_address(id: u32, address: String) -> String {
-    sleep(Duration::from_millis(1500)).await;
+    sleep(Duration::from_millis(2200)).await;
     format!("Order {id} goes to {address}.")
 }
 
@@ -109,6 +109,7 @@ async fn connect(
 
 async fn converse(agent: Agent, verified: Verified, socket: WebSocket) -> Result<(), BoxError> {
     let (outgoing, incoming) = socket.split();
+    let incoming = incoming.inspect_err(|error| eprintln!("{error}"));
     let texts = incoming.filter_map(|message| match message {
         Ok(Message::Text(text)) => ready(Some(text.to_string())),
         _ => ready(None),

@@ -60,6 +60,7 @@ pub async fn play() -> Result<(), BoxError> {
     println!("caller     (talks over it, after \"One moment\")");
     caller.send(json!({"type": "interrupt", "utteranceUntilInterrupt": "One moment"})).await?;
     caller.finish("And when will it come?").await?;
+    caller.listen(&["One moment, please."]).await?;
     caller.listen(&["It goes to 5 Elm Street.", "It will arrive on Friday."]).await?;
 
     caller.finish("That is too late. I want a refund.").await?;

@@ -33,6 +33,7 @@ use std::{fmt, time::Duration};
 
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use headstart::{
+    Error, ErrorKind,
     event::{Event, EventKind, RunId},
     session::{Events, Session},
 };
@@ -69,10 +70,12 @@ pub struct Voice {
     session: Session,
     events: Events,
     speaker: Speaker,
-    /// Changes of the history that are under way. Each gives the words that it has failed to say.
-    edits: FuturesUnordered<BoxFuture<'static, Option<String>>>,
+    /// Changes of the history that are under way. Each gives any words that it has failed to say.
+    edits: FuturesUnordered<BoxFuture<'static, Option<(String, Error)>>>,
     filler: Option<(Duration, String)>,
     apology: String,
+    /// Whether the session can take no more turns, as after an error of its store.
+    is_broken: bool,
 
     /// The run that is under way.
     running: Option<RunId>,
@@ -84,7 +87,7 @@ pub struct Voice {
     partial: Option<(String, Option<Instant>)>,
     /// How many calls of the run have no result.
     open_calls: usize,
-    /// Since when there have been such calls, until filler is said for them.
+    /// Since when the person has waited for such calls, until filler is said for them.
     waiting_since: Option<Instant>,
 }
 
@@ -98,7 +101,8 @@ impl Voice {
             speaker: Speaker::new(),
             edits: FuturesUnordered::new(),
             filler: None,
-            apology: "Sorry, something went wrong. Please say that again.".to_owned(),
+            apology: "Sorry, something went wrong. Please try again.".to_owned(),
+            is_broken: false,
             running: None,
             queued: None,
             unsent: String::new(),
@@ -116,7 +120,8 @@ impl Voice {
     }
 
     /// Says `text` when the person has waited in silence for a tool for as long as `after`. It is said
-    /// once for the calls of one reply, and delays no request.
+    /// once for the calls of one reply, and delays no request. It is also said, but not recorded, to a
+    /// person whose new turn waits for a write that they have talked over.
     ///
     /// The silence counts from the end of the earlier sentences, at an estimated 14 bytes a second.
     #[must_use]
@@ -125,8 +130,8 @@ impl Voice {
         self
     }
 
-    /// Sets what is said when a run fails. The default is "Sorry, something went wrong. Please say
-    /// that again." The cause is logged, and is in the run's `RunFinished` event.
+    /// Sets what is said when a run fails. The default is "Sorry, something went wrong. Please try
+    /// again." The cause is logged, and is in the run's `RunFinished` event.
     #[must_use]
     pub fn apology(mut self, text: impl Into<String>) -> Self {
         self.apology = text.into();
@@ -171,6 +176,7 @@ impl Voice {
         self.unsent.push_str(words);
         self.speaker.stop_playing();
         self.send_unsent();
+        self.waiting_since = Some(Instant::now());
     }
 
     /// Says that the person has talked over the latest answer, and had `heard` this much of it. The
@@ -184,6 +190,9 @@ impl Voice {
 
     /// The next thing to speak, or `None` once the session is closed. Safe to cancel.
     ///
+    /// A session whose store fails, or that another process takes over, must be opened again. Then the
+    /// apology is the last thing to speak.
+    ///
     /// A sentence comes as soon as its end is certain. For a full stop, that is when more text or a
     /// call follows it, its block ends, or the model has paused for 100 ms.
     pub async fn next(&mut self) -> Option<Speech> {
@@ -191,12 +200,15 @@ impl Voice {
             if let Some(speech) = self.speaker.pop() {
                 return Some(speech);
             }
+            if self.is_broken {
+                return None;
+            }
             let (filler_due, draft_due) = (self.filler_due(), self.draft_due());
             tokio::select! {
                 biased;
                 Some(unsaid) = self.edits.next() => {
-                    if let Some(text) = unsaid {
-                        self.speaker.speak_unrecorded(&text);
+                    if let Some((text, error)) = unsaid {
+                        self.handle_unsaid(&text, &error);
                     }
                 }
                 event = self.events.next() => self.follow(event?),
@@ -232,7 +244,8 @@ impl Voice {
             }
             EventKind::TextDelta { text, .. } => self.speaker.stream(run, &text),
             EventKind::Said { text, .. } => self.speaker.speak(run, &text),
-            EventKind::BlockComplete { .. } => self.speaker.release_whole_sentence(),
+            EventKind::BlockComplete { .. } => self.speaker.end_block(),
+            EventKind::ReplyKept { .. } => self.speaker.end_reply(),
             EventKind::CallOpened { .. } => self.speaker.flush(),
             EventKind::CallQueued { .. } => {
                 if self.open_calls == 0 && !self.speaker.is_muted(run) {
@@ -304,9 +317,15 @@ impl Voice {
         let session = self.session.clone();
         self.edits.push(Box::pin(async move {
             let error = session.say(text.clone()).await.err()?;
-            tracing::warn!(%error, "spoken words were not added to the history");
-            Some(text)
+            Some((text, error))
         }));
+    }
+
+    fn handle_unsaid(&mut self, text: &str, error: &Error) {
+        tracing::warn!(session = self.session.id(), %error, "words were not added to the history");
+        self.is_broken = !matches!(error.kind(), ErrorKind::Full | ErrorKind::InvalidRequest);
+        // A store fails only after the words have been given out, so they are not spoken again.
+        self.speaker.speak_unrecorded(if self.is_broken { &self.apology } else { text });
     }
 
     fn filler_due(&self) -> Option<Instant> {
@@ -316,7 +335,11 @@ impl Voice {
 
     fn say_filler(&mut self) {
         self.waiting_since = None;
-        if let Some((_, text)) = &self.filler {
+        let Some((_, text)) = &self.filler else { return };
+        // Words that are said belong to the run under way, and a stopped run is not spoken.
+        if self.running.is_some_and(|run| self.speaker.is_muted(run)) {
+            self.speaker.speak_unrecorded(text);
+        } else {
             self.say(text.clone());
         }
     }

@@ -20,6 +20,8 @@ pub(super) struct Speaker {
     sentences: Sentences,
     /// The run whose text is in `sentences`.
     streaming: Option<RunId>,
+    /// Whether that text's block has not ended. If its reply breaks, the next one goes on with it.
+    is_block_open: bool,
     pause_due: Option<Instant>,
     /// It is filled only when it is empty, so it holds no more than one event's text.
     ready: VecDeque<(Option<RunId>, Speech)>,
@@ -39,6 +41,7 @@ impl Speaker {
         Self {
             sentences: Sentences::new("en"),
             streaming: None,
+            is_block_open: false,
             pause_due: None,
             ready: VecDeque::new(),
             needs_pause: false,
@@ -57,8 +60,21 @@ impl Speaker {
     pub(super) fn stream(&mut self, run: RunId, text: &str) {
         if !self.is_muted(run) {
             (self.streaming, self.pause_due) = (Some(run), Some(Instant::now() + PAUSE));
+            self.is_block_open = true;
             let whole = self.sentences.push(text);
             self.queue(Some(run), whole);
+        }
+    }
+
+    /// A block may end in mid-sentence, as before a citation.
+    pub(super) fn end_block(&mut self) {
+        self.is_block_open = false;
+        self.release_whole_sentence();
+    }
+
+    pub(super) fn end_reply(&mut self) {
+        if !self.is_block_open {
+            self.flush();
         }
     }
 

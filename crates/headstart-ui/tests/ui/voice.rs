@@ -8,6 +8,7 @@ use headstart::{
     model::Fallback,
     read_ahead::ReadAhead,
     session::Session,
+    store::MemoryStore,
     tool::{DynTool, raw_tool},
 };
 use headstart_sim::{Fault, Gate, Sim, Turn};
@@ -198,4 +199,58 @@ async fn an_interrupt_cuts_the_answer_that_was_playing_and_drops_those_behind_it
     voice.interrupt("We open");
     all_sentences(&mut voice).await;
     assert_eq!(dialogue(&session), ["When?", "We open"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_turn_that_waits_for_an_interrupted_write_gets_filler() {
+    for is_interrupted in [true, false] {
+        let books = Turn::new().text("Booking now.").call("book", json!({}));
+        let (_, voice) = voice(agent(&Sim::new([books, "Noted.".into()])));
+        let mut voice = voice.filler(ms(1000), "Hm.");
+        voice.hear("Book it.");
+        sentence(&mut voice).await;
+        assert!(timeout(ms(100), sentence(&mut voice)).await.is_err());
+        if is_interrupted {
+            voice.interrupt("Booking");
+        }
+        let start = Instant::now();
+        voice.hear("For two.");
+        assert_eq!(
+            (sentence(&mut voice).await.unwrap(), start.elapsed()),
+            ("Hm.".into(), ms(1000))
+        );
+        assert_eq!(all_sentences(&mut voice).await, ["Noted."]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_words_of_a_reply_neither_wait_for_its_call_nor_join_the_next_reply() {
+    for last in ["It is table 7.", "Just a second"] {
+        let (_, mut voice) = voice(agent(&Sim::new([books().text(last), "Done.".into()])));
+        let start = Instant::now();
+        voice.hear("Book it.");
+        assert_eq!((sentence(&mut voice).await.unwrap(), start.elapsed()), (last.into(), ms(0)));
+        assert_eq!(all_sentences(&mut voice).await, ["Done."]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_session_that_cannot_be_stored_gets_one_apology_and_ends() {
+    for greets in [true, false] {
+        let store = MemoryStore::default();
+        let process = || agent(&Sim::new(["Yes?"])).store(store.clone()).build().unwrap();
+        let (ours, theirs) = (process(), process());
+        let session = ours.open("call").await.unwrap();
+        theirs.open("call").await.unwrap().send("Mine.").await.unwrap();
+
+        let mut voice = Voice::new(&session).apology("Sorry.");
+        if greets {
+            voice = voice.greeting("Hello.");
+            assert_eq!(sentence(&mut voice).await.unwrap(), "Hello.");
+        } else {
+            voice.hear("Hello?");
+        }
+        assert_eq!(all_sentences(&mut voice).await, ["Sorry."]);
+        assert_eq!(timeout(ms(1), voice.next()).await, Ok(None));
+    }
 }
