@@ -45,6 +45,8 @@ pub struct Setup {
     /// The values of the `<Parameter>` elements, by name.
     #[serde(default, deserialize_with = "null_as_empty")]
     pub custom_parameters: BTreeMap<String, Value>,
+    /// Only Telnyx sends this.
+    pub(super) call_control_id: Option<String>,
 }
 
 fn null_as_empty<'de, D: serde::Deserializer<'de>>(

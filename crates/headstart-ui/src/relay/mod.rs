@@ -13,6 +13,9 @@
 //! | `dtmf` | Keys are gathered until `#` or a pause of two seconds, and heard as `Keys pressed: 12#`. |
 //! | `error`, or anything unreadable | [`Call::on_error`] is told, and the call goes on. |
 //!
+//! Telnyx is reported to lose words if text comes while it plays a finished answer or filler. So on its
+//! lines, such text waits until the earlier words have had their estimated time to play.
+//!
 //! A frame may have 64 KiB. A call on which nothing is sent either way for ten minutes is ended.
 
 mod frames;
@@ -50,9 +53,9 @@ const SETUP_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 const KEY_PAUSE: Duration = Duration::from_secs(2);
 const MAX_KEYS: usize = 64;
-/// Added to the estimated time of the last words, for the synthesiser's delay.
-const FAREWELL_MARGIN: Duration = Duration::from_millis(500);
-const LONGEST_FAREWELL: Duration = Duration::from_secs(30);
+/// Added to the estimated time that words take to play, for the synthesiser's delay.
+const PLAYING_MARGIN: Duration = Duration::from_millis(500);
+const LONGEST_PLAYING: Duration = Duration::from_secs(30);
 
 /// A telephone call whose carrier has connected.
 pub struct Call {
@@ -111,7 +114,14 @@ impl Call {
         if let Some(earlier) = voice.session().state::<CurrentCall>().replace(&signals) {
             earlier.replaced.notify_one();
         }
-        let line = Line { call: self, voice, signals, keys: String::new(), keys_due: None };
+        let line = Line {
+            call: self,
+            voice,
+            signals,
+            held_until: None,
+            keys: String::new(),
+            keys_due: None,
+        };
         let frames = stream::unfold(Some(line), |line| async {
             let mut line = line?;
             match line.next().await? {
@@ -184,6 +194,8 @@ struct Line {
     call: Call,
     voice: Voice,
     signals: Arc<Signals>,
+    /// Until when nothing is spoken, so that Telnyx can play what it has.
+    held_until: Option<Instant>,
     /// The keys that the caller has pressed, and when they count as a whole turn.
     keys: String,
     keys_due: Option<Instant>,
@@ -201,15 +213,22 @@ impl Line {
                     (self.call.on_error)(Error::new(ErrorKind::Conflict, message));
                     return None;
                 }
-                speech = self.voice.next(), if end_due.is_none() => match speech {
+                speech = self.voice.next(), if end_due.is_none() && self.held_until.is_none() => match speech {
                     Some(Speech::Sentence(text)) => {
                         return Some(Outgoing::Text(frames::text(&format!("{text} "), false)));
                     }
-                    Some(Speech::Pause) => return Some(Outgoing::Text(frames::text("", true))),
+                    Some(Speech::Pause) => {
+                        let is_telnyx = self.call.setup.call_control_id.is_some();
+                        if is_telnyx && self.voice.played_at() > Instant::now() {
+                            self.held_until = Some(self.played_at());
+                        }
+                        return Some(Outgoing::Text(frames::text("", true)));
+                    }
                     Some(Speech::Finished) if self.signals.ending.get().is_none() => {}
-                    Some(Speech::Finished) | None => end_due = Some(self.farewell_played_at()),
+                    Some(Speech::Finished) | None => end_due = Some(self.played_at()),
                 },
                 () = until(end_due) => return Some(Outgoing::End),
+                () = until(self.held_until) => self.held_until = None,
                 () = until(self.keys_due) => self.hear_keys(),
                 text = self.call.incoming.next() => {
                     if let Err(error) = self.take(&text?) {
@@ -225,21 +244,23 @@ impl Line {
         }
     }
 
-    /// A carrier may drop what it has not played when the call ends, and need not say when it has.
-    fn farewell_played_at(&self) -> Instant {
-        (self.voice.played_at() + FAREWELL_MARGIN).min(Instant::now() + LONGEST_FAREWELL)
+    /// When the words so far will have been played. A carrier need not say so, and may drop the rest
+    /// when the call ends.
+    fn played_at(&self) -> Instant {
+        (self.voice.played_at() + PLAYING_MARGIN).min(Instant::now() + LONGEST_PLAYING)
     }
 
     fn take(&mut self, text: &str) -> Result<(), Error> {
         match Frame::parse(text)? {
             Frame::Interrupt { utterance_until_interrupt: heard } => {
+                self.held_until = None;
                 self.voice.interrupt(&heard.unwrap_or_default());
             }
             Frame::Prompt { .. } | Frame::Dtmf { .. } if self.signals.ending.get().is_some() => {}
             Frame::Prompt { voice_prompt, last: false } => self.voice.hear_partial(&voice_prompt),
             Frame::Prompt { voice_prompt, last: true } => {
                 self.hear_keys();
-                self.voice.hear(&voice_prompt);
+                self.hear(&voice_prompt);
             }
             Frame::Dtmf { digit } => {
                 self.keys.push(digit);
@@ -259,7 +280,15 @@ impl Line {
 
     fn hear_keys(&mut self) {
         if self.keys_due.take().is_some() && self.signals.ending.get().is_none() {
-            self.voice.hear(&format!("Keys pressed: {}", std::mem::take(&mut self.keys)));
+            let keys = std::mem::take(&mut self.keys);
+            self.hear(&format!("Keys pressed: {keys}"));
         }
+    }
+
+    fn hear(&mut self, words: &str) {
+        if !words.trim().is_empty() {
+            self.held_until = None;
+        }
+        self.voice.hear(words);
     }
 }

@@ -33,12 +33,12 @@ struct Carrier {
 
 impl Carrier {
     async fn ring(agent: AgentBuilder) -> Self {
-        Self::connect(agent.build().unwrap().session()).await
+        Self::connect(agent.build().unwrap().session(), SETUP).await
     }
 
-    async fn connect(session: Session) -> Self {
+    async fn connect(session: Session, setup: &str) -> Self {
         let (to_agent, mut incoming) = mpsc::channel(32);
-        to_agent.try_send(SETUP.to_owned()).unwrap();
+        to_agent.try_send(setup.to_owned()).unwrap();
         let incoming = stream::poll_fn(move |cx| incoming.poll_recv(cx));
         let (report, errors) = std::sync::mpsc::channel();
         let call = Call::accept(Verified::without_checking(), incoming).await.unwrap();
@@ -234,11 +234,42 @@ async fn a_second_connection_ends_the_first_which_hears_nothing_of_it() {
     first.say("Book it.");
     first.speech().await;
 
-    let mut second = Carrier::connect(first.session.clone()).await;
+    let mut second = Carrier::connect(first.session.clone(), SETUP).await;
     let overheard = tokio::spawn(first.from_agent.collect::<Vec<_>>());
     second.say("What is my code?");
     assert_eq!(second.speech().await, "Your code is 12. ");
     assert_eq!(overheard.await.unwrap(), [""; 0]);
     assert!(first.errors.try_recv().unwrap().contains("another connection"));
     assert_eq!(sim.requests()[1].calls()[0].1.text(), "Booked.");
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_telnyx_an_answer_waits_for_the_words_before_it_unless_the_caller_speaks() {
+    const TELNYX: &str = r#"{"type": "setup", "callSid": "1", "callControlId": "v3:x"}"#;
+    let cases = [
+        (SETUP, false, "Open. ", 0),
+        (TELNYX, false, "Open. ", 12 * 70 + 500),
+        (TELNYX, true, "Yes? ", 0),
+    ];
+    for (setup, speaks, expected, wait) in cases {
+        let looks = Turn::new().text("Let me look.").call("look", json!({}));
+        let sim = Sim::from_fn(move |asked| match asked.calls().len() {
+            0 => looks.clone(),
+            _ if asked.messages().iter().any(|it| it.text().contains("Wait.")) => "Yes?".into(),
+            _ => "Open.".into(),
+        });
+        let look =
+            raw_tool("look", "Looks.", json!({"type": "object"}), |_: Json, _| async { Ok("") });
+        let session = agent(&sim).tool(look).build().unwrap().session();
+        let mut carrier = Carrier::connect(session, setup).await;
+        let start = Instant::now();
+        carrier.say("Are you open?");
+        while !carrier.from_agent.next().await.unwrap().contains("true") {}
+        if speaks {
+            carrier.say("Wait.");
+        }
+        let frame: Value = serde_json::from_str(&carrier.from_agent.next().await.unwrap()).unwrap();
+        assert_eq!((&frame["token"], start.elapsed()), (&json!(expected), ms(wait)));
+        assert_eq!(dialogue(&carrier.session).contains(&"Open.".to_owned()), !speaks);
+    }
 }
