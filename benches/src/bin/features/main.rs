@@ -9,6 +9,7 @@ mod search;
 mod shell;
 mod stores;
 mod table;
+mod voice;
 
 use std::path::PathBuf;
 
@@ -39,6 +40,7 @@ enum Part {
     Mcp,
     Stores,
     FrontEnds,
+    Voice,
     Replay,
     // These come last, because writing their folders back to disk would slow the others' syncs.
     Search,
@@ -66,6 +68,7 @@ async fn measure(args: Args) -> Result<(), BoxError> {
             Part::Mcp => mcp::measure().await?,
             Part::Stores => stores::measure(args.postgres.as_deref()).await?,
             Part::FrontEnds => front_ends::measure().await?,
+            Part::Voice => voice::measure().await?,
             Part::Replay => replay::measure().await?,
         }
     }
