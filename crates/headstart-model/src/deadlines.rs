@@ -68,24 +68,38 @@ impl Stream for Timed {
         if self.is_over {
             return Poll::Ready(None);
         }
-        let event = ready!(self.poll_event(cx));
-        self.is_over = matches!(event, Ok(ModelEvent::End(_)) | Err(_));
-        Poll::Ready(Some(event))
+        let polled = catch_unwind(AssertUnwindSafe(|| self.reply.as_mut().poll_next(cx)));
+        let polled =
+            polled.unwrap_or_else(|panic| Poll::Ready(Some(Err(panicked(panic_text(&*panic))))));
+        let checked = match &polled {
+            Poll::Ready(Some(Ok(event))) => self.hear(event),
+            Poll::Ready(Some(Err(error))) => Err(error.clone()),
+            Poll::Ready(None) => Err(ended_early()),
+            Poll::Pending => Err(ready!(self.poll_timeout(cx))),
+        };
+        if let Err(error) = checked {
+            self.is_over = true;
+            return Poll::Ready(Some(Err(error)));
+        }
+        polled
     }
 }
 
 impl Timed {
-    fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<ModelEvent, Error>> {
-        let polled = catch_unwind(AssertUnwindSafe(|| self.reply.as_mut().poll_next(cx)));
-        let Poll::Ready(event) = polled.map_err(|panic| panicked(panic_text(&*panic)))? else {
-            loop {
-                ready!(self.timer.as_mut().poll(cx));
-                self.check_deadlines()?;
+    fn poll_timeout(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
+        loop {
+            ready!(self.timer.as_mut().poll(cx));
+            if let Err(timeout) = self.check_deadlines() {
+                return Poll::Ready(timeout);
             }
-        };
-        let event = event.ok_or_else(ended_early)??;
+        }
+    }
+
+    fn hear(&mut self, event: &ModelEvent) -> Result<(), Error> {
+        self.is_over = matches!(event, ModelEvent::End(_));
         self.heard = Instant::now();
-        let was_queued = std::mem::replace(&mut self.is_queued, event == ModelEvent::Queued);
+        let was_queued =
+            std::mem::replace(&mut self.is_queued, matches!(event, ModelEvent::Queued));
         match event {
             // A stream of nothing but these must not keep the timer from being heard.
             ModelEvent::Queued => self.check_deadlines()?,
@@ -97,7 +111,7 @@ impl Timed {
             ModelEvent::Alive => self.check_deadlines()?,
             _ => self.progressed = self.heard,
         }
-        Poll::Ready(Ok(event))
+        Ok(())
     }
 
     fn check_deadlines(&mut self) -> Result<(), Error> {

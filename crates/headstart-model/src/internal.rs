@@ -11,6 +11,7 @@ pub use crate::{
     refusal::{Adjustments, Sent, Words},
     reply::take_over,
     reroute::or_else,
+    tap::tap,
     tool_lists::{ToolList, ToolLists},
     util::{caught, causes, clip, deadline, is_loopback, lock, panic_text, root_cause},
 };

@@ -27,6 +27,7 @@ mod refusal;
 mod reply;
 mod request;
 mod reroute;
+mod tap;
 mod tool_lists;
 mod util;
 mod wait;

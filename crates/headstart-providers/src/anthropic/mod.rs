@@ -15,14 +15,14 @@ mod usage;
 
 use std::sync::Arc;
 
-use futures_util::TryStreamExt;
-
 pub use self::{
     builder::AnthropicBuilder,
     options::{Effort, PromptCache, ThinkingDisplay, ThinkingMode, ToolSearch},
 };
 use self::{decode::MessageDecoder, options::Settings, threads::Threads};
-use headstart_model::{Error, Model, ModelInfo, ReplyStream, Request, RequestKind, WarmUp};
+use headstart_model::{
+    Error, Model, ModelInfo, ReplyStream, Request, RequestKind, WarmUp, internal::tap,
+};
 
 use crate::wire::{Body, Decoder, Endpoint, explained, split_think_tags};
 
@@ -142,8 +142,12 @@ impl Model for Anthropic {
         };
         let sent = request::sent(&self.settings, &request);
         let (settings, choice) = (self.settings.clone(), request.tool_choice);
-        let reply = reply.map_err(move |error| advice::name_the_option(error, &settings, &choice));
-        explained(split_think_tags(Box::pin(reply), || None), sent, self.endpoint.fields())
+        let reply = tap(reply, move |item| {
+            if let Err(error) = item {
+                *error = advice::name_the_option(error.clone(), &settings, &choice);
+            }
+        });
+        explained(split_think_tags(reply, || None), sent, self.endpoint.fields())
     }
 
     fn info(&self) -> ModelInfo {

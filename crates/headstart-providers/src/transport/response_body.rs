@@ -57,6 +57,13 @@ impl ResponseBody {
     pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
         self.0.next().await.transpose()
     }
+
+    pub(crate) fn poll_chunk(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Bytes, Error>>> {
+        self.0.poll_next_unpin(cx)
+    }
 }
 
 impl Body for ResponseBody {
@@ -67,7 +74,7 @@ impl Body for ResponseBody {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        self.0.poll_next_unpin(cx).map_ok(Frame::data)
+        self.poll_chunk(cx).map_ok(Frame::data)
     }
 }
 

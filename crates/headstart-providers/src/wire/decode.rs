@@ -15,7 +15,7 @@ pub(crate) type Events = VecDeque<ModelEvent>;
 ///
 /// The events that a decoder pushed before it failed are delivered before the error. It is not called
 /// again after an error or a [`ModelEvent::End`], and need not push [`ModelEvent::Alive`].
-pub(crate) trait Decoder: Send + 'static {
+pub(crate) trait Decoder: Send + Unpin + 'static {
     /// Takes the next event. `out` is empty.
     fn event(&mut self, event: &sse::Event<'_>, out: &mut Events) -> Result<(), Error>;
 

@@ -1,7 +1,10 @@
 //! Reads the end of a reply beside what was asked for.
 
-use futures_util::StreamExt;
-use headstart_model::{Json, ModelEvent, ReplyStream, StopReason, internal::Sent, message::Tokens};
+use headstart_model::{
+    Json, ModelEvent, ReplyStream, StopReason,
+    internal::{Sent, tap},
+    message::Tokens,
+};
 
 /// A reply that is cut before this many tokens has had no room, unless its limit was that low.
 const FEW_OUTPUT_TOKENS: u64 = 100;
@@ -30,27 +33,21 @@ pub(crate) fn explained(
     let limit = users_limit.and_then(|(_, value)| value.decode().ok()).or(sent.max_tokens);
     let few = limit.map_or(FEW_OUTPUT_TOKENS, |limit| FEW_OUTPUT_TOKENS.min(u64::from(limit / 2)));
     let (mut used, mut written) = (Tokens::default(), 0);
-    Box::pin(reply.map(move |item| match item {
+    tap(reply, move |item| match item {
         Ok(
-            ModelEvent::Text(_, ref piece)
-            | ModelEvent::Thinking(_, ref piece)
-            | ModelEvent::CallInput(_, ref piece),
-        ) => {
-            written += piece.len();
-            item
-        }
-        Ok(ModelEvent::Usage(model, tokens)) => {
-            used = tokens;
-            Ok(ModelEvent::Usage(model, tokens))
-        }
-        Ok(ModelEvent::End(StopReason::MaxTokens))
+            ModelEvent::Text(_, piece)
+            | ModelEvent::Thinking(_, piece)
+            | ModelEvent::CallInput(_, piece),
+        ) => written += piece.len(),
+        Ok(ModelEvent::Usage(_, tokens)) => used = *tokens,
+        Ok(ModelEvent::End(stop @ StopReason::MaxTokens))
             if used.output < few
                 && written < FEW_OUTPUT_BYTES
                 && used.prompt() >= MIN_FULL_PROMPT_TOKENS =>
         {
-            Ok(ModelEvent::End(StopReason::ContextFull))
+            *stop = StopReason::ContextFull;
         }
-        Ok(event) => Ok(event),
-        Err(error) => Err(error.with_sent(sent.clone())),
-    }))
+        Ok(_) => {}
+        Err(error) => *error = error.clone().with_sent(sent.clone()),
+    })
 }

@@ -1,6 +1,11 @@
 //! Drives one request, from its body to its reply's events.
 
-use futures_util::{StreamExt, stream};
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use futures_util::{Stream, StreamExt};
 use headstart_model::{Error, ModelEvent, ReplyStream, internal::wait};
 use http::Response;
 
@@ -15,10 +20,8 @@ impl Endpoint {
         wait::open(async move {
             let (response, secrets) = endpoint.post(body?).await?;
             let body_decoder = BodyDecoder::new(decoder);
-            let reply =
-                Box::new(OpenReply { endpoint, response: Some(response), secrets, body_decoder });
-            let events = stream::unfold(Some(reply), async |reply| reply?.next().await);
-            Ok(events.fuse().boxed())
+            let response = Some(response);
+            Ok(OpenReply { endpoint, response, secrets, body_decoder, has_ended: false }.boxed())
         })
     }
 }
@@ -30,34 +33,44 @@ struct OpenReply<D> {
     /// The credentials that the request carried.
     secrets: Secrets,
     body_decoder: BodyDecoder<D>,
+    /// Whether the reply's end or an error has been given.
+    has_ended: bool,
 }
 
-impl<D: Decoder> OpenReply<D> {
-    /// The next item, and the state to go on with unless that item is the last.
-    async fn next(mut self: Box<Self>) -> Option<(Result<ModelEvent, Error>, Option<Box<Self>>)> {
-        loop {
-            match self.body_decoder.next() {
-                Some(Ok(end @ ModelEvent::End(_))) => {
-                    if let Some(response) = self.response.take() {
-                        self.endpoint.leftovers().drain(response);
+impl<D: Decoder> Stream for OpenReply<D> {
+    type Item = Result<ModelEvent, Error>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let this = self.get_mut();
+        while !this.has_ended {
+            match this.body_decoder.next() {
+                Some(Ok(ModelEvent::End(stop))) => {
+                    this.has_ended = true;
+                    if let Some(response) = this.response.take() {
+                        this.endpoint.leftovers().drain(response);
                     }
-                    return Some((Ok(end), None));
+                    return Poll::Ready(Some(Ok(ModelEvent::End(stop))));
                 }
-                Some(Ok(event)) => return Some((Ok(event), Some(self))),
-                Some(Err(error)) => return Some((Err(redact(error, &self.secrets)), None)),
+                Some(Err(error)) => {
+                    (this.has_ended, this.response) = (true, None);
+                    return Poll::Ready(Some(Err(redact(error, &this.secrets))));
+                }
                 None => {}
+                event => return Poll::Ready(event),
             }
-            match self.response.as_mut()?.body_mut().chunk().await {
-                Ok(Some(chunk)) => self.body_decoder.feed(chunk),
-                Ok(None) => {
-                    self.response = None;
-                    self.body_decoder.finish();
+            let Some(response) = &mut this.response else { break };
+            match ready!(response.body_mut().poll_chunk(cx)) {
+                Some(Ok(chunk)) => this.body_decoder.feed(chunk),
+                Some(Err(error)) => {
+                    this.response = None;
+                    this.body_decoder.fail(error);
                 }
-                Err(error) => {
-                    self.response = None;
-                    self.body_decoder.fail(error);
+                None => {
+                    this.response = None;
+                    this.body_decoder.finish();
                 }
             }
         }
+        Poll::Ready(None)
     }
 }

@@ -30,6 +30,9 @@ pub(crate) fn split_think_tags(
             if let Some(event) = ready.pop_front() {
                 return Poll::Ready(Some(Ok(event)));
             }
+            if splitter.state == State::Plain {
+                return reply.poll_next_unpin(cx);
+            }
             match ready!(reply.poll_next_unpin(cx)) {
                 Some(Ok(event)) => splitter.push(event, &mut ready),
                 other => return Poll::Ready(other),

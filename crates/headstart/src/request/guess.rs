@@ -8,12 +8,12 @@ use tokio::time::{Instant, sleep};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::Span;
 
-use super::{Inner, ModelCall, recovery, tap::tap};
+use super::{Inner, ModelCall, recovery};
 use crate::{
     error::{Error, ErrorKind},
     event::EventKind,
     message::{Message, Role},
-    model::{Assembler, ModelEvent, ReplyStream, RequestKind, Step, StopReason},
+    model::{Assembler, ModelEvent, ReplyStream, RequestKind, Step, StopReason, tap},
     read_ahead::{
         ReadAhead,
         compare::may_be_signed,

@@ -7,10 +7,10 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::DropGuard;
 use tracing::Instrument;
 
-use super::{Inner, ModelCall, Tries, tap::tap};
+use super::{Inner, ModelCall, Tries};
 use crate::{
     error::Error,
-    model::{ModelEvent, ReplyStream, RequestKind},
+    model::{ModelEvent, ReplyStream, RequestKind, tap},
     scope::Cancel,
     util::deadline,
 };

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use tracing::{Instrument, Span, field::Empty};
 
-use super::{Inner, ModelCall, tap::tap};
+use super::{Inner, ModelCall};
 use crate::{
     context::RunContext,
     error::{Error, ErrorKind},
     event::EventKind,
     history::estimate,
     message::{Message, Tokens, Usage},
-    model::{Model, ModelEvent, ReplyStream, Request, unpriced},
+    model::{Model, ModelEvent, ReplyStream, Request, tap, unpriced},
     util::record_failure,
 };
 

@@ -12,7 +12,6 @@ mod meter;
 mod recovery;
 mod retry;
 mod side;
-mod tap;
 mod tool_lists;
 
 use std::{

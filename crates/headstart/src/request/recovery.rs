@@ -6,14 +6,14 @@ use std::{
     time::Duration,
 };
 
-use super::{Inner, ModelCall, Tries, tap::tap};
+use super::{Inner, ModelCall, Tries};
 use crate::{
     context::RunContext,
     error::{Error, ErrorKind},
     event::EventKind,
     history::Compaction,
     message::{Tokens, ToolSpec},
-    model::{Model, ModelEvent, Reader, Reply, ReplyStream, Request, RequestKind, StopReason},
+    model::{Model, ModelEvent, Reader, Reply, ReplyStream, Request, RequestKind, StopReason, tap},
     refusal::{Draft, Learned, Memory, Remedy, Search, find_refused_tools, truncation_warning},
     util::lock,
 };
